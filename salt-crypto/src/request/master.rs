@@ -1,0 +1,247 @@
+use std::fmt;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use bytes::Bytes;
+use salt_proto::{Envelope, Excerpt, InvalidId, Load, Map, MinionId, Value};
+
+use super::signed_bytes;
+use crate::{
+    CrypticleError, EncryptionAlgorithm, MinionCache, Nonce, OldProtocol, PublicKey, SealError,
+    SigningAlgorithm, SymmetricKey, UnknownAlgorithm, wire,
+};
+
+/// A request whose sender is claimed, and not yet proven.
+#[derive(Debug)]
+pub struct Sealed {
+    id: MinionId,
+    ciphertext: Bytes,
+    encryption: EncryptionAlgorithm,
+    signing: SigningAlgorithm,
+}
+
+/// The optional checks on a request. By default there are none.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Checks {
+    ttl: Option<(Duration, SystemTime)>,
+    verify_signature: bool,
+}
+
+/// A request that is proven to come from its minion, though perhaps as a recording.
+#[non_exhaustive]
+pub struct Opened {
+    /// The sender.
+    pub id: MinionId,
+    /// The command's name, as the minion wrote it.
+    pub cmd: String,
+    /// A recording repeats it. So does a stock minion that retries `_pillar`, but no other command.
+    pub nonce: Nonce,
+    /// When the minion sent it, in Unix seconds by its own clock.
+    pub ts: Option<i64>,
+    /// What became of the minion's signature.
+    pub signature: SignatureState,
+    /// The arguments and the checked `id`: the load without `cmd`, `nonce`, `ts`, `tok` and `sig`.
+    pub load: Map,
+    /// Seals the reply.
+    pub sealer: ReplySealer,
+}
+
+/// Without the load, which may hold secrets.
+impl fmt::Debug for Opened {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Opened")
+            .field("id", &self.id)
+            .field("cmd", &self.cmd)
+            .finish_non_exhaustive()
+    }
+}
+
+/// The state of a request's `minion_sign_messages` signature.
+///
+/// A bad one is no [`OpenError`]: the master's settings decide what follows, and the refusal that
+/// stock minions expect is a sealed `false`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SignatureState {
+    /// The request has none.
+    Absent,
+    /// It has one, and [`Checks::verify_signature`] is off.
+    Unchecked,
+    /// The minion's key signed the load.
+    Valid,
+    /// It did not.
+    Invalid,
+}
+
+/// Seals the reply to one request, with the key that opened it.
+#[derive(Debug)]
+pub struct ReplySealer {
+    pub(crate) session_key: SymmetricKey,
+    pub(crate) minion_key: PublicKey,
+    pub(crate) nonce: Nonce,
+    pub(crate) encryption: EncryptionAlgorithm,
+    pub(crate) signing: SigningAlgorithm,
+}
+
+/// Why a request or a subscriber's hello is refused. Answer a request with
+/// [`bad_load`](super::bad_load).
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum OpenError {
+    /// The envelope is in the clear.
+    #[error("the message is not encrypted")]
+    NotSealed,
+    /// The minion is too old.
+    #[error(transparent)]
+    OldProtocol(#[from] OldProtocol),
+    /// The id is missing or invalid.
+    #[error(transparent)]
+    Id(#[from] InvalidId),
+    /// The envelope names an unknown algorithm.
+    #[error(transparent)]
+    Algorithm(#[from] UnknownAlgorithm),
+    /// The key did not seal it. An earlier key may have.
+    #[error("the message was sealed with another key, or damaged")]
+    WrongKey,
+    /// The key sealed it, but it is not a packed value.
+    #[error(transparent)]
+    Unreadable(CrypticleError),
+    /// The load lacks this field, or has nonsense in it.
+    #[error("the message has no valid `{0}`")]
+    Field(&'static str),
+    /// The load names another minion than the envelope.
+    #[error("the sender claims to be another minion, {0}")]
+    IdMismatch(Excerpt),
+    /// The `tok` was not made with the minion's key.
+    #[error("the message's `tok` does not match the minion's key")]
+    BadTok,
+    /// The request is older than the time to live.
+    #[error(
+        "the request is dated {skew} s before the master's clock, and request_server_ttl is {ttl} \
+         s: it is a recording, or the clocks differ"
+    )]
+    Expired {
+        /// The master's clock minus the request's `ts`, in seconds.
+        skew: u64,
+        /// The time to live, in seconds.
+        ttl: u64,
+    },
+}
+
+impl From<CrypticleError> for OpenError {
+    fn from(error: CrypticleError) -> Self {
+        if error == CrypticleError::WrongKey { Self::WrongKey } else { Self::Unreadable(error) }
+    }
+}
+
+impl Checks {
+    /// No optional checks.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Salt's `request_server_ttl`. As in Salt, zero turns it off and a future date passes.
+    #[must_use]
+    pub fn ttl(self, ttl: Duration, now: SystemTime) -> Self {
+        Self { ttl: (!ttl.is_zero()).then_some((ttl, now)), ..self }
+    }
+
+    /// Whether to verify a signature that is present, for one public RSA operation.
+    #[must_use]
+    pub fn verify_signature(self, verify_signature: bool) -> Self {
+        Self { verify_signature, ..self }
+    }
+
+    fn check_age(&self, ts: Option<i64>) -> Result<(), OpenError> {
+        let Some((ttl, now)) = self.ttl else { return Ok(()) };
+        let ts = ts.and_then(|ts| u64::try_from(ts).ok()).ok_or(OpenError::Field("ts"))?;
+        let skew = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs().saturating_sub(ts);
+        let ttl = ttl.as_secs();
+        if skew > ttl { Err(OpenError::Expired { skew, ttl }) } else { Ok(()) }
+    }
+}
+
+impl Sealed {
+    /// Checks the envelope of a protocol-3 request.
+    pub fn parse(envelope: Envelope) -> Result<Self, OpenError> {
+        OldProtocol::check(&envelope)?;
+        let Load::Sealed(ciphertext) = envelope.load else { return Err(OpenError::NotSealed) };
+        Ok(Self {
+            id: MinionId::new(envelope.id.ok_or(OpenError::Field("id"))?)?,
+            ciphertext,
+            encryption: wire::algorithm(envelope.enc_algo.as_deref())?,
+            signing: wire::algorithm(envelope.sig_algo.as_deref())?,
+        })
+    }
+
+    /// Whose keys to open it with.
+    pub fn claimed_id(&self) -> &MinionId {
+        &self.id
+    }
+
+    /// Opens the request with the session key and the accepted key of the claimed minion.
+    ///
+    /// After [`OpenError::WrongKey`], another session key can be tried. Only a minion's first
+    /// request costs a (public) RSA operation, for its `tok`.
+    pub fn open(
+        &self,
+        session_key: &SymmetricKey,
+        minion_key: &PublicKey,
+        cache: &MinionCache,
+        checks: Checks,
+    ) -> Result<Opened, OpenError> {
+        let load = session_key.open(&self.ciphertext, None)?;
+        let mut load = load.into_map().ok_or(OpenError::Field("load"))?;
+        let claimed = load.get("id").ok_or(OpenError::Field("id"))?;
+        if claimed.as_str() != Some(self.id.as_str()) {
+            return Err(OpenError::IdMismatch(wire::excerpt(claimed)));
+        }
+        let tok = load.remove("tok").unwrap_or_default();
+        let tok = tok.as_bytes().ok_or(OpenError::Field("tok"))?;
+        cache.verify_tok(minion_key, tok).map_err(|_| OpenError::BadTok)?;
+        let nonce = wire::nonce(&load).ok_or(OpenError::Field("nonce"))?;
+        let ts = load.get("ts").and_then(Value::as_i64);
+        checks.check_age(ts)?;
+
+        load.remove("nonce");
+        let signature = match load.remove("sig") {
+            None => SignatureState::Absent,
+            Some(_) if !checks.verify_signature => SignatureState::Unchecked,
+            Some(signature) => self.verify(minion_key, &load, &signature),
+        };
+        let Some(Value::String(cmd)) = load.remove("cmd") else {
+            return Err(OpenError::Field("cmd"));
+        };
+        load.remove("ts");
+        // A map can repeat a key. Only the id that was checked may stay.
+        let id = load.remove("id");
+        load.insert("id", id);
+
+        let sealer = ReplySealer {
+            session_key: session_key.clone(),
+            minion_key: minion_key.clone(),
+            nonce,
+            encryption: self.encryption,
+            signing: self.signing,
+        };
+        Ok(Opened { id: self.id.clone(), cmd, nonce, ts, signature, load, sealer })
+    }
+
+    fn verify(&self, minion_key: &PublicKey, load: &Map, signature: &Value) -> SignatureState {
+        match (signed_bytes(load), signature.as_bytes()) {
+            (Ok(signed), Some(sig)) if minion_key.verify(self.signing, &signed, sig).is_ok() => {
+                SignatureState::Valid
+            }
+            _ => SignatureState::Invalid,
+        }
+    }
+}
+
+impl ReplySealer {
+    /// The packed reply. For `_pillar`, use [`pillar::seal`](crate::pillar::seal).
+    ///
+    /// A map with the key `serial` is refused: a stock minion would strip the key, and might drop
+    /// the whole reply.
+    pub fn seal(&self, reply: &Value) -> Result<Bytes, SealError> {
+        wire::refuse_serial(reply.as_map())?;
+        Ok(wire::seal_packed(&self.session_key, reply, &self.nonce)?)
+    }
+}

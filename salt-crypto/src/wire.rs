@@ -1,0 +1,110 @@
+//! What the exchanges share.
+
+use std::str::FromStr;
+
+use bytes::Bytes;
+use salt_proto::{Envelope, Excerpt, Map, Value, msgpack};
+
+use crate::{Nonce, RsaError, SymmetricKey};
+
+/// The protocol that we speak by choice.
+pub(crate) const VERSION: u32 = 3;
+/// What a minion signs to make its `tok`.
+pub(crate) const TOK_MESSAGE: &[u8] = b"salt";
+pub(crate) const BAD_LOAD: &str = "bad load";
+
+const STR16: u8 = 0xda;
+const STR32: u8 = 0xdb;
+
+/// A message could not be made. Only that message is affected.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SealError {
+    /// The value cannot be packed.
+    #[error(transparent)]
+    Pack(#[from] msgpack::Error),
+    /// An RSA operation failed.
+    #[error(transparent)]
+    Rsa(#[from] RsaError),
+    /// A request or a reply is a map with the key `serial`.
+    #[error("stock Salt takes a top-level `serial` for its replay counter: nest or rename it")]
+    ReservedSerial,
+}
+
+/// A minion speaks a protocol whose requests carry no dependable identity.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "the minion speaks protocol {version}, but this master's minimum_auth_version is {VERSION} and \
+     cannot be lowered: upgrade the minion to Salt 3006.12, 3007.4 or newer"
+)]
+pub struct OldProtocol {
+    version: u32,
+}
+
+impl OldProtocol {
+    pub(crate) fn check(envelope: &Envelope) -> Result<(), Self> {
+        // The field arrived with protocol 2.
+        match envelope.version.unwrap_or(1) {
+            VERSION.. => Ok(()),
+            version => Err(Self { version }),
+        }
+    }
+}
+
+pub(crate) fn refuse_serial(map: Option<&Map>) -> Result<(), SealError> {
+    map.and_then(|map| map.get("serial")).map_or(Ok(()), |_| Err(SealError::ReservedSerial))
+}
+
+/// The named algorithm, or the default for peers that name none.
+pub(crate) fn algorithm<A: FromStr + Default>(name: Option<&str>) -> Result<A, A::Err> {
+    name.map_or_else(|| Ok(A::default()), str::parse)
+}
+
+pub(crate) fn bytes<'a>(map: &'a Map, key: &str) -> Option<&'a [u8]> {
+    map.get(key)?.as_bytes()
+}
+
+pub(crate) fn text<'a>(map: &'a Map, key: &str) -> Option<&'a str> {
+    map.get(key)?.as_str()
+}
+
+pub(crate) fn nonce(map: &Map) -> Option<Nonce> {
+    Nonce::parse(bytes(map, "nonce")?)
+}
+
+pub(crate) fn excerpt(value: &Value) -> Excerpt {
+    value.as_bytes().map_or_else(|| Excerpt::of(value.to_string()), Excerpt::of)
+}
+
+/// Packs a short, flat value of ours, which no limit can stop.
+pub(crate) fn pack_small(value: impl Into<Value>) -> Bytes {
+    msgpack::pack(&value.into()).unwrap_or_default().into()
+}
+
+/// A crypticle packed as a `str`. The header is written in front of it, which saves a copy.
+pub(crate) fn seal_packed(
+    key: &SymmetricKey,
+    value: &Value,
+    nonce: &Nonce,
+) -> Result<Bytes, msgpack::Error> {
+    const GAP: usize = 5;
+    let mut buffer = key.seal_after(GAP, value, Some(nonce))?;
+    let len = u32::try_from(buffer.len() - GAP).map_err(|_| msgpack::Error::TooLong)?;
+    let (header, start) = match len.to_be_bytes() {
+        [0, 0, c, d] => ([0, 0, STR16, c, d], 2),
+        [a, b, c, d] => ([STR32, a, b, c, d], 0),
+    };
+    buffer.split_at_mut(GAP).0.copy_from_slice(&header);
+    Ok(Bytes::from(buffer).slice(start..))
+}
+
+/// The content of a packed `str` or `bin` that is long enough to be a crypticle, without a copy.
+pub(crate) fn long_string(packed: &[u8]) -> Option<&[u8]> {
+    let (len, content) = match *packed {
+        [0xd9 | 0xc4, d, ref content @ ..] => ([0, 0, 0, d], content),
+        [STR16 | 0xc5, c, d, ref content @ ..] => ([0, 0, c, d], content),
+        [STR32 | 0xc6, a, b, c, d, ref content @ ..] => ([a, b, c, d], content),
+        _ => return None,
+    };
+    (u32::try_from(content.len()) == Ok(u32::from_be_bytes(len))).then_some(content)
+}

@@ -1,0 +1,23 @@
+use serde::{Deserialize, Serialize};
+
+use super::{Ack, nil_as_default};
+use crate::{Command, Layout, Map};
+
+/// Names the devices and services that a minion manages. Salt 3008 sends it at each start.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct RegisterResources {
+    /// Their ids, by type.
+    #[serde(deserialize_with = "nil_as_default")]
+    pub resources: Map,
+    /// Their grains.
+    #[serde(deserialize_with = "nil_as_default")]
+    pub resource_grains: Map,
+}
+
+impl Command for RegisterResources {
+    const NAME: &'static str = "_register_resources";
+    type Reply = Ack;
+    const LAYOUT: Layout = Layout::Flat;
+}

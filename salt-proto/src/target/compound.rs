@@ -1,0 +1,102 @@
+//! The grammar of compound targets: `not` binds tightest, then `and`, then `or`.
+
+use std::iter::Peekable;
+
+use super::TargetError;
+use super::limits::{MAX_NESTING, Verdict, any};
+
+#[derive(Clone, Debug)]
+pub(super) enum Tree<T> {
+    Leaf(T),
+    Not(Box<Self>),
+    All(Vec<Self>),
+    Any(Vec<Self>),
+}
+
+impl<T> Tree<T> {
+    pub(super) fn parse(
+        words: &[String],
+        leaf: impl FnMut(&str) -> Result<T, TargetError>,
+    ) -> Result<Self, TargetError> {
+        let mut parser = Parser { words: words.iter().peekable(), leaf };
+        let tree = parser.alternatives(0)?;
+        match parser.words.next().map(String::as_str) {
+            None => Ok(tree),
+            Some(")") => Err(TargetError::Syntax("`)` has no `(` with spaces around it")),
+            Some(_) => Err(MISSING_OPERATOR),
+        }
+    }
+
+    pub(super) fn test(&self, leaf: &mut impl FnMut(&T) -> Verdict) -> Verdict {
+        match self {
+            Self::Leaf(term) => leaf(term),
+            Self::Not(inner) => Ok(!inner.test(leaf)?),
+            Self::All(parts) => Ok(!any(parts, |part| Ok(!part.test(leaf)?))?),
+            Self::Any(parts) => any(parts, |part| part.test(leaf)),
+        }
+    }
+}
+
+pub(super) fn is_operator(word: &str) -> bool {
+    matches!(word, "and" | "or" | "not" | "(" | ")")
+}
+
+const MISSING_OPERATOR: TargetError =
+    TargetError::Syntax("two operands need a lowercase `and` or `or` between them");
+
+struct Parser<'a, F> {
+    words: Peekable<std::slice::Iter<'a, String>>,
+    leaf: F,
+}
+
+impl<T, F: FnMut(&str) -> Result<T, TargetError>> Parser<'_, F> {
+    fn alternatives(&mut self, depth: usize) -> Result<Tree<T>, TargetError> {
+        let mut parts = vec![self.conjunction(depth)?];
+        while self.eat("or") {
+            parts.push(self.conjunction(depth)?);
+        }
+        Ok(join(parts, Tree::Any))
+    }
+
+    fn conjunction(&mut self, depth: usize) -> Result<Tree<T>, TargetError> {
+        let mut parts = Vec::new();
+        loop {
+            let negated = self.eat("not");
+            let operand = self.operand(depth)?;
+            parts.push(if negated { Tree::Not(Box::new(operand)) } else { operand });
+            // `a not b` is short for `a and not b`.
+            if !self.eat("and") && self.words.peek().is_none_or(|word| *word != "not") {
+                return Ok(join(parts, Tree::All));
+            }
+        }
+    }
+
+    fn operand(&mut self, depth: usize) -> Result<Tree<T>, TargetError> {
+        match self.words.next().map(String::as_str) {
+            Some("(") if depth == MAX_NESTING => {
+                Err(TargetError::TooComplex("its parentheses are nested too deeply"))
+            }
+            Some("(") => {
+                let inner = self.alternatives(depth + 1)?;
+                match self.words.next().map(String::as_str) {
+                    Some(")") => Ok(inner),
+                    Some(_) => Err(MISSING_OPERATOR),
+                    None => Err(TargetError::Syntax("`(` has no `)` with spaces around it")),
+                }
+            }
+            Some(word) if is_operator(word) => {
+                Err(TargetError::Syntax("an operator stands where an operand belongs"))
+            }
+            Some(word) => (self.leaf)(word).map(Tree::Leaf),
+            None => Err(TargetError::Syntax("it ends where an operand belongs")),
+        }
+    }
+
+    fn eat(&mut self, operator: &str) -> bool {
+        self.words.next_if(|word| *word == operator).is_some()
+    }
+}
+
+fn join<T>(parts: Vec<Tree<T>>, several: fn(Vec<Tree<T>>) -> Tree<T>) -> Tree<T> {
+    <[_; 1]>::try_from(parts).map_or_else(several, |[only]| only)
+}

@@ -1,0 +1,196 @@
+//! Grain and pillar expressions.
+//!
+//! Nothing marks where the path ends and the pattern begins, so Salt tries every delimiter. Each
+//! pattern that it can arrive at is a tail of the expression, and all are compiled up front.
+
+use super::limits::{Fuel, MAX_DELIMITERS, Room, Undecided, Verdict, any};
+use super::regex::Anchor;
+use super::{DEFAULT_DELIMITER, Glob, Regex, TargetError, python};
+use crate::{Excerpt, Map, Value};
+
+#[derive(Clone, Copy)]
+pub(super) enum Style {
+    Glob,
+    Regex,
+    Exact,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct DataPattern {
+    expression: String,
+    delimiter: String,
+    /// By the length of the tail that each was made from.
+    tails: Vec<(usize, Pattern)>,
+}
+
+#[derive(Clone, Debug)]
+enum Pattern {
+    Glob(Glob),
+    Regex(Box<Regex>),
+    Exact(String),
+    /// Matches nothing, but another tail may be valid: `os:(?:a|b)` also has the tail `a|b)`.
+    Invalid(TargetError),
+}
+
+impl DataPattern {
+    pub(super) fn new(
+        expression: &str,
+        delimiter: &str,
+        style: Style,
+        room: &mut Room,
+    ) -> Result<Self, TargetError> {
+        if delimiter.is_empty() {
+            return Err(TargetError::EmptyDelimiter);
+        }
+        let whole = expression.starts_with('*').then_some(expression);
+        let mut tails: Vec<(usize, Pattern)> = Vec::new();
+        // Inside a map, Salt goes back to the default delimiter.
+        let splits = splits(expression, delimiter).chain(splits(expression, DEFAULT_DELIMITER));
+        for tail in splits.map(|(_, tail)| tail).chain(whole) {
+            if tails.iter().any(|(length, _)| *length == tail.len()) {
+                continue;
+            }
+            if tails.len() == MAX_DELIMITERS {
+                return Err(TargetError::TooComplex("it has too many delimiters"));
+            }
+            room.take(tail.len() + 1)?;
+            let lowercase = tail.to_lowercase();
+            let pattern = match style {
+                Style::Glob => Pattern::Glob(Glob::new(&lowercase)),
+                Style::Exact => Pattern::Exact(lowercase),
+                Style::Regex => match Regex::new(&lowercase, Anchor::Start, room) {
+                    Ok(regex) => Pattern::Regex(Box::new(regex)),
+                    Err(error @ TargetError::InvalidRegex(..)) => Pattern::Invalid(error),
+                    Err(error) => return Err(error),
+                },
+            };
+            tails.push((tail.len(), pattern));
+        }
+        Ok(Self { expression: expression.to_owned(), delimiter: delimiter.to_owned(), tails })
+    }
+
+    /// Names a mistake that leaves no pattern to match. In a compound target that is just false.
+    pub(super) fn check(&self) -> Result<(), TargetError> {
+        if !self.expression.contains(&self.delimiter) {
+            return Err(TargetError::MissingDelimiter(Excerpt::of(&self.expression)));
+        }
+        let all_invalid = self.tails.iter().all(|(_, tail)| matches!(tail, Pattern::Invalid(_)));
+        // A lone `*` is no regular expression, but matches any map all the same.
+        let any_map = splits(&self.expression, &self.delimiter).any(|(_, tail)| tail == "*");
+        match self.tails.first() {
+            Some((_, Pattern::Invalid(error))) if all_invalid && !any_map => Err(error.clone()),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn test(&self, data: &Map, fuel: &mut Fuel) -> Verdict {
+        Search { tails: &self.tails, fuel }.paths(data, &self.expression, &self.delimiter)
+    }
+}
+
+/// Each way to cut the text in two at a delimiter.
+fn splits<'a>(text: &'a str, delimiter: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
+    text.match_indices(delimiter)
+        .filter_map(|(at, found)| Some((text.get(..at)?, text.get(at + found.len()..)?)))
+}
+
+struct Search<'a> {
+    tails: &'a [(usize, Pattern)],
+    fuel: &'a mut Fuel,
+}
+
+impl Search<'_> {
+    /// Tries each split of the expression into a path and a pattern.
+    fn paths(&mut self, data: &Map, expression: &str, delimiter: &str) -> Verdict {
+        self.fuel.burn(expression.len())?;
+        any(splits(expression, delimiter), |(path, tail)| {
+            if path == "*" {
+                return Ok(!data.is_empty() && self.map(data, expression)?);
+            }
+            match self.follow(data, path, delimiter)? {
+                None => Ok(false),
+                Some(Value::Map(map)) => Ok(!map.is_empty() && self.map(map, tail)?),
+                Some(Value::List(members)) => any(members, |member| match member {
+                    Value::Map(map) if self.map(map, tail)? => Ok(true),
+                    _ => self.value(member, tail),
+                }),
+                Some(scalar) => self.value(scalar, tail),
+            }
+        })
+    }
+
+    /// A map matches by a key or a path, and after `*:` by anything that it holds.
+    fn map(&mut self, map: &Map, tail: &str) -> Verdict {
+        self.fuel.burn(map.len() + 1)?;
+        let (anywhere, tail) = tail.strip_prefix("*:").map_or((false, tail), |rest| (true, rest));
+        if tail == "*"
+            || map.get(tail).is_some()
+            || any(map.iter(), |(key, _)| self.value(key, tail))?
+            || self.paths(map, tail, DEFAULT_DELIMITER)?
+        {
+            return Ok(true);
+        }
+        Ok(anywhere
+            && any(map.iter(), |(_, value)| match value {
+                Value::Map(inner) => self.map(inner, tail),
+                Value::List(items) => any(items, |item| self.value(item, tail)),
+                scalar => self.value(scalar, tail),
+            })?)
+    }
+
+    fn value(&mut self, value: &Value, tail: &str) -> Verdict {
+        let text = python::lower(python::str(value));
+        self.fuel.burn(text.len() + self.tails.len())?;
+        let (_, pattern) =
+            self.tails.iter().find(|(length, _)| *length == tail.len()).ok_or(Undecided)?;
+        match pattern {
+            Pattern::Glob(glob) => glob.test(&text, self.fuel),
+            Pattern::Regex(regex) => regex.test(&text, self.fuel),
+            Pattern::Exact(exact) => Ok(*exact == text),
+            Pattern::Invalid(_) => Ok(false),
+        }
+    }
+
+    fn follow<'v>(
+        &mut self,
+        data: &'v Map,
+        path: &str,
+        delimiter: &str,
+    ) -> Result<Option<&'v Value>, Undecided> {
+        self.fuel.burn(data.len() + path.len())?;
+        let mut steps = path.split(delimiter);
+        let mut place = steps.next().and_then(|step| entry(data, step));
+        for step in steps {
+            place = match place {
+                Some(Value::Map(map)) => {
+                    self.fuel.burn(map.len())?;
+                    entry(map, step)
+                }
+                Some(Value::List(items)) => {
+                    let size = |item: &Value| 1 + item.as_map().map_or(0, Map::len);
+                    self.fuel.burn(items.iter().map(size).sum())?;
+                    member(items, step)
+                }
+                _ => return Ok(None),
+            };
+        }
+        Ok(place)
+    }
+}
+
+/// A step is a text key, or else the key that YAML would make of it, such as a number.
+fn entry<'v>(map: &'v Map, step: &str) -> Option<&'v Value> {
+    map.get(step).or_else(|| python::lookup(map, &python::yaml_scalar(step)?))
+}
+
+/// A step into a list is a key of one of its maps, or else an index.
+fn member<'v>(items: &'v [Value], step: &str) -> Option<&'v Value> {
+    let mut maps = items.iter().filter_map(Value::as_map);
+    let Some(index) = python::int(step) else {
+        return maps.find_map(|map| map.get(step));
+    };
+    maps.find_map(|map| python::lookup(map, &Value::Int(index))).or_else(|| {
+        let distance = usize::try_from(index.unsigned_abs()).ok()?;
+        items.get(if index < 0 { items.len().checked_sub(distance)? } else { distance })
+    })
+}

@@ -1,0 +1,69 @@
+//! Bounds on what a target may cost. Minions choose targets too, in mine and peer calls.
+
+use super::TargetError;
+
+/// Parentheses, groups and nodegroups are parsed by recursion. People nest a few levels.
+pub(super) const MAX_NESTING: usize = 48;
+
+/// Each delimiter in a grain or pillar expression starts a pattern. An IPv6 address has seven.
+pub(super) const MAX_DELIMITERS: usize = 64;
+
+/// Nodegroups that include others twice grow exponentially. This holds 100,000 long ids.
+pub(super) const MAX_EXPANDED_BYTES: usize = 8 << 20;
+
+/// In units of about one pattern character, or 50 bytes: room to spell out 10,000 host names.
+const MAX_COMPILED_SIZE: usize = 500_000;
+
+/// In steps of about one character compared: enough to search a pillar of a few megabytes.
+const MAX_STEPS: usize = 8_000_000;
+
+/// What is left of the size that all patterns of one target may have together.
+pub(super) struct Room(usize);
+
+impl Room {
+    pub(super) fn new() -> Self {
+        Self(MAX_COMPILED_SIZE)
+    }
+
+    pub(super) fn take(&mut self, size: usize) -> Result<(), TargetError> {
+        let left = self.0.checked_sub(size);
+        self.0 = left.ok_or(TargetError::TooComplex("its patterns are too large"))?;
+        Ok(())
+    }
+}
+
+/// What is left of the work that one minion may cost.
+pub(super) struct Fuel(usize);
+
+impl Fuel {
+    pub(super) fn new() -> Self {
+        Self(MAX_STEPS)
+    }
+
+    pub(super) fn unlimited() -> Self {
+        Self(usize::MAX)
+    }
+
+    pub(super) fn burn(&mut self, steps: usize) -> Result<(), Undecided> {
+        self.0 = self.0.checked_sub(steps).ok_or(Undecided)?;
+        Ok(())
+    }
+}
+
+/// Neither yes nor no, so `not` cannot make it a yes: a limit was hit, or Salt would raise.
+pub(super) struct Undecided;
+
+pub(super) type Verdict = Result<bool, Undecided>;
+
+/// [`Iterator::any`] for tests that can be undecided.
+pub(super) fn any<T>(
+    items: impl IntoIterator<Item = T>,
+    mut test: impl FnMut(T) -> Verdict,
+) -> Verdict {
+    for item in items {
+        if test(item)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}

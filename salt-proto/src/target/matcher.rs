@@ -1,0 +1,227 @@
+use std::collections::HashSet;
+
+use super::compound::Tree;
+use super::data::{DataPattern, Style};
+use super::limits::{Fuel, Room, Verdict};
+use super::network::Network;
+use super::regex::Anchor;
+use super::{DEFAULT_DELIMITER, Expression, Glob, Kind, Nodegroups, Regex, Target, TargetError};
+use crate::{Excerpt, Map};
+
+/// A compiled [`Target`].
+#[derive(Clone, Debug)]
+pub struct Matcher {
+    tree: Tree<Term>,
+    networks: Vec<Network>,
+    needs_grains: bool,
+    needs_pillar: bool,
+}
+
+/// What is known of one minion. Grains and pillar are empty until given.
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    id: &'a str,
+    grains: &'a Map,
+    pillar: &'a Map,
+}
+
+impl<'a> Subject<'a> {
+    /// A minion with this id.
+    pub fn new(id: &'a str) -> Self {
+        static EMPTY: Map = Map::new();
+        Self { id, grains: &EMPTY, pillar: &EMPTY }
+    }
+
+    /// Adds its grains.
+    #[must_use]
+    pub fn grains(self, grains: &'a Map) -> Self {
+        Self { grains, ..self }
+    }
+
+    /// Adds its pillar.
+    #[must_use]
+    pub fn pillar(self, pillar: &'a Map) -> Self {
+        Self { pillar, ..self }
+    }
+}
+
+/// Shows the id alone, because pillar holds secrets.
+impl std::fmt::Debug for Subject<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Subject").field("id", &self.id).finish_non_exhaustive()
+    }
+}
+
+impl Matcher {
+    /// Whether the target selects this minion.
+    pub fn matches(&self, subject: &Subject<'_>) -> bool {
+        let mut fuel = Fuel::new();
+        self.tree.test(&mut |term| term.test(subject, &mut fuel)).unwrap_or(false)
+            // Salt tries every operand, and a malformed address grain fails the whole target.
+            && self.networks.iter().all(|network| network.test(subject.grains, &mut fuel).is_ok())
+    }
+
+    /// Whether the answer can depend on grains.
+    pub fn needs_grains(&self) -> bool {
+        self.needs_grains
+    }
+
+    /// Whether the answer can depend on pillar.
+    pub fn needs_pillar(&self) -> bool {
+        self.needs_pillar
+    }
+
+    pub(super) fn new(target: &Target, nodegroups: &Nodegroups) -> Result<Self, TargetError> {
+        let mut compiler = Compiler {
+            room: Room::new(),
+            networks: vec![],
+            needs_grains: false,
+            needs_pillar: false,
+        };
+        let tree = match (target.kind, &target.expression) {
+            (Kind::Nodegroup | Kind::Compound | Kind::CompoundPillarExact, _) => {
+                let exact_pillar = target.kind == Kind::CompoundPillarExact;
+                Tree::parse(&target.words(nodegroups)?, |word| compiler.word(word, exact_pillar))?
+            }
+            (_, Expression::Items(ids)) => {
+                Tree::Leaf(Term::List { ids: ids.iter().cloned().collect(), joined: None })
+            }
+            (_, Expression::Joined(ids)) => Tree::Leaf(Term::joined_list(&ids.join(","))),
+            (kind, Expression::Text(text)) => {
+                let honoured = matches!(kind, Kind::Grain | Kind::GrainPcre | Kind::Pillar);
+                let delimiter = target.delimiter().filter(|_| honoured);
+                let term = compiler.term(kind, text, delimiter)?;
+                if let Term::Grain(pattern) | Term::Pillar(pattern) = &term {
+                    pattern.check()?;
+                }
+                Tree::Leaf(term)
+            }
+        };
+        let Compiler { networks, needs_grains, needs_pillar, .. } = compiler;
+        Ok(Self { tree, networks, needs_grains, needs_pillar })
+    }
+}
+
+#[derive(Clone, Debug)]
+enum Term {
+    Nobody,
+    Glob(Glob),
+    /// `joined` has a comma at each end. It finds the ids that contain commas themselves.
+    List {
+        ids: HashSet<String>,
+        joined: Option<String>,
+    },
+    Regex(Box<Regex>),
+    Grain(DataPattern),
+    Pillar(DataPattern),
+    Network(Network),
+}
+
+impl Term {
+    fn joined_list(text: &str) -> Self {
+        let ids = text.split(',').map(str::to_owned).collect();
+        Self::List { ids, joined: Some(format!(",{text},")) }
+    }
+
+    fn test(&self, subject: &Subject<'_>, fuel: &mut Fuel) -> Verdict {
+        let Subject { id, grains, pillar } = *subject;
+        match self {
+            Self::Nobody => Ok(false),
+            Self::Glob(glob) => glob.test(id, fuel),
+            Self::List { joined: Some(joined), .. } if id.contains(',') => {
+                Ok(joined.contains(&format!(",{id},")))
+            }
+            Self::List { ids, .. } => Ok(ids.contains(id)),
+            Self::Regex(regex) => regex.test(id, fuel),
+            Self::Grain(pattern) => pattern.test(grains, fuel),
+            Self::Pillar(pattern) => pattern.test(pillar, fuel),
+            Self::Network(network) => network.test(grains, fuel),
+        }
+    }
+}
+
+struct Compiler {
+    room: Room,
+    networks: Vec<Network>,
+    needs_grains: bool,
+    needs_pillar: bool,
+}
+
+impl Compiler {
+    /// One operand of a compound expression.
+    fn word(&mut self, word: &str, exact_pillar: bool) -> Result<Term, TargetError> {
+        let Some((prefix, delimiter, text)) = split_prefix(word) else {
+            return self.term(Kind::Glob, word, None);
+        };
+        let kind = match prefix {
+            "I" | "J" if exact_pillar => Kind::PillarExact,
+            "G" => Kind::Grain,
+            "P" => Kind::GrainPcre,
+            "I" => Kind::Pillar,
+            "J" => Kind::PillarPcre,
+            "L" => Kind::List,
+            "S" => Kind::Ipcidr,
+            "E" => Kind::Pcre,
+            // Salt 3008's resources: the minion that manages them, and the resources themselves.
+            "M" => return Ok(Term::List { ids: [text.to_owned()].into(), joined: None }),
+            "T" => return Ok(Term::Nobody),
+            "R" => {
+                let reason = "it needs a range server".to_owned();
+                return Err(TargetError::Unsupported(Excerpt::of(word), reason));
+            }
+            _ => return self.term(Kind::Glob, word, None),
+        };
+        match self.term(kind, text, delimiter) {
+            // Salt takes this operand as false, and goes on with the others.
+            Err(TargetError::InvalidNetwork(..)) => Ok(Term::Nobody),
+            term => term,
+        }
+    }
+
+    fn term(
+        &mut self,
+        kind: Kind,
+        text: &str,
+        delimiter: Option<&str>,
+    ) -> Result<Term, TargetError> {
+        let room = &mut self.room;
+        let delimiter = delimiter.unwrap_or(DEFAULT_DELIMITER);
+        let mut data = |style| DataPattern::new(text, delimiter, style, room);
+        let term = match kind {
+            Kind::Grain => Term::Grain(data(Style::Glob)?),
+            Kind::GrainPcre => Term::Grain(data(Style::Regex)?),
+            Kind::Pillar => Term::Pillar(data(Style::Glob)?),
+            Kind::PillarPcre => Term::Pillar(data(Style::Regex)?),
+            Kind::PillarExact => Term::Pillar(data(Style::Exact)?),
+            Kind::List => Term::joined_list(text),
+            Kind::Pcre => Term::Regex(Box::new(Regex::new(text, Anchor::Start, room)?)),
+            Kind::Ipcidr => {
+                room.take(text.len())?;
+                let network = Network::new(text)?;
+                self.networks.push(network.clone());
+                Term::Network(network)
+            }
+            Kind::Glob | Kind::Nodegroup | Kind::Compound | Kind::CompoundPillarExact => {
+                room.take(text.len())?;
+                Term::Glob(Glob::new(text))
+            }
+        };
+        self.needs_grains |= matches!(term, Term::Grain(_) | Term::Network(_));
+        self.needs_pillar |= matches!(term, Term::Pillar(_));
+        Ok(term)
+    }
+}
+
+/// Splits `G@text`, or `G|@text` with a delimiter of one character.
+fn split_prefix(word: &str) -> Option<(&str, Option<&str>, &str)> {
+    let (prefix, rest) = word.split_at_checked(1)?;
+    let (delimiter, after) = rest.split_at(rest.chars().next()?.len_utf8());
+    let readings = [
+        matches!(prefix, "G" | "P" | "I" | "J").then_some((Some(delimiter), after)),
+        Some((None, rest)),
+    ];
+    readings.into_iter().flatten().find_map(|(delimiter, rest)| {
+        let text = rest.strip_prefix('@').filter(|text| !text.is_empty())?;
+        Some((prefix, delimiter, text))
+    })
+}

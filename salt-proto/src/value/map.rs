@@ -1,0 +1,168 @@
+use std::collections::VecDeque;
+use std::fmt;
+
+use super::Value;
+
+/// A Python dictionary: ordered, with keys of any type.
+///
+/// Look-ups scan the entries, which beats hashing for the small maps that Salt sends. Collecting
+/// does not look for repeated keys; a look-up finds the last one, as in Python, and iterating
+/// shows them all.
+///
+/// ```
+/// # use salt_proto::{Map, Value};
+/// let grains = Map::new().with("role", "web").with("ports", vec![80, 443]);
+/// assert_eq!(grains.get("role").and_then(Value::as_str), Some("web"));
+/// ```
+#[derive(Clone, Default)]
+pub struct Map(Vec<(Value, Value)>);
+
+impl Map {
+    /// An empty map.
+    pub const fn new() -> Self {
+        Self(Vec::new())
+    }
+
+    /// This map with one more entry.
+    #[must_use]
+    pub fn with(mut self, key: impl Into<Value>, value: impl Into<Value>) -> Self {
+        self.insert(key, value);
+        self
+    }
+
+    /// Sets an entry, and returns the value that it replaced.
+    pub fn insert(&mut self, key: impl Into<Value>, value: impl Into<Value>) -> Option<Value> {
+        let key = key.into();
+        match self.0.iter_mut().rfind(|(known, _)| *known == key) {
+            Some((_, slot)) => Some(std::mem::replace(slot, value.into())),
+            None => {
+                self.0.push((key, value.into()));
+                None
+            }
+        }
+    }
+
+    /// The value under a text key.
+    pub fn get(&self, key: &str) -> Option<&Value> {
+        self.iter().rfind(|(known, _)| known.as_str() == Some(key)).map(|(_, value)| value)
+    }
+
+    /// The value under a text key, to change in place.
+    pub fn get_mut(&mut self, key: &str) -> Option<&mut Value> {
+        self.iter_mut().rfind(|(known, _)| known.as_str() == Some(key)).map(|(_, value)| value)
+    }
+
+    /// Takes out the value under a text key, keeping the order of the rest.
+    pub fn remove(&mut self, key: &str) -> Option<Value> {
+        // Every repeat goes, so that one cannot surface after the visible entry was checked.
+        let removed = self.0.extract_if(.., |(known, _)| known.as_str() == Some(key));
+        removed.last().map(|(_, value)| value)
+    }
+
+    /// The number of entries.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether there are no entries.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The entries, in order.
+    pub fn iter(&self) -> Entries<'_> {
+        Entries(self.0.iter())
+    }
+
+    /// The entries, in order, with values to change in place.
+    pub fn iter_mut(&mut self) -> impl DoubleEndedIterator<Item = (&Value, &mut Value)> {
+        self.0.iter_mut().map(|(key, value)| (&*key, value))
+    }
+}
+
+/// Order does not count, as in Python, except among the repeats of one key.
+impl PartialEq for Map {
+    fn eq(&self, other: &Self) -> bool {
+        if self.len() != other.len() {
+            return false;
+        }
+        let mut unmatched: VecDeque<_> = other.iter().collect();
+        self.iter().all(|(key, value)| {
+            let found = unmatched.iter().position(|(known, _)| *known == key);
+            found.and_then(|at| unmatched.remove(at)).is_some_and(|(_, known)| known == value)
+        })
+    }
+}
+
+impl fmt::Debug for Map {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.iter()).finish()
+    }
+}
+
+impl<K: Into<Value>, V: Into<Value>> FromIterator<(K, V)> for Map {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
+        Self(entries.into_iter().map(|(key, value)| (key.into(), value.into())).collect())
+    }
+}
+
+impl<K: Into<Value>, V: Into<Value>> Extend<(K, V)> for Map {
+    fn extend<I: IntoIterator<Item = (K, V)>>(&mut self, entries: I) {
+        for (key, value) in entries {
+            self.insert(key, value);
+        }
+    }
+}
+
+impl IntoIterator for Map {
+    type Item = (Value, Value);
+    type IntoIter = IntoEntries;
+
+    fn into_iter(self) -> IntoEntries {
+        IntoEntries(self.0.into_iter())
+    }
+}
+
+impl<'a> IntoIterator for &'a Map {
+    type Item = (&'a Value, &'a Value);
+    type IntoIter = Entries<'a>;
+
+    fn into_iter(self) -> Entries<'a> {
+        self.iter()
+    }
+}
+
+/// The entries of a [`Map`], borrowed.
+#[derive(Clone, Debug)]
+pub struct Entries<'a>(std::slice::Iter<'a, (Value, Value)>);
+
+/// The entries of a [`Map`], owned.
+#[derive(Clone, Debug)]
+pub struct IntoEntries(std::vec::IntoIter<(Value, Value)>);
+
+macro_rules! iterator {
+    ($name:ident $(<$life:lifetime>)?, $item:ty) => {
+        impl$(<$life>)? Iterator for $name$(<$life>)? {
+            type Item = $item;
+
+            fn next(&mut self) -> Option<$item> {
+                self.0.next().map(|(key, value)| (key, value))
+            }
+
+            fn size_hint(&self) -> (usize, Option<usize>) {
+                self.0.size_hint()
+            }
+        }
+
+        impl$(<$life>)? DoubleEndedIterator for $name$(<$life>)? {
+            fn next_back(&mut self) -> Option<$item> {
+                self.0.next_back().map(|(key, value)| (key, value))
+            }
+        }
+
+        impl$(<$life>)? ExactSizeIterator for $name$(<$life>)? {}
+    };
+}
+
+iterator!(Entries<'a>, (&'a Value, &'a Value));
+iterator!(IntoEntries, (Value, Value));

@@ -1,0 +1,137 @@
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+
+use proptest::prelude::*;
+use salt_proto::{Map, Value};
+use serde::{Deserialize, Serialize};
+
+use crate::support::*;
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+struct Host {
+    address: Ipv4Addr,
+    load: f32,
+    ports: (u16, Option<u16>),
+    states: Vec<State>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+enum State {
+    Up,
+    Down(String),
+    Moving(u8, u8),
+    Busy { jobs: u64 },
+}
+
+#[test]
+fn a_users_type_looks_to_python_as_its_json_would() {
+    let states = vec![
+        State::Up,
+        State::Down("ž".into()),
+        State::Moving(1, 2),
+        State::Busy { jobs: u64::MAX },
+    ];
+    let host = Host { address: Ipv4Addr::LOCALHOST, load: 0.1, ports: (80, None), states };
+    let json: Value = serde_json::from_str(&serde_json::to_string(&host).unwrap()).unwrap();
+    assert_eq!(Value::encode(&host).unwrap(), json);
+    assert_eq!(json.decode(), Ok(host));
+}
+
+#[test]
+fn integer_keys_stay_integers_and_name_no_field() {
+    let ports = BTreeMap::from([(0, "a".to_owned())]);
+    let value = Value::encode(&ports).unwrap();
+    assert_eq!(value, Map::new().with(0, "a").into());
+    assert_eq!(value.clone().decode(), Ok(ports));
+    assert_eq!(mismatch::<Host>(value), "missing field `address`");
+}
+
+#[test]
+fn a_key_that_python_cannot_hash_cannot_be_encoded() {
+    let error = Value::encode(&BTreeMap::from([((1, 2), 3)])).unwrap_err();
+    assert!(error.to_string().contains("as a map's key"), "{error}");
+}
+
+#[test]
+fn text_takes_numbers_and_datetimes_but_nothing_else() {
+    assert_eq!(value!([1234, 1.5]).decode(), Ok(["1234".to_owned(), "1.5".into()]));
+    assert_eq!(Value::Ext(78, b"2026".to_vec()).decode(), Ok("2026".to_owned()));
+    for other in [value!(null), value!(true), value!([]), Value::Bytes(vec![0xff])] {
+        assert!(mismatch::<String>(other).starts_with("expected a string"));
+    }
+}
+
+#[test]
+fn a_number_that_does_not_fit_is_refused() {
+    assert_eq!(mismatch::<u8>(value!(256)), "expected u8, found integer `256`");
+    assert!(value!(-1).decode::<u64>().is_err() && value!(1.5).decode::<i64>().is_err());
+    assert_eq!(value!(2).decode(), Ok(2.0));
+}
+
+#[test]
+fn an_error_names_the_path_and_never_the_text() {
+    type Nested = BTreeMap<String, BTreeMap<String, u8>>;
+    let error = mismatch::<Nested>(value!({"db": {"pass\n": "hunter2"}}));
+    assert_eq!(error, r"db.pass\n: expected u8, found text");
+    assert_eq!(mismatch::<Map>(value!("hunter2")), "expected a map, found text");
+}
+
+#[test]
+fn maps_are_equal_in_any_order() {
+    let of = |entries: &[(&str, i32)]| entries.iter().copied().collect::<Map>();
+    assert_eq!(of(&[("a", 1), ("b", 2)]), of(&[("b", 2), ("a", 1)]));
+    assert_ne!(of(&[("a", 1), ("b", 2)]), of(&[("b", 1), ("a", 2)]));
+    assert_ne!(of(&[("a", 1)]), of(&[("a", 1), ("b", 2)]));
+    assert_ne!(of(&[("a", 1), ("a", 1)]), of(&[("a", 1), ("b", 2)]));
+    assert_ne!(of(&[("a", 1), ("a", 2)]), of(&[("a", 2), ("a", 1)]));
+}
+
+#[test]
+fn maps_nested_as_keys_are_compared_once() {
+    let deep = (0..100).fold(Map::new(), |inner, _| Map::new().with(inner, ()));
+    assert!(deep == deep.clone());
+}
+
+#[test]
+fn of_a_repeated_key_the_last_is_read_and_all_are_removed() {
+    let mut map = Map::from_iter([("id", "a"), ("x", "y"), ("id", "b")]);
+    assert_eq!(map.get("id"), Some(&"b".into()));
+    assert_eq!(map.insert("id", "c"), Some("b".into()));
+    assert_eq!(map.remove("id"), Some("c".into()));
+    assert_eq!(map, map!("x": "y"));
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn a_value_passes_through_serde_unchanged(value in values()) {
+        prop_assert_eq!(&Value::encode(&value).unwrap(), &value);
+        let map = Map::new().with("inner", value.clone());
+        prop_assert_eq!(Value::from(map.clone()).decode(), Ok(map));
+        prop_assert_eq!(value.clone().decode(), Ok(value));
+    }
+
+    #[test]
+    fn every_value_is_valid_json(value in values()) {
+        prop_assert!(serde_json::from_str::<serde::de::IgnoredAny>(&value.to_json()).is_ok());
+    }
+
+    #[test]
+    fn every_f32_comes_back(number: f32) {
+        prop_assert_eq!(Value::encode(&number).unwrap().decode(), Ok(number));
+    }
+
+    #[test]
+    fn a_printed_value_has_no_control_characters(value in values(), text in "(?s).*") {
+        prop_assert!(!Value::List(vec![value, text.into()]).to_string().contains(char::is_control));
+    }
+}
+
+#[test]
+fn what_json_lacks_is_approximated() {
+    let odd =
+        Value::from(vec![Value::Bytes(vec![b'a', 0xff]), f64::NAN.into(), "\"\u{1b}\n".into()]);
+    let map: Map = [(Value::from(1), odd)].into_iter().collect();
+    assert_eq!(Value::from(map).to_json(), r#"{"1":["a�",null,"\"\u001b\n"]}"#);
+}

@@ -1,0 +1,124 @@
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use salt_proto::frame::Route;
+use salt_proto::frame::zmtp::SocketType;
+
+use crate::acceptor::{Acceptor, log_end};
+use crate::capacity::Share;
+use crate::link::{Claim, Event, Framing, Link};
+use crate::{Capacity, Error, LinkOptions, Listener};
+
+/// The master's end of the request channel.
+#[derive(Debug)]
+pub struct RequestServer {
+    acceptor: Acceptor,
+}
+
+/// One request, and the way to answer it.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Incoming {
+    /// The packed envelope, or [`Error::TooLarge`] for one that was discarded. That one should
+    /// be answered too, or its sender waits out its time-out and then sends it again.
+    pub envelope: Result<Bytes, Error>,
+    /// Takes the reply.
+    pub responder: Responder,
+}
+
+/// Answers one request, from any task and at any time. Dropping it sends nothing.
+#[derive(Debug)]
+pub struct Responder {
+    claim: Claim,
+    framing: Framing,
+    route: Route,
+    peer: SocketAddr,
+    /// A large request stays paid for until it is answered.
+    _share: Option<Share>,
+}
+
+impl RequestServer {
+    /// Starts serving. `handler` runs on the link's own task, so it must hand slow work elsewhere.
+    pub fn start(
+        listener: Listener,
+        options: LinkOptions,
+        capacity: Capacity,
+        handler: impl Fn(Incoming) + Send + Sync + 'static,
+    ) -> Self {
+        let (framing, handler) = (listener.framing(SocketType::Router), Arc::new(handler));
+        let serve = move |mut link: Link, peer| {
+            let handler = Arc::clone(&handler);
+            async move { log_end(peer, read_requests(&mut link, framing, peer, &*handler).await) }
+        };
+        let options = Arc::new(options);
+        Self { acceptor: Acceptor::spawn(listener, SocketType::Router, options, capacity, serve) }
+    }
+
+    /// Closes the port, and each link once its requests are answered or `grace` has passed.
+    ///
+    /// If the future is dropped, the shutdown goes on in the background.
+    pub async fn shutdown(&self, grace: Duration) {
+        self.acceptor.shutdown(grace).await;
+    }
+
+    /// Closes the port and every link without waiting, as dropping it does.
+    pub fn abort(&self) {
+        self.acceptor.abort();
+    }
+}
+
+async fn read_requests(
+    link: &mut Link,
+    framing: Framing,
+    peer: SocketAddr,
+    handler: &impl Fn(Incoming),
+) -> Result<(), Error> {
+    link.accept().await?;
+    while let Some(event) = link.next().await? {
+        let (route, envelope, share) = match event {
+            Event::Message { route, payload, share } => (route, Ok(payload), share),
+            Event::Oversized { route, size } => (route, Err(link.options().too_large(size)), None),
+            Event::Control(_) => continue,
+        };
+        let claim = link.handle().claim();
+        let responder = Responder { claim, framing, route, peer, _share: share };
+        handler(Incoming { envelope, responder });
+    }
+    Ok(())
+}
+
+impl Responder {
+    /// The other end of the link, which may be a broker or a balancer.
+    pub fn peer(&self) -> SocketAddr {
+        self.peer
+    }
+
+    /// Records that this request proved who sent it. From then on the link's large messages do
+    /// not compete with those of strangers, and it may sit idle.
+    pub fn authenticate(&self) {
+        self.claim.link().authenticate();
+    }
+
+    /// Whether the link can still carry the reply.
+    pub fn is_connected(&self) -> bool {
+        !self.claim.link().has_ended()
+    }
+
+    /// Gives up without a reply. A ZeroMQ or WebSocket link closes once it is idle, so that its
+    /// client need not wait. A TCP link stays open, since closing it would wedge a stock minion.
+    pub fn abandon(self) {
+        if self.framing != Framing::Tcp {
+            self.claim.link().finish();
+        }
+    }
+
+    /// Queues the reply, which must be one packed value. Its size is the caller's to limit.
+    pub fn send(self, reply: Bytes) {
+        match self.framing.encode(&self.route, reply) {
+            Ok(pieces) => self.claim.link().send(pieces),
+            Err(error) => tracing::error!(%error, "a reply is not valid MessagePack"),
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Who is connected to a publisher, and what each one wants.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+
+use crate::Error;
+use crate::link::Handle;
+
+/// A minion needs two. A relay passes on those of its whole site.
+const MAX_PER_SUBSCRIBER: usize = 20_000;
+/// Subscribers are anonymous, so the total needs a bound of its own.
+const MAX_IN_ALL: usize = 500_000;
+/// Salt's longest topic is a SHA-1 in hex.
+const MAX_TOPIC_BYTES: usize = 64;
+
+pub(crate) type SubscriberId = u64;
+
+/// An index from topics to links. ZeroMQ topics match by prefix; on TCP, a topic is a minion's id.
+#[derive(Debug, Default)]
+pub(crate) struct Subscriptions {
+    next_id: SubscriberId,
+    links: BTreeMap<SubscriberId, Handle>,
+    by_topic: BTreeSet<(Bytes, SubscriberId)>,
+    by_link: BTreeSet<(SubscriberId, Bytes)>,
+    /// How many subscriptions each link has.
+    counts: BTreeMap<SubscriberId, usize>,
+}
+
+impl Subscriptions {
+    pub(crate) fn add(&mut self, link: Handle) -> SubscriberId {
+        self.next_id += 1;
+        self.links.insert(self.next_id, link);
+        self.next_id
+    }
+
+    pub(crate) fn remove(&mut self, id: SubscriberId) {
+        self.links.remove(&id);
+        self.counts.remove(&id);
+        let own = (id, Bytes::new())..(id + 1, Bytes::new());
+        for (_, topic) in self.by_link.extract_if(own, |_| true) {
+            self.by_topic.remove(&(topic, id));
+        }
+    }
+
+    pub(crate) fn subscribe_prefix(&mut self, id: SubscriberId, topic: Bytes) -> Result<(), Error> {
+        if topic.len() > MAX_TOPIC_BYTES {
+            return Err(Error::Unexpected("a subscription longer than any topic"));
+        }
+        let own = self.counts.get(&id).copied().unwrap_or(0);
+        // The first two are always allowed, so that a flood cannot lock minions out.
+        if own >= MAX_PER_SUBSCRIBER || (own >= 2 && self.by_link.len() >= MAX_IN_ALL) {
+            return Err(Error::Overloaded("too many subscriptions"));
+        }
+        self.subscribe(id, topic);
+        Ok(())
+    }
+
+    pub(crate) fn subscribe(&mut self, id: SubscriberId, topic: Bytes) {
+        if self.by_link.insert((id, topic.clone())) {
+            self.by_topic.insert((topic, id));
+            *self.counts.entry(id).or_default() += 1;
+        }
+    }
+
+    pub(crate) fn cancel(&mut self, id: SubscriberId, topic: Bytes) {
+        if self.by_link.remove(&(id, topic.clone())) {
+            self.by_topic.remove(&(topic, id));
+            self.counts.entry(id).and_modify(|count| *count -= 1);
+        }
+    }
+
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Handle> {
+        self.links.values()
+    }
+
+    pub(crate) fn exactly(&self, topic: Bytes) -> impl Iterator<Item = (SubscriberId, &Handle)> {
+        let subscribed = self.by_topic.range((topic.clone(), 0)..=(topic, SubscriberId::MAX));
+        subscribed.filter_map(|(_, id)| Some((*id, self.links.get(id)?)))
+    }
+
+    /// The links subscribed to any prefix of `message`, each once.
+    pub(crate) fn matching(&self, message: &Bytes) -> impl Iterator<Item = &Handle> + use<'_> {
+        let mut found = BTreeMap::new();
+        let mut prefix = message.slice(..message.len().min(MAX_TOPIC_BYTES));
+        // Every subscribed prefix sorts at or before `prefix`, and is a prefix of whatever sorts
+        // between. So the nearest topic tells which length to try next.
+        while let Some((nearest, _)) =
+            self.by_topic.range(..=(prefix.clone(), SubscriberId::MAX)).next_back()
+        {
+            let shared = nearest.iter().zip(&prefix).take_while(|(a, b)| a == b).count();
+            if shared < nearest.len() {
+                prefix.truncate(shared);
+                continue;
+            }
+            found.extend(self.exactly(nearest.clone()));
+            let Some(shorter) = shared.checked_sub(1) else { break };
+            prefix.truncate(shorter);
+        }
+        found.into_values()
+    }
+}

@@ -1,0 +1,136 @@
+"""The loads, and what each costs a master."""
+
+import json
+import signal
+import time
+from dataclasses import dataclass
+
+from processes import Group
+from sites import OURS, Site, phase
+
+Figures = dict[str, float]
+LOADS = ["sign-in", "event", "file"]
+PREFIX = "swarm-"
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """How much of each load there is."""
+
+    clients: int = 32
+    seconds: int = 3
+    fleet: int = 1000
+    scale: tuple[int, int] = (900, 9000)
+    # Of these the cheapest counts, since whatever else the machine does can only add.
+    rounds: int = 3
+    devices: int = 200
+
+
+def request_cost(site: Site, master: Group, load: str, sizes: Sizes) -> float:
+    """Microseconds of the master's CPU for each answer, while each client keeps one waiting."""
+    # Stock 3008's TCP master drops first requests that come together.
+    with site.swarm(sizes.clients, "--prefix", "client-", "--load", load, "--at-once", 1) as swarm:
+        phase(swarm)
+        before = master.cpu_seconds()
+        time.sleep(sizes.seconds)
+        swarm.process.send_signal(signal.SIGTERM)
+        work = phase(swarm)
+        spent = master.cpu_seconds() - before
+        if not work["done"]:
+            raise swarm.failure(f"no request was answered: {work['last_error']}")
+    master.settle()
+    return float(spent * 1e6 / work["done"])
+
+
+def ping(site: Site, master: Group, minions: int, times: int, *target: str) -> tuple[float, float]:
+    """The least CPU and wall seconds of a ping that every minion answers."""
+    cpu, wall = [], []
+    for _ in range(times):
+        master.settle()
+        before, began = master.cpu_seconds(), time.monotonic()
+        with site.example("run_job", "--json", "--timeout", 120, *target, "test.ping") as job:
+            returns = job.process.communicate()[0].count("\n")
+            if job.process.returncode != 0 or returns < minions:
+                raise job.failure(f"not all {minions} minions answered")
+        wall.append(time.monotonic() - began)
+        cpu.append(master.cpu_seconds() - before)
+    return min(cpu), min(wall)
+
+
+def costs(site: Site, sizes: Sizes) -> Figures:
+    """Everything that is measured on stock Salt and on ours alike."""
+    with site.daemon("salt-master", "full_master") as master:
+        site.await_master(master)
+        figures: Figures = {"idle master": master.pss_kib() / 1024}
+        for load in LOADS:
+            rounds = range(sizes.rounds)
+            figures[load] = min(request_cost(site, master, load, sizes) for _ in rounds)
+        with site.swarm(sizes.fleet, "--at-once", 4) as swarm:
+            phase(swarm)
+            figures["ping"], figures["ping wall"] = ping(
+                site, master, sizes.fleet, sizes.rounds, f"{PREFIX}*"
+            )
+        flags = ["--disable-keepalive", "--log-level=info"]
+        with site.daemon("salt-minion", "minimal_minion", *flags) as minion:
+            minion.wait_for_log(": connected" if site.salt == OURS else "Minion is ready", 1)
+            minion.settle()
+            ping(site, master, 1, 1, "idle")
+            minion.settle()
+            # A stock minion would otherwise split its libraries with the master.
+            master.kill()
+            figures["idle minion"] = minion.pss_kib() / 1024
+    return figures
+
+
+def at_scale(site: Site, minions: int, sizes: Sizes) -> Figures:
+    """What each minion of a fleet costs, when all return at once to a restarted master."""
+    with site.daemon("salt-master", "full_master") as master:
+        site.await_master(master)
+        empty = master.pss_kib()
+        with site.swarm(minions, "--load", "event", "--pause", 60_000) as swarm:
+            phase(swarm)
+
+    figures: Figures = {}
+    probe = ["--prefix", "probe-", "--load", "event", "--pause", 5]
+    with site.daemon("salt-master", "full_master") as master:
+        site.await_master(master)
+        with site.swarm(4, *probe, "--seconds", sizes.seconds) as probes:
+            phase(probes)
+            figures["idle p99"] = phase(probes)["latency_us"]["p99"]
+        with site.swarm(4, *probe) as probes:
+            phase(probes)
+            before = master.cpu_seconds()
+            # A real fleet does its half of each sign-in on other machines.
+            with site.swarm(minions, "--at-once", minions, yields=True) as swarm:
+                joined = phase(swarm)
+                probes.process.send_signal(signal.SIGTERM)
+                probed = phase(probes)
+                figures["storm p99"] = probed["latency_us"]["p99"]
+                figures["storm wall"] = joined["seconds"]
+                figures["lost"] = joined["errors"] + probed["errors"]
+                master.settle()
+                figures["join"] = (master.cpu_seconds() - before) * 1e6 / minions
+                everyone = ",".join(f"{PREFIX}{number}" for number in range(minions))
+                for name, target in [("ping", [f"{PREFIX}*"]), ("list", ["-T", "list", everyone])]:
+                    cpu, _ = ping(site, master, minions, sizes.rounds, *target)
+                    figures[name] = cpu * 1e6 / minions
+                master.settle()
+                figures["memory"] = (master.pss_kib() - empty) / minions
+    return figures
+
+
+def device_memory(site: Site, sizes: Sizes) -> float:
+    """KiB that each further device costs its host, once it has run a job."""
+    (site.folder / "pillar/top.sls").write_text("base: {idle: [devices]}")
+    memory = []
+    with site.daemon("salt-master", "full_master") as master:
+        site.await_master(master)
+        for count in [1, 1 + sizes.devices]:
+            devices = {"devices": {f"lamp{number}": {"floor": 1} for number in range(count)}}
+            (site.folder / "pillar/devices.sls").write_text(json.dumps(devices))
+            with site.example("device_proxy") as host:
+                host.wait_for_log(": connected", 1 + count)
+                ping(site, master, count, 1, "lamp*")
+                host.settle()
+                memory.append(host.pss_kib())
+    return (memory[1] - memory[0]) / sizes.devices

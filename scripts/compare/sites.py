@@ -1,0 +1,102 @@
+"""One master's folder on loopback, and the programs that run against it."""
+
+import json
+import os
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from processes import Group
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+OURS = "ours"
+CHUNK_BYTES = 1 << 20
+# These would probe disks, devices and cloud services.
+PROBES = ["disks", "lvm", "mdadm", "metadata", "metadata_azure", "metadata_gce", "zfs"]
+
+
+@dataclass(frozen=True)
+class Programs:
+    """Where our examples and the releases of Salt are."""
+
+    examples: Path
+    cache: Path
+
+
+def free_ports() -> list[int]:
+    """Two loopback ports that nothing listens on."""
+    with socket.socket() as first, socket.socket() as second:
+        first.bind(("127.0.0.1", 0))
+        second.bind(("127.0.0.1", 0))
+        return [first.getsockname()[1], second.getsockname()[1]]
+
+
+def listens(port: int) -> bool:
+    """Whether a loopback port takes connections."""
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+class Site:
+    """Salt's default settings, apart from folders, ports and `auto_accept`."""
+
+    def __init__(self, programs: Programs, folder: Path, salt: str, transport: str) -> None:
+        self.programs, self.folder, self.salt = programs, folder, salt
+        self.ports = free_ports()
+        (folder / "files").mkdir()
+        (folder / "pillar").mkdir()
+        (folder / "files/swarm.bin").write_bytes(os.urandom(CHUNK_BYTES))
+        master = {
+            "ret_port": self.ports[0],
+            "publish_port": self.ports[1],
+            "auto_accept": True,
+            "file_roots": {"base": [f"{folder}/files"]},
+            "pillar_roots": {"base": [f"{folder}/pillar"]},
+            "file_buffer_size": CHUNK_BYTES,
+        }
+        # The minions share the master's cores, and so take longer than a real fleet would.
+        minion = {"id": "idle", "master_port": self.ports[0], "auth_timeout": 120}
+        for role, own in [("master", master), ("minion", minion)]:
+            root = folder / f"{role}-root"
+            settings = own | {
+                "transport": transport,
+                "interface": "127.0.0.1",
+                "master": "127.0.0.1",
+                "root_dir": str(root),
+                "pki_dir": f"{root}/pki",
+                "cachedir": f"{root}/cache",
+                "sock_dir": f"{root}/sock",
+                "enable_fqdns_grains": False,
+                "disable_grains": PROBES,
+            }
+            lines = (f"{name}: {json.dumps(value)}\n" for name, value in settings.items())
+            (folder / role).write_text("".join(lines))
+
+    def example(self, name: str, *arguments: object, yields: bool = False) -> Group:
+        """Start one of our examples. One that yields runs only on cores that are idle."""
+        program = [str(self.programs.examples / name), "-c", str(self.folder)]
+        return Group([*(["chrt", "--idle", "0"] if yields else []), *program, *map(str, arguments)])
+
+    def daemon(self, stock: str, ours: str, *stock_arguments: str) -> Group:
+        """Start this site's kind of master or minion."""
+        if self.salt == OURS:
+            return self.example(ours)
+        program = self.programs.cache / f"salt-{self.salt}/bin/{stock}"
+        offline = {"PYTHONPATH": str(REPOSITORY / "testkit/python")}
+        return Group([str(program), "-c", str(self.folder), *stock_arguments], offline)
+
+    def await_master(self, master: Group) -> None:
+        """Wait until it listens and has nothing left to do."""
+        master.wait_until("its ports", lambda: all(map(listens, self.ports)))
+        master.settle()
+
+    def swarm(self, minions: int, *arguments: object, yields: bool = False) -> Group:
+        """Start minions that report each phase as JSON."""
+        shared = ["--json", "--key", self.folder / "swarm.pem", "--minions", minions]
+        return self.example("swarm", *shared, *arguments, yields=yields)
+
+
+def phase(swarm: Group) -> dict[str, Any]:
+    """The swarm's report on its next phase."""
+    return dict(json.loads(swarm.line()))

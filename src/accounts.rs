@@ -1,0 +1,24 @@
+//! The system's user accounts. Everything here may block.
+
+use std::path::{Path, PathBuf};
+
+use nix::unistd::{User, geteuid};
+
+pub(crate) fn running_user() -> Option<String> {
+    Some(User::from_uid(geteuid()).ok()??.name)
+}
+
+pub(crate) fn uid_of(name: &str) -> Option<u32> {
+    Some(User::from_name(name).ok()??.uid.as_raw())
+}
+
+/// Accounts in a directory service are not listed, though they can be looked up by name.
+pub(crate) fn local_names() -> Vec<String> {
+    let accounts = crate::text::read("/etc/passwd").unwrap_or_default();
+    accounts.lines().filter_map(|line| Some(line.split_once(':')?.0.to_owned())).collect()
+}
+
+/// Where Salt's tools look for a user's key to the master.
+pub(crate) fn key_file(cachedir: &Path, user: &str) -> PathBuf {
+    cachedir.join(format!(".{user}_key"))
+}

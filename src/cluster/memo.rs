@@ -1,0 +1,89 @@
+//! What a member remembers of its cluster, so that it can tell when NATS shows it another.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::Error;
+use crate::disk::{self, OWNER_FILE, PRIVATE_FOLDER};
+use crate::tasks::blocking;
+
+const FILE: &str = "nats_cluster";
+const FORMAT: &str = "1";
+
+/// On disk, one line: the format and these fields, with spaces between.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Memo {
+    pub(super) name: String,
+    pub(super) founding: String,
+    /// The fingerprint of the master key.
+    pub(super) key: String,
+    /// A place that the state has reached.
+    pub(crate) state: u64,
+    /// The place in the log up to which jobs and returns are stored here.
+    pub(crate) log: u64,
+    /// The last removal of an accepted key. A NATS that went back in time may have grown past
+    /// `state` again, but it lacks this.
+    pub(crate) revocation: Revocation,
+}
+
+/// The token of an id, and the place at which it lost its key. By default there is none.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Revocation {
+    pub(super) token: String,
+    pub(super) place: u64,
+}
+
+impl Memo {
+    pub(super) fn path(pki_dir: &Path) -> PathBuf {
+        pki_dir.join(FILE)
+    }
+
+    pub(super) async fn read(pki_dir: &Path) -> Result<Option<Self>, Error> {
+        let path = Self::path(pki_dir);
+        blocking(move || {
+            let unusable =
+                |why: String| Error::invalid(format!("cannot use {}: {why}", path.display()));
+            let text =
+                disk::if_found(fs::read_to_string(&path)).map_err(|e| unusable(e.to_string()))?;
+            let parse = |text: String| {
+                Self::parse(&text).ok_or_else(|| unusable(format!("it is not in format {FORMAT}")))
+            };
+            text.map(parse).transpose()
+        })
+        .await
+    }
+
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        let [FORMAT, name, founding, key, state, log, revocation] =
+            text.split_whitespace().collect::<Vec<_>>()[..]
+        else {
+            return None;
+        };
+        let (state, log) = (state.parse().ok()?, log.parse().ok()?);
+        let (token, place) = revocation.split_once('@')?;
+        let revocation = Revocation { token: token.into(), place: place.parse().ok()? };
+        Some(Self {
+            name: name.into(),
+            founding: founding.into(),
+            key: key.into(),
+            state,
+            log,
+            revocation,
+        })
+    }
+
+    pub(crate) async fn write(&self, pki_dir: &Path) -> Result<(), Error> {
+        let (Self { name, founding, key, state, log, revocation }, path) =
+            (self, Self::path(pki_dir));
+        let Revocation { token, place } = revocation;
+        let line = format!("{FORMAT} {name} {founding} {key} {state} {log} {token}@{place}\n");
+        blocking(move || {
+            disk::create_folder(disk::parent(&path), PRIVATE_FOLDER)
+                .and_then(|()| disk::replace(&path, line.as_bytes(), OWNER_FILE))
+                .map_err(|error| {
+                    Error::invalid(format!("cannot write {}: {error}", path.display()))
+                })
+        })
+        .await
+    }
+}

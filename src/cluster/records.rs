@@ -1,0 +1,216 @@
+//! What is inside the seals: MessagePack maps with these fields. Members of other releases read
+//! them, so a change that an older one would misread needs a new `seal::FORMAT`.
+
+use std::time::{Duration, SystemTime};
+
+use salt_crypto::{EpochSecret, SymmetricKey};
+use salt_proto::msgpack::{self, Style};
+use salt_proto::{Jid, MinionId, Value};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use zeroize::{Zeroize, Zeroizing};
+
+use super::Error;
+use crate::keys::{KeyRecord, KeyState};
+
+/// Written once, by the founder.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Identity {
+    /// Random, so that a cluster that is founded again is another one.
+    pub(super) founding: String,
+    pub(super) key_pair: String,
+    /// Under `master_sign_pubkey`, the fingerprint of the signing key.
+    pub(super) signer: Option<String>,
+    /// Whether the founder has no folder of keys, so that any founder can finish its work.
+    #[serde(default)]
+    pub(super) imports_nothing: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Secrets {
+    pub(crate) publish_key: String,
+    pub(crate) earlier_publish_key: Option<String>,
+    /// The version of the record that brought `publish_key`.
+    pub(crate) publish_key_since: u64,
+    pub(crate) epoch: String,
+    pub(crate) earlier_epoch: Option<String>,
+    pub(crate) epoch_began: Stamp,
+}
+
+impl Secrets {
+    pub(crate) fn generate(version: u64) -> Self {
+        Self {
+            publish_key: SymmetricKey::generate().export().to_string(),
+            earlier_publish_key: None,
+            publish_key_since: version,
+            epoch: EpochSecret::generate().export().to_string(),
+            earlier_epoch: None,
+            epoch_began: Stamp::now(),
+        }
+    }
+}
+
+impl Drop for Secrets {
+    fn drop(&mut self) {
+        self.publish_key.zeroize();
+        self.earlier_publish_key.zeroize();
+        self.epoch.zeroize();
+        self.earlier_epoch.zeroize();
+    }
+}
+
+/// All that is held for one id. It stays, empty, after a deletion.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct MinionKeys {
+    pub(super) minion: MinionId,
+    /// State and PEM.
+    pub(super) keys: Vec<(String, String)>,
+    /// The version of the last record that took an accepted key away, or 0.
+    pub(super) revoked_at: u64,
+}
+
+impl MinionKeys {
+    pub(super) fn records(&self) -> Vec<KeyRecord> {
+        let record = |(state, pem): &(String, String)| {
+            Some(KeyRecord::from_pem(self.minion.clone(), state.parse::<KeyState>().ok()?, pem))
+        };
+        self.keys.iter().filter_map(record).collect()
+    }
+}
+
+/// One message of the log.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Entry {
+    /// Random for each run of a member.
+    pub(crate) member: u64,
+    /// How far the sender had applied the state. A reader first gets as far.
+    pub(crate) after: u64,
+    pub(crate) sent: Stamp,
+    pub(crate) body: Body,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Body {
+    Job(Job),
+    Return(Return),
+    News(News),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Job {
+    /// Above the place of the last job in the log, and no higher than its own.
+    pub(crate) serial: u64,
+    /// By which the sender knows its own job.
+    pub(crate) ticket: u64,
+    pub(crate) load: Packed,
+    pub(crate) matched: Vec<MinionId>,
+    pub(crate) uncertain: Vec<MinionId>,
+    pub(crate) missing: Vec<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Return {
+    pub(crate) minion: MinionId,
+    pub(crate) result: Packed,
+    pub(crate) unprompted: bool,
+    /// Whether it came on a syndic's word.
+    pub(crate) reported: bool,
+}
+
+/// What happened on a member. It sends some even when nothing did, to show that it is alive.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct News {
+    /// Counts up for each member.
+    pub(crate) number: u64,
+    pub(crate) events: Vec<Event>,
+    pub(crate) sightings: Vec<Sighting>,
+    /// Whether `sightings` has every minion, and not only those with a change.
+    pub(crate) complete: bool,
+    /// The members from which the sender lacks complete sightings.
+    pub(crate) asks: Vec<u64>,
+    pub(crate) leaving: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Event {
+    SignIn { minion: MinionId, outcome: String, peer: String },
+    Started { minion: MinionId },
+    Fired { minion: MinionId, tag: String, data: Packed, batched: bool },
+    Delegated { syndic: MinionId, jid: Jid, minions: Vec<MinionId> },
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Sighting {
+    pub(crate) minion: MinionId,
+    pub(crate) at: Stamp,
+    pub(crate) linked: bool,
+}
+
+/// The latest value of one minion in one bank.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Datum {
+    pub(crate) bank: String,
+    pub(crate) minion: MinionId,
+    pub(crate) version: u64,
+    /// As in [`Entry`].
+    pub(crate) after: u64,
+    pub(crate) value: Packed,
+}
+
+/// Microseconds since 1970.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Stamp(pub(crate) u64);
+
+impl Stamp {
+    pub(crate) fn now() -> Self {
+        SystemTime::now().into()
+    }
+
+    pub(crate) fn time(self) -> SystemTime {
+        let epoch = SystemTime::UNIX_EPOCH;
+        epoch.checked_add(Duration::from_micros(self.0)).unwrap_or(epoch)
+    }
+
+    pub(crate) fn age(self) -> Duration {
+        self.time().elapsed().unwrap_or_default()
+    }
+}
+
+impl From<SystemTime> for Stamp {
+    fn from(time: SystemTime) -> Self {
+        let since = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        Self(since.as_micros().try_into().unwrap_or(u64::MAX))
+    }
+}
+
+/// A minion's value, packed by itself, so that its depth and size cannot spoil the record around it.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Packed(Value);
+
+impl Packed {
+    pub(crate) fn new(value: &impl Serialize) -> Result<Self, Error> {
+        Ok(Self(Value::Bytes(std::mem::take(&mut *encode(value)?))))
+    }
+
+    pub(crate) fn unpack<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        decode(self.0.as_bytes().unwrap_or_default())
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.0.as_bytes().map_or(0, <[u8]>::len)
+    }
+}
+
+pub(super) fn encode(record: &impl Serialize) -> Result<Zeroizing<Vec<u8>>, Error> {
+    let (value, mut packed) = (Value::encode(record).map_err(Error::invalid)?, Vec::new());
+    msgpack::pack_into(&mut packed, &value, Style::Bin).map_err(Error::invalid)?;
+    Ok(packed.into())
+}
+
+pub(super) fn decode<T: DeserializeOwned>(packed: &[u8]) -> Result<T, Error> {
+    msgpack::unpack(packed).map_err(Error::invalid)?.decode().map_err(Error::invalid)
+}

@@ -1,0 +1,90 @@
+//! What makes a record unreadable and unforgeable to whoever has only NATS.
+//!
+//! A sealed record is the format's number, a random salt, and AES-256-GCM under a key derived from
+//! that salt. Each key seals once, so no count of messages wears the secret out.
+
+use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
+use aws_lc_rs::hmac::{self, HMAC_SHA256};
+use bytes::Bytes;
+use zeroize::Zeroizing;
+
+use super::Error;
+use crate::config::ClusterConfig;
+
+/// The version of the seal and of every record inside it. A change to another must begin by
+/// replacing the identity, which stops older members: they would take its records for forgeries.
+pub(super) const FORMAT: u8 = 1;
+const SALT_BYTES: usize = 24;
+
+pub(super) struct Sealer(hmac::Key);
+
+impl Sealer {
+    /// For the identity, which is all that can be read without knowing the founding.
+    pub(super) fn new(config: &ClusterConfig) -> Self {
+        let root = Self(hmac::Key::new(HMAC_SHA256, config.secret.0.as_slice()));
+        root.derive("saltstack-sdk cluster", config.name.as_bytes())
+    }
+
+    /// For all other records, which thus mean nothing to a cluster that is founded again.
+    pub(super) fn for_founding(&self, founding: &str) -> Self {
+        self.derive("founding", founding.as_bytes())
+    }
+
+    /// Stands for a name in a subject, where the name could be read, or be taken for a wildcard.
+    pub(super) fn token(&self, name: &str) -> String {
+        let tag = self.mac("token", name.as_bytes());
+        hex::encode(tag.as_ref().get(..16).unwrap_or_default())
+    }
+
+    pub(super) fn seal(&self, subject: &str, version: u64, plain: &[u8]) -> Result<Bytes, Error> {
+        let failed = |_| Error::invalid("cannot seal a record");
+        let salt = random::<SALT_BYTES>()?;
+        let mut sealed = [&[FORMAT], &salt[..], plain].concat();
+        let body = sealed.get_mut(1 + SALT_BYTES..).unwrap_or_default();
+        let key = self.key(&salt).map_err(failed)?;
+        let tag = key.seal_in_place_separate_tag(only_nonce(), context(subject, version), body);
+        sealed.extend_from_slice(tag.map_err(failed)?.as_ref());
+        Ok(sealed.into())
+    }
+
+    pub(super) fn open(
+        &self,
+        subject: &str,
+        version: u64,
+        sealed: &[u8],
+    ) -> Option<Zeroizing<Vec<u8>>> {
+        let (salt, body) = sealed.strip_prefix(&[FORMAT])?.split_at_checked(SALT_BYTES)?;
+        let (key, mut body) = (self.key(salt).ok()?, Zeroizing::new(body.to_vec()));
+        let length =
+            key.open_in_place(only_nonce(), context(subject, version), &mut body).ok()?.len();
+        body.truncate(length);
+        Some(body)
+    }
+
+    fn key(&self, salt: &[u8]) -> Result<LessSafeKey, aws_lc_rs::error::Unspecified> {
+        UnboundKey::new(&AES_256_GCM, self.mac("record", salt).as_ref()).map(LessSafeKey::new)
+    }
+
+    fn derive(&self, label: &str, input: &[u8]) -> Self {
+        Self(hmac::Key::new(HMAC_SHA256, self.mac(label, input).as_ref()))
+    }
+
+    fn mac(&self, label: &str, input: &[u8]) -> hmac::Tag {
+        hmac::sign(&self.0, &[label.as_bytes(), &[0], input].concat())
+    }
+}
+
+fn only_nonce() -> Nonce {
+    Nonce::assume_unique_for_key([0; 12])
+}
+
+fn context(subject: &str, version: u64) -> Aad<Vec<u8>> {
+    Aad::from([&[FORMAT], &version.to_be_bytes()[..], subject.as_bytes()].concat())
+}
+
+pub(super) fn random<const N: usize>() -> Result<[u8; N], Error> {
+    let mut bytes = [0; N];
+    aws_lc_rs::rand::fill(&mut bytes)
+        .map_err(|_| Error::invalid("the system has no randomness"))?;
+    Ok(bytes)
+}

@@ -1,0 +1,250 @@
+//! The secrets and the minions' keys: a copy of the state stream, and the one way to change it.
+//!
+//! Every write is a compare-and-swap on the whole stream, so a writer has seen all that came before
+//! and knows the place that its record will get. That place is the record's version, and is part
+//! of its seal: stored again anywhere later, an old record does not open.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::MutexGuard;
+use salt_proto::MinionId;
+use tokio::sync::{Mutex, watch};
+use tokio::time::Instant;
+
+use super::memo::Revocation;
+use super::reader::{Delivery, Reader};
+use super::records::{self, MinionKeys, Secrets};
+use super::seal::Sealer;
+use super::stream::{Expect, Stream};
+use super::{Error, persist};
+use crate::keys::KeyRecord;
+
+pub(super) const IDENTITY: &str = "identity";
+const SECRETS: &str = "secrets";
+
+pub(crate) struct State {
+    stream: Stream,
+    sealer: Arc<Sealer>,
+    /// As it was stored on joining.
+    identity: Bytes,
+    table: parking_lot::Mutex<Table>,
+    /// The last place at which the table was whole.
+    settled: watch::Sender<u64>,
+    writing: Mutex<()>,
+    timeout: Duration,
+    cut_off: AtomicBool,
+    /// Since when NATS has had fewer records than the table.
+    behind_since: parking_lot::Mutex<Option<Instant>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Table {
+    pub(crate) place: u64,
+    /// The place of the last record that a member is known to have written.
+    pub(crate) last_genuine: u64,
+    /// While it catches up, it may have a record and lack an earlier one that was since replaced.
+    pub(crate) is_whole: bool,
+    pub(crate) secrets: Option<Secrets>,
+    /// Whether anything was ever stored as the secrets, which ends the founding.
+    pub(super) is_founded: bool,
+    pub(crate) last_revocation: u64,
+    /// The last that a member made, as against one that a damaged record stands for.
+    pub(crate) genuine_revocation: Revocation,
+    /// The ids whose keys have changed since somebody took this.
+    pub(crate) changed: HashSet<MinionId>,
+    pub(super) minions: HashMap<MinionId, MinionKeys>,
+    by_subject: HashMap<String, MinionId>,
+}
+
+pub(super) enum Write {
+    Keys(MinionKeys),
+    Secrets(Secrets),
+}
+
+impl Table {
+    pub(crate) fn keys_of(&self, minion: &MinionId) -> Vec<KeyRecord> {
+        self.minions.get(minion).map(MinionKeys::records).unwrap_or_default()
+    }
+
+    pub(crate) fn revoked_at(&self, minion: &MinionId) -> u64 {
+        self.minions.get(minion).map_or(0, |keys| keys.revoked_at)
+    }
+
+    /// The version that the next record will have.
+    pub(crate) fn next_version(&self) -> u64 {
+        self.place.saturating_add(1)
+    }
+
+    fn set(&mut self, keys: MinionKeys) {
+        self.last_revocation = self.last_revocation.max(keys.revoked_at);
+        self.changed.insert(keys.minion.clone());
+        self.minions.insert(keys.minion.clone(), keys);
+    }
+}
+
+impl State {
+    pub(super) fn new(
+        stream: Stream,
+        sealer: Arc<Sealer>,
+        identity: Bytes,
+        timeout: Duration,
+    ) -> Self {
+        let (table, settled, writing, cut_off, behind_since) = Default::default();
+        Self { stream, sealer, identity, table, settled, writing, timeout, cut_off, behind_since }
+    }
+
+    pub(crate) fn table(&self) -> MutexGuard<'_, Table> {
+        self.table.lock()
+    }
+
+    pub(crate) fn changes(&self) -> watch::Receiver<u64> {
+        self.settled.subscribe()
+    }
+
+    /// While set, whatever needs agreement fails at once instead of waiting.
+    pub(crate) fn set_cut_off(&self, cut_off: bool) {
+        self.cut_off.store(cut_off, Ordering::Relaxed);
+    }
+
+    /// Repeats an attempt for as long as NATS may take to recover.
+    pub(crate) async fn agree<T, F: Future<Output = Result<T, Error>>>(
+        &self,
+        attempt: impl FnMut() -> F,
+    ) -> Result<T, Error> {
+        if self.cut_off.load(Ordering::Relaxed) {
+            return Err(Error::unavailable("this member is out of touch with NATS"));
+        }
+        persist(self.timeout, attempt).await
+    }
+
+    /// One attempt to have all that the cluster has agreed so far. Gives the place of the last.
+    pub(crate) async fn catch_up(&self) -> Result<u64, Error> {
+        let (known, subject) = (self.table().place, self.stream.subject(IDENTITY));
+        let (head, identity) = tokio::try_join!(self.stream.head(), self.stream.last(&subject))?;
+        let is_ours = identity.is_some_and(|(_, sealed)| sealed == self.identity);
+        let head = head.filter(|_| is_ours).ok_or(Error::Replaced)?;
+        self.check_not_behind(head < known)?;
+        let _ = self.changes().wait_for(|settled| *settled >= head).await;
+        Ok(head)
+    }
+
+    /// A leader that was just elected can be behind for a moment. A NATS that stays behind has
+    /// gone back in time, and is not believed again even when it has grown.
+    fn check_not_behind(&self, is_behind: bool) -> Result<(), Error> {
+        let mut since = self.behind_since.lock();
+        if since.is_some_and(|since| since.elapsed() > self.timeout) {
+            return Err(Error::Replaced);
+        }
+        *since = is_behind.then(|| since.unwrap_or_else(Instant::now));
+        match is_behind {
+            true => Err(Error::unavailable("NATS has fewer records than this member has read")),
+            false => Ok(()),
+        }
+    }
+
+    /// Whether a revocation is still in force, as it also is if nothing at all is held for the id.
+    pub(super) fn upholds(&self, Revocation { token, place }: &Revocation) -> bool {
+        let table = self.table();
+        let minion = table.by_subject.get(&self.stream.subject(&format!("key.{token}")));
+        minion.is_none_or(|minion| table.revoked_at(minion) >= *place)
+    }
+
+    /// Stores the secrets that `decide` gives, as [`update`](Self::update) does.
+    pub(crate) async fn update_secrets(
+        &self,
+        decide: impl Fn(&Table) -> Option<Secrets>,
+    ) -> Result<(), Error> {
+        self.update(|table| (decide(table).map(Write::Secrets), ())).await
+    }
+
+    /// Stores what `decide` makes of the latest state, if anything. It is asked again whenever a
+    /// write has lost a race or gone unconfirmed, so it must recognise its own work.
+    pub(super) async fn update<T>(
+        &self,
+        decide: impl Fn(&Table) -> (Option<Write>, T),
+    ) -> Result<T, Error> {
+        let attempt = || async {
+            let _turn = self.writing.lock().await;
+            self.catch_up().await?;
+            let (last, (write, outcome)) = {
+                let table = self.table();
+                if !table.is_whole {
+                    return Err(Error::unavailable("this member is catching up"));
+                }
+                (table.place, decide(&table))
+            };
+            let (rest, record) = match write {
+                None => return Ok(outcome),
+                Some(Write::Secrets(secrets)) => (SECRETS.to_owned(), records::encode(&secrets)?),
+                Some(Write::Keys(keys)) => (
+                    format!("key.{}", self.sealer.token(keys.minion.as_str())),
+                    records::encode(&keys)?,
+                ),
+            };
+            let (subject, place) = (self.stream.subject(&rest), last.saturating_add(1));
+            let payload = self.sealer.seal(&subject, place, &record)?;
+            self.stream.append(subject.clone(), payload.clone(), Expect::InStream(last)).await?;
+            self.apply(Some(Delivery { place, subject, payload }), true);
+            Ok(outcome)
+        };
+        self.agree(attempt).await
+    }
+
+    pub(super) async fn follow(self: Arc<Self>) {
+        let mut reader = Reader::new(self.stream.clone(), 0);
+        loop {
+            let delivery = reader.next().await;
+            self.apply(delivery, reader.is_at_end());
+        }
+    }
+
+    fn apply(&self, delivery: Option<Delivery>, is_last: bool) {
+        let mut table = self.table();
+        match delivery {
+            Some(delivery) if delivery.place > table.place => {
+                (table.place, table.is_whole) = (delivery.place, is_last);
+                self.read_into(&mut table, delivery);
+            }
+            _ => table.is_whole |= is_last,
+        }
+        if table.is_whole {
+            self.settled
+                .send_if_modified(|settled| std::mem::replace(settled, table.place) != table.place);
+        }
+    }
+
+    fn read_into(&self, table: &mut Table, Delivery { place, subject, payload }: Delivery) {
+        if subject == self.stream.subject(IDENTITY) {
+            return;
+        }
+        let record = self.sealer.open(&subject, place, &payload);
+        if subject == self.stream.subject(SECRETS) {
+            table.is_founded = true;
+            if let Some(secrets) = record.and_then(|record| records::decode(&record).ok()) {
+                (table.secrets, table.last_genuine) = (Some(secrets), place);
+                return;
+            }
+        } else if let Some(keys) = record.and_then(|r| records::decode::<MinionKeys>(&r).ok()) {
+            if keys.revoked_at > table.genuine_revocation.place {
+                let token = self.sealer.token(keys.minion.as_str());
+                table.genuine_revocation = Revocation { token, place: keys.revoked_at };
+            }
+            table.by_subject.insert(subject, keys.minion.clone());
+            table.last_genuine = place;
+            return table.set(keys);
+        }
+        tracing::error!(
+            ?subject,
+            "NATS holds a record that no member wrote there; any key that it replaced is deleted"
+        );
+        // It may have replaced a deletion, so what was known before cannot be kept.
+        table.last_revocation = place;
+        if let Some(minion) = table.by_subject.get(&subject).cloned() {
+            table.set(MinionKeys { minion, keys: Vec::new(), revoked_at: place });
+        }
+    }
+}

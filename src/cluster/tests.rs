@@ -1,0 +1,88 @@
+use std::collections::HashMap;
+
+use salt_proto::Value;
+
+use super::Memo;
+use super::channel::{Unfinished, cut};
+use super::records::{self, Body, Datum, Entry, Event, Identity, MinionKeys, Secrets};
+use super::seal::Sealer;
+use crate::config::ClusterConfig;
+
+fn sealer(name: &str) -> Sealer {
+    Sealer::new(&ClusterConfig::new(name, [""; 0], "5e".repeat(32).parse().unwrap()))
+}
+
+#[test]
+fn a_record_opens_only_in_its_own_cluster_subject_and_place() {
+    let own = sealer("prod").for_founding("first");
+    let sealed = own.seal("key.a", 7, b"record").unwrap();
+    assert_eq!(**own.open("key.a", 7, &sealed).unwrap(), *b"record");
+    assert!(own.open("key.b", 7, &sealed).or(own.open("key.a", 8, &sealed)).is_none());
+    for other in [sealer("test").for_founding("first"), sealer("prod").for_founding("second")] {
+        assert!(other.open("key.a", 7, &sealed).is_none());
+    }
+    for place in 0..sealed.len() {
+        let mut damaged = sealed.to_vec();
+        damaged[place] ^= 1;
+        assert!(
+            own.open("key.a", 7, &damaged).or(own.open("key.a", 7, &sealed[..place])).is_none()
+        );
+    }
+}
+
+#[test]
+fn the_parts_of_two_records_may_mix_and_repeat() {
+    let parts = |text: &str| cut(text.as_bytes().to_vec().into(), 2).unwrap().collect::<Vec<_>>();
+    let (a, b, mut unfinished) = (parts("first"), parts("two"), Unfinished::default());
+    let whole = [&a[2], &b[1], &a[2], &a[1], &b[0], &a[0]].map(|part| unfinished.add(part));
+    assert_eq!(whole, [None, None, None, None, Some(b"two".into()), Some(b"first".into())]);
+}
+
+/// The samples never change: a later format gets samples of its own.
+#[test]
+fn every_record_of_format_1_opens() {
+    let root = sealer("prod");
+    let (founded, mut opened) = (root.for_founding("f00d"), HashMap::new());
+    for line in include_str!("samples/records-1").lines() {
+        let [name, subject, place, sealed] = line.split(' ').collect::<Vec<_>>()[..] else {
+            panic!()
+        };
+        let sealer = if name == "identity" { &root } else { &founded };
+        let record = sealer.open(subject, place.parse().unwrap(), &hex::decode(sealed).unwrap());
+        let record = match record.unwrap().to_vec() {
+            record if subject.contains(".state.") => record,
+            part => Unfinished::default().add(&part).unwrap(),
+        };
+        opened.insert(name, (subject, record));
+    }
+
+    let identity: Identity = records::decode(&opened["identity"].1).unwrap();
+    assert_eq!((&*identity.founding, &*identity.key_pair), ("f00d", "a PEM"));
+    let secrets: Secrets = records::decode(&opened["secrets"].1).unwrap();
+    salt_crypto::SymmetricKey::import(&secrets.publish_key).unwrap();
+    salt_crypto::EpochSecret::import(&secrets.epoch).unwrap();
+    let keys: MinionKeys = records::decode(&opened["keys"].1).unwrap();
+    assert!(opened["keys"].0.ends_with(&founded.token("web1")));
+    assert_eq!((keys.records()[0].state(), keys.revoked_at), (crate::keys::KeyState::Accepted, 2));
+    let datum: Datum = records::decode(&opened["datum"].1).unwrap();
+    assert_eq!((&*datum.bank, datum.value.unpack::<Value>().unwrap()), ("minion", "data".into()));
+
+    let body = |name: &str| records::decode::<Entry>(&opened[name].1).unwrap().body;
+    let (Body::Job(job), Body::Return(returned), Body::News(news)) =
+        (body("job"), body("return"), body("news"))
+    else {
+        panic!()
+    };
+    assert_eq!((job.serial, job.load.unpack::<Value>().unwrap()), (9, "load".into()));
+    assert_eq!(returned.result.unpack::<Value>().unwrap(), "result".into());
+    let [Event::SignIn { .. }, Event::Started { .. }, Event::Fired { .. }, Event::Delegated { .. }] =
+        news.events[..]
+    else {
+        panic!()
+    };
+    assert!(news.sightings[0].linked);
+
+    let memo = Memo::parse(include_str!("samples/memo-1")).unwrap();
+    assert_eq!((&*memo.name, &*memo.founding, memo.state, memo.log), ("prod", "f00d", 3, 9));
+    assert_eq!((&*memo.revocation.token, memo.revocation.place), ("c0ffee", 2));
+}

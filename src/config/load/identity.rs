@@ -1,0 +1,150 @@
+//! This host's name in the fleet.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use salt_proto::{MinionId, Value};
+
+use super::paths::Root;
+use super::{files, read};
+use crate::config::error::Cause;
+use crate::config::{ConfigError, Options};
+use crate::text;
+
+/// Where Salt keeps a detected id, under `root_dir`, whatever the configuration folder.
+const ID_FILE: &str = "/etc/salt/minion_id";
+
+pub(super) fn master_id(options: &Options, root: &Root) -> Result<String, ConfigError> {
+    if let Some(id) = configured(options)? {
+        return Ok(with_domain(options, id)?.to_string());
+    }
+    let saved = if caches(options)? { saved(&root.place(ID_FILE))? } else { None };
+    let id = saved.map_or_else(|| detected(options), Ok)?;
+    Ok(format!("{}_master", with_domain(options, id)?))
+}
+
+pub(super) fn minion_id(
+    options: &Options,
+    root: &Root,
+    dir: &Path,
+) -> Result<MinionId, ConfigError> {
+    let id = match configured(options)? {
+        Some(id) => id,
+        None if caches(options)? => {
+            remembered(options, [root.place(ID_FILE), dir.join("minion_id")])?
+        }
+        None => detected(options)?,
+    };
+    with_domain(options, id)
+}
+
+fn caches(options: &Options) -> Result<bool, ConfigError> {
+    Ok(options.read("minion_id_caching", read::flag)?.unwrap_or(true))
+}
+
+fn configured(options: &Options) -> Result<Option<MinionId>, ConfigError> {
+    let id = options.read("id", read::optional_text)?.flatten();
+    id.map(|id| checked(options, "id", &id)).transpose()
+}
+
+fn checked(options: &Options, name: &str, id: &str) -> Result<MinionId, ConfigError> {
+    MinionId::new(id).map_err(|error| options.error(name, Cause::Invalid(error.to_string())))
+}
+
+/// The id in the first of the files that has one; else a detected one, saved so that renaming the
+/// host does not rename the minion.
+fn remembered(options: &Options, files: [PathBuf; 2]) -> Result<MinionId, ConfigError> {
+    for file in &files {
+        if let Some(id) = saved(file)? {
+            return Ok(id);
+        }
+    }
+    let id = detected(options)?;
+    if let Some(file) = files.iter().find(|file| file.parent().is_some_and(Path::is_dir))
+        && let Err(error) = fs::write(file, id.as_str())
+    {
+        tracing::warn!(file = %file.display(), %error, "cannot save the detected minion id");
+    }
+    Ok(id)
+}
+
+fn saved(file: &Path) -> Result<Option<MinionId>, ConfigError> {
+    if files::is_absent(file) {
+        return Ok(None);
+    }
+    let text = text::read(file).map_err(|error| ConfigError::in_file(file, error))?;
+    let id = text.lines().map(str::trim).find(|line| !line.is_empty());
+    let id = id.filter(|&id| id != "localhost").map(MinionId::new).transpose();
+    id.map_err(|error| ConfigError::in_file(file, Cause::Invalid(error.to_string())))
+}
+
+fn detected(options: &Options) -> Result<MinionId, ConfigError> {
+    if options.value("id_function").is_some_and(crate::config::check::is_set) {
+        return Err(options.error("id_function", Cause::Unsupported("set `id` instead")));
+    }
+    let host = gethostname::gethostname().to_string_lossy().into_owned();
+    let hosts = text::read("/etc/hosts").unwrap_or_default();
+    let mut name = full_name(&host, &hosts).to_owned();
+    if options.read("minion_id_lowercase", read::flag)? == Some(true) {
+        name = name.to_lowercase();
+    }
+    let short = options.read("minion_id_remove_domain", |domain| without_domain(&name, domain))?;
+    checked(options, "id", short.unwrap_or(&name))
+}
+
+/// The dotted name that the hosts file gives this host. Salt would go on to ask DNS.
+fn full_name<'a>(host: &'a str, hosts: &'a str) -> &'a str {
+    let names = |line: &'a str| line.split('#').next().unwrap_or(line).split_whitespace().skip(1);
+    let line = hosts.lines().find(|line| names(line).any(|name| name.eq_ignore_ascii_case(host)));
+    let dotted = line.and_then(|line| names(line).find(|name| name.contains('.')));
+    dotted.filter(|name| !name.starts_with("localhost")).unwrap_or(host)
+}
+
+fn without_domain<'a>(name: &'a str, domain: &Value) -> read::Read<&'a str> {
+    let mut dots = name.match_indices('.').filter_map(|(at, _)| name.split_at_checked(at));
+    let split = match domain {
+        Value::Bool(all) => dots.next().filter(|_| *all),
+        Value::String(domain) => {
+            dots.find(|(_, rest)| rest.trim_start_matches('.').eq_ignore_ascii_case(domain))
+        }
+        _ => return Err("true, false or a domain"),
+    };
+    Ok(split.map_or(name, |(short, _)| short))
+}
+
+fn with_domain(options: &Options, id: MinionId) -> Result<MinionId, ConfigError> {
+    let is_complete = |domain: &str| {
+        let id = id.as_str();
+        id.ends_with(domain) || id.ends_with('.')
+    };
+    match options.read("append_domain", read::text)? {
+        Some(domain) if !is_complete(&domain) => {
+            checked(options, "append_domain", &format!("{id}.{domain}"))
+        }
+        _ => Ok(id),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_hosts_file_completes_the_host_name() {
+        let hosts = "127.0.0.1 localhost localhost.localdomain db\n\
+                     # 10.0.0.9 old.example.org web1\n\
+                     10.0.0.1\tweb1.example.org WEB1 # mail\n";
+        assert_eq!(full_name("web1", hosts), "web1.example.org");
+        assert_eq!(full_name("db", hosts), "db");
+        assert_eq!(full_name("mail", hosts), "mail");
+    }
+
+    #[test]
+    fn any_domain_or_only_the_named_one_is_removed() {
+        let without = |domain: Value| without_domain("web1.dc1.example.org", &domain).unwrap();
+        assert_eq!(without(true.into()), "web1");
+        assert_eq!(without("Example.org".into()), "web1.dc1");
+        assert_eq!(without("ample.org".into()), "web1.dc1.example.org");
+        assert_eq!(without(false.into()), "web1.dc1.example.org");
+    }
+}

@@ -1,0 +1,154 @@
+use std::path::Path;
+
+use salt_proto::{Transport, Value};
+
+use super::paths::{self, Root};
+use super::{cluster, files, identity, read, section};
+use crate::config::check::is_set;
+use crate::config::error::Cause;
+use crate::config::{ConfigError, MasterConfig, Options, TransportOpts, TransportSsl, table};
+
+impl MasterConfig {
+    /// Loads `dir/master`, `dir/master.d/*.conf` and what they include. Blocks.
+    ///
+    /// The folder must exist; the files need not. Options that this library lacks are judged
+    /// later, by [`Options::check`].
+    pub fn load(dir: impl AsRef<Path>) -> Result<Self, ConfigError> {
+        let options = files::load(dir.as_ref(), "master")?;
+        let mut config = Self::new();
+        fill!(config from options {
+            interface: read::interface,
+            ipv6: read::flag,
+            ret_port: read::listen_port,
+            publish_port: read::listen_port,
+            transport: read::transport,
+            zmq_filtering: read::flag,
+            keysize: read::keysize,
+            auto_accept: read::flag,
+            autosign_timeout: read::optional_minutes,
+            permissive_pki_access: read::flag,
+            max_minions: read::limit,
+            max_pending_keys: read::count,
+            master_sign_pubkey: read::flag,
+            master_sign_key_name: read::text,
+            master_use_pubkey_signature: read::flag,
+            master_pubkey_signature: read::optional_text,
+            sign_pub_messages: read::flag,
+            publish_signing_algorithm: read::signing_algorithm,
+            publish_session: read::optional_seconds,
+            rotate_aes_key: read::flag,
+            request_server_ttl: read::optional_seconds,
+            require_minion_sign_messages: read::flag,
+            drop_messages_signature_fail: read::flag,
+            timeout: read::seconds,
+            gather_job_timeout: read::seconds,
+            order_masters: read::flag,
+            syndic_wait: read::seconds,
+            minion_data_cache: read::flag,
+            tcp_keepalive: read::flag,
+            tcp_keepalive_idle: read::optional_seconds,
+            tcp_keepalive_cnt: read::limit,
+            tcp_keepalive_intvl: read::optional_seconds,
+            max_message_size: read::count,
+        });
+        config.ssl = section::ssl(&options, "ssl")?;
+        config.nats_cluster = cluster::load(&options)?;
+        config.nodegroups = read::nodegroups(&options)?;
+        let root = Root::of(&options)?;
+        config.id = identity::master_id(&options, &root)?;
+        config.load_paths(&options, &root)?;
+        config.load_transports(&options)?;
+        Ok(Self { options, ..config })
+    }
+
+    fn load_paths(&mut self, options: &Options, root: &Root) -> Result<(), ConfigError> {
+        let written = |name| paths::written(options, name);
+        let pki_dir = written("pki_dir")?.unwrap_or_else(|| paths::MASTER_PKI_DIR.into());
+        let cachedir = written("cachedir")?.unwrap_or_else(|| paths::MASTER_CACHEDIR.into());
+        let mut sock_dir = written("sock_dir")?.unwrap_or_else(|| "/var/run/salt/master".into());
+        // Socket paths are short, so Salt moves a long folder. Its commands will look there.
+        if sock_dir.chars().count() > cachedir.chars().count() + 10 {
+            sock_dir = format!("{cachedir}/.salt-unix");
+        }
+        self.pki_dir = Some(root.place(pki_dir));
+        self.cachedir = Some(root.place(cachedir));
+        self.sock_dir = Some(root.place(sock_dir));
+        self.autosign_file = written("autosign_file")?.map(|path| root.place(path));
+        self.autoreject_file = written("autoreject_file")?.map(|path| root.place(path));
+        self.autosign_grains_dir = written("autosign_grains_dir")?.map(|path| root.place(path));
+        Ok(())
+    }
+
+    /// Entries inherit from the top level. One that names the main transport overrides it.
+    fn load_transports(&mut self, options: &Options) -> Result<(), ConfigError> {
+        let Some(value) = options.value("transport_opts").filter(|value| is_set(value)) else {
+            return Ok(());
+        };
+        let malformed =
+            || options.invalid("transport_opts", "a map from `zeromq`, `tcp` or `ws` to options");
+        let inherited =
+            TransportOpts::new(self.transport, self.interface, self.ret_port, self.publish_port);
+        let mut main_ssl = TransportSsl::Inherit;
+        for (name, overrides) in value.as_map().ok_or_else(malformed)?.iter() {
+            let transport = read::transport(name).map_err(|_| malformed())?;
+            let mut entry = TransportOpts { transport, ..inherited.clone() };
+            for (name, value) in overrides.as_map().ok_or_else(malformed)?.iter() {
+                override_one(&mut entry, options, name.as_str().ok_or_else(malformed)?, value)?;
+            }
+            if transport == self.transport {
+                self.interface = entry.interface;
+                self.ret_port = entry.ret_port;
+                self.publish_port = entry.publish_port;
+                main_ssl = entry.ssl;
+            } else {
+                self.transport_opts.push(entry);
+            }
+        }
+        let own = match main_ssl {
+            TransportSsl::Inherit => return Ok(()),
+            TransportSsl::Off => None,
+            TransportSsl::Own(_) if self.transport == Transport::ZeroMq => {
+                return Err(
+                    options.invalid("transport_opts", "no `ssl` for `zeromq`, which has no TLS")
+                );
+            }
+            TransportSsl::Own(ssl) => Some(ssl),
+        };
+        // The others inherit what the top level said, and not the main transport's own.
+        let top_level = std::mem::replace(&mut self.ssl, own);
+        for other in
+            self.transport_opts.iter_mut().filter(|other| other.ssl == TransportSsl::Inherit)
+        {
+            let inherited = top_level.clone().filter(|_| other.transport != Transport::ZeroMq);
+            other.ssl = inherited.map_or(TransportSsl::Off, TransportSsl::Own);
+        }
+        Ok(())
+    }
+}
+
+fn override_one(
+    entry: &mut TransportOpts,
+    options: &Options,
+    name: &str,
+    value: &Value,
+) -> Result<(), ConfigError> {
+    let path = format!("transport_opts.{}.{name}", entry.transport);
+    let error = |cause| ConfigError::in_option(options.file("transport_opts"), &path, cause);
+    let invalid = |expected| error(Cause::Invalid(format!("expected {expected}")));
+    match name {
+        "interface" => entry.interface = read::interface(value).map_err(invalid)?,
+        "ret_port" => entry.ret_port = read::listen_port(value).map_err(invalid)?,
+        "publish_port" => entry.publish_port = read::listen_port(value).map_err(invalid)?,
+        "ssl" => entry.ssl = section::transport_ssl(options, &path, value)?,
+        _ if table::lists(name)
+            && options.value(name) != Some(value)
+            && [Some(value), options.value(name)].into_iter().flatten().any(is_set) =>
+        {
+            return Err(error(Cause::Unsupported(
+                "only the address, ports and `ssl` can differ by transport",
+            )));
+        }
+        _ => {}
+    }
+    Ok(())
+}

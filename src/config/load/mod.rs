@@ -1,0 +1,22 @@
+//! From a configuration folder to typed settings.
+
+/// Overwrites each field whose option is set, with what its reader in [`read`] makes of the value.
+macro_rules! fill {
+    ($config:ident from $options:ident { $($field:ident: $reader:expr,)* }) => {$(
+        if let Some(value) = $options.read(stringify!($field), $reader)? {
+            $config.$field = value;
+        }
+    )*};
+}
+
+mod cluster;
+mod files;
+mod identity;
+mod master;
+mod minion;
+mod paths;
+mod read;
+mod section;
+mod syndic;
+
+pub(crate) use files::expand_wildcards;

@@ -1,0 +1,39 @@
+//! Settings, built in code or loaded from Salt's own files.
+//!
+//! [`MasterConfig`] and [`MinionConfig`] hold what the roles need, as typed fields under Salt's
+//! option names. [`Options`] holds everything that the files said.
+
+mod address;
+mod arguments;
+mod check;
+mod cluster;
+mod error;
+mod link;
+mod load;
+mod master;
+mod minion;
+mod options;
+mod ssl;
+mod table;
+mod upstream;
+mod yaml;
+
+pub use address::{InvalidAddress, MasterAddress};
+pub use arguments::parse_arguments;
+pub use check::Part;
+pub(crate) use check::{is_set, one_or_more};
+pub use cluster::{ClusterConfig, ClusterSecret, InvalidClusterSecret};
+pub use error::ConfigError;
+pub(crate) use link::{Binder, Dialer};
+pub(crate) use load::expand_wildcards;
+pub use master::{MasterConfig, TransportOpts, TransportSsl};
+pub use minion::{MasterType, MinionConfig};
+pub use options::Options;
+pub use salt_crypto::{EncryptionAlgorithm, SigningAlgorithm};
+pub use ssl::{CertReqs, SslConfig};
+pub use upstream::Upstream;
+pub(crate) use yaml::parse_yaml_word;
+pub use yaml::{YamlError, parse_yaml};
+
+/// Above the return of any real highstate.
+const DEFAULT_MAX_MESSAGE_SIZE: usize = 100 << 20;

@@ -1,0 +1,87 @@
+//! The tree to a [`Value`]: merge keys, and Salt's refusal of repeated keys.
+
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+
+use salt_proto::{Map, Value};
+
+use super::YamlError;
+use super::scalar::Type;
+use super::tree::{Kind, Node};
+
+type Pair<'n, 'a> = (&'n Node<'a>, &'n Node<'a>);
+
+pub(super) fn value(node: &Node<'_>) -> Result<Value, YamlError> {
+    match &node.kind {
+        Kind::Scalar(scalar_type, text) => {
+            scalar_type.parse(text).map_err(|cause| YamlError::new(node.line, cause))
+        }
+        Kind::List(items) => items.iter().map(|item| value(item)).collect(),
+        Kind::Map(nodes) => map(nodes).map(Value::Map),
+    }
+}
+
+fn map(nodes: &[Rc<Node<'_>>]) -> Result<Map, YamlError> {
+    let mut first_lines = HashMap::new();
+    let entries = pairs(nodes)?.into_iter().map(|(key_node, value_node)| {
+        let key = match &key_node.kind {
+            Kind::Scalar(Type::Equals, _) => "=".into(),
+            Kind::Scalar(..) => value(key_node)?,
+            _ => {
+                let cause = "a list or a map cannot be a key (an unrendered {{ template }}?)";
+                return Err(YamlError::new(key_node.line, cause));
+            }
+        };
+        if let Some(first) = first_lines.insert(identity(&key), key_node.line) {
+            let cause = format!("this key conflicts with the one on line {first}");
+            return Err(YamlError::new(key_node.line, cause));
+        }
+        Ok((key, value(value_node)?))
+    });
+    entries.collect()
+}
+
+/// A map's entries with `<<` resolved. Its own keys win; unlike in plain YAML, two merged maps
+/// that share another key conflict.
+fn pairs<'n, 'a>(nodes: &'n [Rc<Node<'a>>]) -> Result<Vec<Pair<'n, 'a>>, YamlError> {
+    let (mut merged, mut own) = (Vec::new(), Vec::new());
+    for [key, value] in nodes.as_chunks().0 {
+        if !matches!(key.kind, Kind::Scalar(Type::Merge, _)) {
+            own.push((&**key, &**value));
+            continue;
+        }
+        let sources = match &value.kind {
+            Kind::List(items) => items.as_slice(),
+            _ => std::slice::from_ref(value),
+        };
+        for source in sources.iter().rev() {
+            let Kind::Map(nodes) = &source.kind else {
+                return Err(YamlError::new(key.line, "a merge key takes a map or a list of maps"));
+            };
+            merged.extend(pairs(nodes)?);
+        }
+    }
+    if merged.is_empty() {
+        return Ok(own);
+    }
+    let own_keys: HashSet<_> = own.iter().map(|(key, _)| spelling(key)).collect();
+    merged.retain(|(key, _)| !own_keys.contains(&spelling(key)));
+    merged.extend(own);
+    Ok(merged)
+}
+
+fn spelling<'n>(key: &'n Node<'_>) -> Option<&'n str> {
+    match &key.kind {
+        Kind::Scalar(_, text) => Some(text),
+        _ => None,
+    }
+}
+
+/// Equal for keys that Python takes as one, such as `1`, `1.0` and `true`.
+fn identity(key: &Value) -> String {
+    match key {
+        Value::Bool(flag) => u8::from(*flag).to_string(),
+        Value::Float(number) if number.fract() == 0.0 => format!("{:.0}", number + 0.0),
+        other => other.to_string(),
+    }
+}

@@ -1,0 +1,73 @@
+//! YAML as Salt reads it: version 1.1 scalars, with Salt's own changes.
+
+mod construct;
+mod scalar;
+mod tree;
+
+use salt_proto::Value;
+
+/// How many bytes of memory a word's aliases may take for each of its own.
+const WORD_GROWTH: usize = 64;
+
+/// A document that Salt would not load, or that exceeds a limit. It quotes none of the text.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("line {line}: {cause}")]
+pub struct YamlError {
+    line: usize,
+    cause: String,
+}
+
+impl YamlError {
+    fn new(line: usize, cause: impl Into<String>) -> Self {
+        Self { line, cause: cause.into() }
+    }
+
+    /// The line of the fault, counted from 1.
+    pub fn line(&self) -> usize {
+        self.line
+    }
+}
+
+/// Parses one YAML document by Salt's rules. An empty document is [`Value::Nil`].
+///
+/// `yes` and `Off` are booleans, `0644` is decimal, `12:30` is 750, and dates stay text. Anchors
+/// and merge keys work, and a repeated key is an error. Nesting is limited to 64 levels and what
+/// aliases expand to is limited to 64 MiB.
+///
+/// ```
+/// # use saltstack_sdk::config::parse_yaml;
+/// let value = parse_yaml("mode: 0644\nenabled: yes\nsince: 2024-02-29")?;
+/// assert_eq!(value.to_string(), r#"{"mode": 644, "enabled": true, "since": "2024-02-29"}"#);
+/// # Ok::<(), saltstack_sdk::config::YamlError>(())
+/// ```
+pub fn parse_yaml(text: &str) -> Result<Value, YamlError> {
+    parse(text, tree::MAX_ALIAS_BYTES)
+}
+
+/// For one of many pieces of a peer's text, whose aliases could otherwise add up to any size.
+pub(crate) fn parse_yaml_word(text: &str) -> Result<Value, YamlError> {
+    parse(text, text.len().saturating_mul(WORD_GROWTH).min(tree::MAX_ALIAS_BYTES))
+}
+
+fn parse(text: &str, max_alias_bytes: usize) -> Result<Value, YamlError> {
+    let text = text.trim_start_matches('\u{feff}');
+    if let Some(index) = text.split('\n').position(|line| line.contains(is_forbidden)) {
+        return Err(YamlError::new(index + 1, "a control character is not allowed in YAML"));
+    }
+    let root = tree::parse(text, max_alias_bytes).map_err(|error| with_hint(error, text))?;
+    root.map_or(Ok(Value::Nil), |root| construct::value(&root))
+}
+
+/// Points out what the eye cannot see. The parser often stumbles one line after it.
+fn with_hint(mut error: YamlError, text: &str) -> YamlError {
+    let mut nearby = (1..).zip(text.lines()).skip(error.line.saturating_sub(2)).take(2);
+    if let Some((line, _)) = nearby.find(|(_, text)| text.contains('\u{a0}')) {
+        error.cause +=
+            &format!(" (line {line} has a no-break space, which YAML takes as a letter)");
+    }
+    error
+}
+
+fn is_forbidden(c: char) -> bool {
+    (c.is_control() && !matches!(c, '\t' | '\r' | '\u{85}')) || matches!(c, '\u{fffe}' | '\u{ffff}')
+}

@@ -1,0 +1,102 @@
+//! The application's say on keys that nothing else has decided.
+
+use std::fmt;
+use std::time::Duration;
+
+use salt_crypto::PublicKey;
+use salt_proto::{Map, MinionId};
+use tokio::sync::Semaphore;
+use tracing::warn;
+
+use crate::Failure;
+use crate::failure::BoxFuture;
+use crate::keys::store::contained;
+
+/// A minion's usual pause between sign-ins: by then it is asking again.
+const HOOK_TIMEOUT: Duration = Duration::from_secs(10);
+/// Anyone who reaches the port can cause a call. Applicants beyond this wait for their next try.
+const MAX_HOOK_CALLS: usize = 64;
+
+/// A minion that asks to have its key accepted.
+///
+/// Nothing here is proven: anyone can send any id, key and grains. Compare the key with one that
+/// you know, or treat a grain as a password.
+#[derive(Clone)]
+pub struct Applicant {
+    id: MinionId,
+    key: PublicKey,
+    grains: Map,
+}
+
+impl Applicant {
+    pub(super) fn new(id: MinionId, key: PublicKey, grains: Map) -> Self {
+        Self { id, key, grains }
+    }
+
+    /// The id that it claims.
+    pub fn id(&self) -> &MinionId {
+        &self.id
+    }
+
+    /// The key that it shows.
+    pub fn key(&self) -> &PublicKey {
+        &self.key
+    }
+
+    /// The grains that its `autosign_grains` setting names.
+    pub fn grains(&self) -> &Map {
+        &self.grains
+    }
+}
+
+/// Leaves out the grains, which may be passwords.
+impl fmt::Debug for Applicant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut debug = f.debug_struct("Applicant");
+        debug.field("id", &self.id).field("key", &self.key).finish_non_exhaustive()
+    }
+}
+
+/// What to do with an [`Applicant`]'s key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Verdict {
+    /// Accept it.
+    Accept,
+    /// Reject it. The id is refused until its key is deleted or accepted.
+    Reject,
+    /// Leave it pending. The question comes again at the minion's next sign-in.
+    Pending,
+}
+
+type Ask = dyn Fn(Applicant) -> BoxFuture<'static, Result<Verdict, Failure>> + Send + Sync;
+
+pub(crate) struct AcceptHook {
+    ask: Box<Ask>,
+    calls: Semaphore,
+}
+
+impl AcceptHook {
+    pub(crate) fn new<F, Fut>(hook: F) -> Self
+    where
+        F: FnOnce(Applicant) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<Verdict, Failure>> + Send + 'static,
+    {
+        Self {
+            ask: Box::new(move |applicant| Box::pin(hook.clone()(applicant))),
+            calls: Semaphore::new(MAX_HOOK_CALLS),
+        }
+    }
+
+    pub(super) async fn ask(&self, applicant: Applicant) -> Verdict {
+        let id = applicant.id.clone();
+        let outcome = match self.calls.try_acquire() {
+            Ok(_permit) => contained(HOOK_TIMEOUT, async { (self.ask)(applicant).await }).await,
+            Err(_) => Err(format!("{MAX_HOOK_CALLS} calls are under way").into()),
+        };
+        outcome.unwrap_or_else(|failure| {
+            warn!("the key of minion {id} stays pending, as the acceptance hook failed: {failure}");
+            Verdict::Pending
+        })
+    }
+}

@@ -1,0 +1,138 @@
+//! Decides what becomes of the key in a sign-in.
+
+mod case;
+mod hook;
+mod patterns;
+mod rules;
+mod seats;
+
+use std::fmt;
+use std::sync::Arc;
+
+use salt_crypto::PublicKey;
+use salt_proto::{Map, MinionId};
+
+use self::case::{Case, Quota};
+pub(crate) use self::hook::AcceptHook;
+pub use self::hook::{Applicant, Verdict};
+use self::rules::{Rules, Ruling};
+use self::seats::Seats;
+use super::{KeyError, KeyRecord, KeyState, Keys};
+use crate::config::MasterConfig;
+use crate::tasks::blocking;
+
+/// The answer to a sign-in. It displays as the reason, for the log.
+#[derive(Debug)]
+pub(crate) enum Admission {
+    Accepted,
+    Pending,
+    Rejected,
+    /// The id has a different key, which is in this state.
+    Denied(KeyState),
+    /// The limit that this setting sets was reached.
+    Full(&'static str),
+    /// The store failed, or the id's stored key is damaged. Trying again later may work.
+    Failed(KeyError),
+}
+
+impl fmt::Display for Admission {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Accepted => f.write_str("its key is accepted"),
+            Self::Pending => f.write_str("its key is pending, and waits to be accepted"),
+            Self::Rejected => f.write_str("its id is rejected"),
+            Self::Denied(held) => write!(
+                f,
+                "its key differs from the {held} key of that id; if the machine was rebuilt, \
+                 delete the old key"
+            ),
+            Self::Full(setting) => write!(f, "the master has reached {setting}"),
+            Self::Failed(error) => crate::failure::write_chain(error, f),
+        }
+    }
+}
+
+/// A master's acceptance policy over its keys.
+pub(crate) struct Gate {
+    keys: Keys,
+    rules: Arc<Rules>,
+    hook: Option<AcceptHook>,
+    seats: Option<Seats>,
+    quota: Arc<Quota>,
+}
+
+impl Gate {
+    pub(crate) fn new(keys: Keys, config: &MasterConfig, hook: Option<AcceptHook>) -> Self {
+        Self {
+            rules: Arc::new(Rules::new(config)),
+            hook,
+            seats: config.max_minions.map(Seats::new),
+            quota: Arc::new(Quota::new(keys.clone(), config.max_pending_keys)),
+            keys,
+        }
+    }
+
+    /// An accepted key is answered from memory without waiting. If the future is dropped, a write
+    /// that has begun completes.
+    pub(crate) async fn admit(&self, id: &MinionId, key: &PublicKey, grains: &Map) -> Admission {
+        let seats = self.seats.as_ref();
+        match self.decide(id, key, grains).await.unwrap_or_else(Admission::Failed) {
+            Admission::Accepted if seats.is_some_and(|seats| !seats.take(id, &self.keys)) => {
+                Admission::Full("max_minions")
+            }
+            admission => admission,
+        }
+    }
+
+    /// Frees the place under `max_minions` of a minion that is known to have left.
+    pub(crate) fn vacate(&self, id: &str) {
+        if let Some(seats) = &self.seats {
+            seats.vacate(id);
+        }
+    }
+
+    async fn decide(
+        &self,
+        id: &MinionId,
+        key: &PublicKey,
+        grains: &Map,
+    ) -> Result<Admission, KeyError> {
+        let entry = self.keys.ledger.entry(id.as_str());
+        let ruling = match &entry.main {
+            Some(held) if held.state() != KeyState::Pending => Ruling::Undecided,
+            _ if self.seats.as_ref().is_some_and(|seats| !seats.has_room_for(id, &self.keys)) => {
+                return Ok(Admission::Full("max_minions"));
+            }
+            // The hook hears only of a key that it could accept.
+            Some(held) if held.key() != Some(key) => self.apply_rules(id, grains).await?,
+            _ => match self.apply_rules(id, grains).await? {
+                Ruling::Undecided => self.ask_hook(id, key, grains).await,
+                ruling => ruling,
+            },
+        };
+        let shown = KeyRecord::new(id.clone(), KeyState::Pending, key.clone());
+        let case = Case { shown, ruling, quota: Arc::clone(&self.quota) };
+        match case.plan(&entry) {
+            (admission, None) => Ok(admission),
+            _ => self.keys.ledger.edit(id, |edit| case.settle(edit)).await,
+        }
+    }
+
+    async fn apply_rules(&self, id: &MinionId, grains: &Map) -> Result<Ruling, KeyError> {
+        if !self.rules.reads_files() {
+            return Ok(self.rules.apply(id, grains));
+        }
+        let (rules, id, grains) = (Arc::clone(&self.rules), id.clone(), grains.clone());
+        blocking(move || Ok(rules.apply(&id, &grains))).await
+    }
+
+    async fn ask_hook(&self, id: &MinionId, key: &PublicKey, grains: &Map) -> Ruling {
+        const BY: &str = "the acceptance hook";
+        let Some(hook) = &self.hook else { return Ruling::Undecided };
+        match hook.ask(Applicant::new(id.clone(), key.clone(), grains.clone())).await {
+            Verdict::Accept => Ruling::Accept { by: BY, ticket: None },
+            Verdict::Reject => Ruling::Reject { by: BY },
+            Verdict::Pending => Ruling::Undecided,
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! `<cachedir>/.dfn`, by which stock `salt-key` asks a running master for a new publish key.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use notify::RecommendedWatcher;
+use tracing::warn;
+
+use super::KeyError;
+use super::files;
+use super::watch::Inbox;
+use crate::tasks::blocking;
+
+const NAME: &str = ".dfn";
+/// Stock Salt's own pace, for file systems that report nothing.
+const RECHECK: Duration = Duration::from_secs(60);
+const RECHECK_UNWATCHED: Duration = Duration::from_secs(2);
+
+pub(crate) struct DropFile {
+    path: PathBuf,
+    master_id: String,
+    inbox: Arc<Inbox>,
+    watcher: Option<RecommendedWatcher>,
+    last_complaint: Option<String>,
+}
+
+impl DropFile {
+    /// Watches `cachedir`, which should exist.
+    pub(crate) async fn watch(cachedir: &Path, master_id: &str) -> Self {
+        let inbox = Arc::<Inbox>::default();
+        let (sink, folder) = (Arc::clone(&inbox), cachedir.to_owned());
+        let start = move || {
+            let watcher = sink.watch(&[folder], |path| path.ends_with(NAME));
+            watcher.inspect_err(|error| warn!("polling for {NAME}, as watching failed: {error}"))
+        };
+        let watcher = blocking(start).await.ok();
+        let master_id = master_id.to_owned();
+        Self { path: cachedir.join(NAME), master_id, inbox, watcher, last_complaint: None }
+    }
+
+    /// Resolves once a request was found and removed. Dropping the future can lose a request.
+    pub(crate) async fn requested(&mut self) {
+        loop {
+            self.inbox.take();
+            let (path, master_id) = (self.path.clone(), self.master_id.clone());
+            match blocking(move || take(&path, &master_id)).await {
+                Ok(true) => return self.last_complaint = None,
+                Ok(false) => self.last_complaint = None,
+                Err(error) => self.complain(error.report()),
+            }
+            let pause = if self.watcher.is_some() { RECHECK } else { RECHECK_UNWATCHED };
+            let _ = tokio::time::timeout(pause, self.inbox.wait()).await;
+        }
+    }
+
+    fn complain(&mut self, complaint: String) {
+        if self.last_complaint.as_ref() != Some(&complaint) {
+            warn!("ignoring a request to rotate the publish key: {complaint}");
+            self.last_complaint = Some(complaint);
+        }
+    }
+}
+
+fn take(path: &Path, master_id: &str) -> Result<bool, KeyError> {
+    let Some(metadata) = files::metadata(path)? else { return Ok(false) };
+    if files::mode(&metadata).is_some_and(|mode| mode != 0o400) {
+        return Err(KeyError::unusable(path, "its mode is not 0400"));
+    }
+    let Some(text) = files::read_text(path, files::MAX_KEY_BYTES)? else { return Ok(false) };
+    let addressee = text.trim();
+    if !is_for(master_id, addressee) {
+        return Err(KeyError::unusable(path, format!("it is meant for master {addressee:?}")));
+    }
+    fs::remove_file(path).map_err(KeyError::io("remove", path))?;
+    Ok(true)
+}
+
+/// Salt 3006 names nobody. An id left at its default comes from a look-up of the host's name, which
+/// may differ from ours; a needless rotation does less harm than a missed one.
+fn is_for(master_id: &str, addressee: &str) -> bool {
+    let both_default = master_id.ends_with("_master") && addressee.ends_with("_master");
+    addressee.is_empty() || addressee == master_id || both_default
+}

@@ -1,0 +1,234 @@
+//! The seam between the master and wherever minion keys live.
+
+use std::time::Duration;
+
+use salt_proto::MinionId;
+
+use super::record::Entry;
+use super::{KeyError, KeyRecord};
+use crate::Failure;
+use crate::failure::BoxFuture;
+use crate::tasks::contain;
+
+/// How long an outside change can go unnoticed in a store that does not report changes.
+const DEFAULT_REREAD: Duration = Duration::from_secs(30);
+
+/// A place to keep minion keys.
+///
+/// Think of one table with the columns `id`, `state` and `pem`, whose primary key is the id
+/// together with [`KeyState::is_denied`](super::KeyState::is_denied). Below, that pair is a
+/// record's *slot*.
+///
+/// [`Keys`](super::Keys) reads the store once and then answers from memory, so no request waits
+/// for it. It never runs two writes for one id at once, and gives up on a call after 30 seconds.
+///
+/// ```
+/// use std::{collections::HashMap, sync::Mutex};
+/// use saltstack_sdk::Failure;
+/// use saltstack_sdk::keys::{KeyRecord, KeyStore};
+///
+/// /// (id, denied) -> (state, pem)
+/// struct Table(Mutex<HashMap<(String, bool), (String, String)>>);
+///
+/// fn slot(record: &KeyRecord) -> (String, bool) {
+///     (record.id().to_string(), record.state().is_denied())
+/// }
+///
+/// impl KeyStore for Table {
+///     async fn list(&self) -> Result<Vec<KeyRecord>, Failure> {
+///         let mut records = Vec::new();
+///         for ((id, _), (state, pem)) in self.0.lock().unwrap().iter() {
+///             let (Ok(id), Ok(state)) = (id.parse(), state.parse()) else { continue };
+///             records.push(KeyRecord::from_pem(id, state, pem));
+///         }
+///         Ok(records)
+///     }
+///
+///     async fn put(&self, record: &KeyRecord) -> Result<(), Failure> {
+///         let row = (record.state().to_string(), record.to_pem());
+///         self.0.lock().unwrap().insert(slot(record), row);
+///         Ok(())
+///     }
+///
+///     async fn remove(&self, record: &KeyRecord) -> Result<(), Failure> {
+///         self.0.lock().unwrap().remove(&slot(record));
+///         Ok(())
+///     }
+/// }
+/// ```
+pub trait KeyStore: Send + Sync + 'static {
+    /// Every record, in any order.
+    ///
+    /// Leave out a row that makes no sense. While this fails, no outside change takes effect, not
+    /// even a deletion.
+    fn list(&self) -> impl Future<Output = Result<Vec<KeyRecord>, Failure>> + Send;
+
+    /// Stores `record` durably, in place of whatever its slot holds.
+    fn put(&self, record: &KeyRecord) -> impl Future<Output = Result<(), Failure>> + Send;
+
+    /// Empties the slot of `record`. It is no error if it is empty already.
+    fn remove(&self, record: &KeyRecord) -> impl Future<Output = Result<(), Failure>> + Send;
+
+    /// The records of one id.
+    ///
+    /// It is called before each write. The default searches [`list`](Self::list): replace it if
+    /// you have more than a few hundred keys.
+    fn get(&self, id: &MinionId) -> impl Future<Output = Result<Vec<KeyRecord>, Failure>> + Send {
+        async move { Ok(self.list().await?.into_iter().filter(|held| held.id() == id).collect()) }
+    }
+
+    /// Stores `record` only if its slot is empty, and says whether it did. This is how a minion
+    /// that signs in claims an id.
+    ///
+    /// The default reads and then writes, which is enough for one master. If several share the
+    /// store, make it one atomic step.
+    fn insert(&self, record: &KeyRecord) -> impl Future<Output = Result<bool, Failure>> + Send {
+        async move {
+            let held = self.get(record.id()).await?;
+            if held.iter().any(|held| held.state().is_denied() == record.state().is_denied()) {
+                return Ok(false);
+            }
+            self.put(record).await?;
+            Ok(true)
+        }
+    }
+
+    /// Stores `new` only if its slot still holds `old`, and says whether it did. This is how a key
+    /// is accepted or rejected.
+    ///
+    /// The default reads and then writes. If others write to the store too, make it one atomic step,
+    /// or it could bring back a key that one of them has just deleted.
+    fn replace(
+        &self,
+        old: &KeyRecord,
+        new: &KeyRecord,
+    ) -> impl Future<Output = Result<bool, Failure>> + Send {
+        async move {
+            if !self.get(old.id()).await?.contains(old) {
+                return Ok(false);
+            }
+            self.put(new).await.map(|()| true)
+        }
+    }
+
+    /// Waits until someone else may have changed the store, and says what to read again.
+    ///
+    /// A master calls this in a loop, one call at a time. Changes made between calls, or since the
+    /// store was created, must be reported too; reporting too much is harmless. After an error the
+    /// master pauses, reads everything and calls again.
+    ///
+    /// The default asks for everything to be read every 30 seconds.
+    fn changed(&self) -> impl Future<Output = Result<Changed, Failure>> + Send {
+        async {
+            tokio::time::sleep(DEFAULT_REREAD).await;
+            Ok(Changed::All)
+        }
+    }
+}
+
+/// What may have changed in a [`KeyStore`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Changed {
+    /// The records of these ids.
+    Ids(Vec<MinionId>),
+    /// Anything.
+    All,
+}
+
+type Reply<'a, T> = BoxFuture<'a, Result<T, Failure>>;
+
+trait Erased: Send + Sync {
+    fn list(&self) -> Reply<'_, Vec<KeyRecord>>;
+    fn put<'a>(&'a self, record: &'a KeyRecord) -> Reply<'a, ()>;
+    fn remove<'a>(&'a self, record: &'a KeyRecord) -> Reply<'a, ()>;
+    fn get<'a>(&'a self, id: &'a MinionId) -> Reply<'a, Vec<KeyRecord>>;
+    fn insert<'a>(&'a self, record: &'a KeyRecord) -> Reply<'a, bool>;
+    fn replace<'a>(&'a self, old: &'a KeyRecord, new: &'a KeyRecord) -> Reply<'a, bool>;
+    fn changed(&self) -> Reply<'_, Changed>;
+}
+
+impl<S: KeyStore> Erased for S {
+    fn list(&self) -> Reply<'_, Vec<KeyRecord>> {
+        Box::pin(KeyStore::list(self))
+    }
+
+    fn put<'a>(&'a self, record: &'a KeyRecord) -> Reply<'a, ()> {
+        Box::pin(KeyStore::put(self, record))
+    }
+
+    fn remove<'a>(&'a self, record: &'a KeyRecord) -> Reply<'a, ()> {
+        Box::pin(KeyStore::remove(self, record))
+    }
+
+    fn get<'a>(&'a self, id: &'a MinionId) -> Reply<'a, Vec<KeyRecord>> {
+        Box::pin(KeyStore::get(self, id))
+    }
+
+    fn insert<'a>(&'a self, record: &'a KeyRecord) -> Reply<'a, bool> {
+        Box::pin(KeyStore::insert(self, record))
+    }
+
+    fn replace<'a>(&'a self, old: &'a KeyRecord, new: &'a KeyRecord) -> Reply<'a, bool> {
+        Box::pin(KeyStore::replace(self, old, new))
+    }
+
+    fn changed(&self) -> Reply<'_, Changed> {
+        Box::pin(KeyStore::changed(self))
+    }
+}
+
+/// Far above a healthy store's answer. Without it, one lost reply would block an id for good.
+const STORE_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Any [`KeyStore`], with a deadline on each call and its panics turned into errors.
+pub(crate) struct AnyKeyStore(Box<dyn Erased>);
+
+impl AnyKeyStore {
+    pub(crate) fn new(store: impl KeyStore) -> Self {
+        Self(Box::new(store))
+    }
+
+    pub(super) async fn list(&self) -> Result<Vec<KeyRecord>, KeyError> {
+        call(async { self.0.list().await }).await
+    }
+
+    pub(super) async fn put(&self, record: &KeyRecord) -> Result<(), KeyError> {
+        call(async { self.0.put(record).await }).await
+    }
+
+    pub(super) async fn remove(&self, record: &KeyRecord) -> Result<(), KeyError> {
+        call(async { self.0.remove(record).await }).await
+    }
+
+    pub(super) async fn get(&self, id: &MinionId) -> Result<Entry, KeyError> {
+        // A database may compare ids without regard to case.
+        let records = call(async { self.0.get(id).await }).await?;
+        Ok(records.into_iter().filter(|record| record.id() == id).collect())
+    }
+
+    pub(super) async fn insert(&self, record: &KeyRecord) -> Result<bool, KeyError> {
+        call(async { self.0.insert(record).await }).await
+    }
+
+    pub(super) async fn replace(&self, old: &KeyRecord, new: &KeyRecord) -> Result<bool, KeyError> {
+        call(async { self.0.replace(old, new).await }).await
+    }
+
+    pub(super) async fn changed(&self) -> Result<Changed, KeyError> {
+        contain(async { self.0.changed().await }).await.map_err(KeyError::store)
+    }
+}
+
+async fn call<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, KeyError> {
+    contained(STORE_TIMEOUT, work).await.map_err(KeyError::store)
+}
+
+/// Runs a user's future so that neither a hang nor a panic spreads.
+pub(super) async fn contained<T>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
+    let outcome = tokio::time::timeout(limit, contain(work)).await;
+    outcome.unwrap_or_else(|_| Err(format!("no answer within {limit:?}").into()))
+}

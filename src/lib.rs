@@ -1,0 +1,106 @@
+//! Masters, minions and proxies that speak [Salt](https://saltproject.io)'s protocol, on tokio.
+//!
+//! | To | Start at |
+//! |---|---|
+//! | Serve minions and send them jobs | [`Master`], then [`services`] and [`keys`] |
+//! | Run jobs as a minion | [`Minion`] |
+//! | Only make requests of a master | [`Session`] |
+//! | Run jobs and read events on a running master | [`operator`] |
+//! | Stand between masters and minions | [`proxy`] |
+//! | Read Salt's configuration | [`config`] |
+//! | Test your own handlers and functions | `testing::Pair`, with the feature `testing` |
+//!
+//! ```
+//! use saltstack_sdk::config::{MasterConfig, MinionConfig};
+//! use saltstack_sdk::master::Outcome;
+//! use saltstack_sdk::minion::Context;
+//! use saltstack_sdk::{Failure, Job, Master, Minion, Target};
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<(), Failure> {
+//!     let mut config = MasterConfig::new();
+//!     config.interface = [127, 0, 0, 1].into();
+//!     (config.ret_port, config.publish_port, config.auto_accept) = (0, 0, true);
+//!     let master = Master::builder(config).start().await?;
+//!
+//!     let minion = Minion::builder(MinionConfig::new("web1".parse()?, master.local_addr().into()))
+//!         .function("text.shout", async |_: Context, text: String| Ok(text.to_uppercase()))
+//!         .start()
+//!         .await?;
+//!     minion.connected().await;
+//!
+//!     let job = Job::new(Target::glob("web*"), "text.shout").arg("hello");
+//!     let Some(Outcome::Returned(returned)) = master.publish(job).await?.next().await else {
+//!         return Err("no return".into());
+//!     };
+//!     assert_eq!(returned.result.value.as_str(), Some("HELLO"));
+//!     Ok(())
+//! }
+//! ```
+//!
+//! The Cargo features are `aws-lc` (fast RSA) and `jinja` (templates in pillar), both on by default,
+//! and `tls`, `ws` (WebSocket), `nats` (a cluster of masters), `metrics` and `testing`. The manual
+//! is in the package's `docs` folder.
+
+#[cfg(unix)]
+mod accounts;
+#[cfg(feature = "nats")]
+mod cluster;
+pub mod config;
+mod digest;
+mod disk;
+mod events;
+mod failure;
+mod hook;
+pub mod keys;
+mod lane;
+pub mod master;
+pub mod minion;
+#[cfg(unix)]
+pub mod operator;
+pub mod proxy;
+pub mod services;
+#[cfg(test)]
+mod simulation;
+mod tasks;
+#[cfg(feature = "testing")]
+pub mod testing;
+mod text;
+
+pub use events::Events;
+pub use failure::Failure;
+pub use master::{Job, Master, Request};
+pub use minion::{Minion, Session};
+pub use salt_proto::{
+    Arguments, Call, Calls, Command, InvalidId, Jid, Map, MinionId, Publication, Target, Transport,
+    Value, ValueError, commands, target,
+};
+pub use {salt_crypto as crypto, salt_proto as proto, salt_transport as transport};
+
+/// Has the manual's code compiled.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+
+    #[doc = include_str!("../docs/configuration.md")]
+    struct Configuration;
+
+    #[doc = include_str!("../docs/files.md")]
+    struct Files;
+
+    #[doc = include_str!("../docs/master.md")]
+    struct Master;
+
+    #[doc = include_str!("../docs/minion.md")]
+    struct Minion;
+
+    #[doc = include_str!("../docs/pillar.md")]
+    struct Pillar;
+
+    #[doc = include_str!("../docs/proxies.md")]
+    struct Proxies;
+
+    #[doc = include_str!("../docs/services.md")]
+    struct Services;
+}

@@ -1,0 +1,50 @@
+//! Running a job on a few minions at a time.
+
+use std::collections::BTreeSet;
+
+use salt_proto::{MinionId, Target};
+
+use super::tracker::{Sender, Tracker};
+use super::{Job, Outcome, Silence};
+
+pub(super) struct Batches<S> {
+    /// Finds who really matches the target and is up, since each batch goes out as a list.
+    roll_call: Option<Tracker<S>>,
+    queued: BTreeSet<MinionId>,
+    tracker: Tracker<S>,
+    job: Job,
+    size: usize,
+}
+
+impl<S: Sender> Batches<S> {
+    pub(super) fn new(roll_call: Tracker<S>, tracker: Tracker<S>, job: Job, size: usize) -> Self {
+        Self { roll_call: Some(roll_call), queued: BTreeSet::new(), tracker, job, size }
+    }
+
+    pub(super) async fn next(&mut self) -> Option<Outcome> {
+        while let Some(roll_call) = &mut self.roll_call {
+            match roll_call.next().await {
+                Some(Outcome::Returned(present)) => _ = self.queued.insert(present.minion.clone()),
+                Some(absent) => return Some(absent),
+                None => self.roll_call = None,
+            }
+        }
+        let room = self.size.saturating_sub(self.tracker.waiting());
+        let batch: Vec<_> = std::iter::from_fn(|| self.queued.pop_first()).take(room).collect();
+        if !batch.is_empty()
+            && let Err(reason) = self.send(&batch).await
+        {
+            batch.into_iter().for_each(|minion| self.tracker.pass_over(minion, reason));
+        }
+        self.tracker.next().await
+    }
+
+    async fn send(&mut self, batch: &[MinionId]) -> Result<(), Silence> {
+        self.tracker.ended().map_or(Ok(()), Err)?;
+        let job = Job { target: Target::list(batch), ..self.job.clone() };
+        self.tracker.send(job).await.map(drop).map_err(|error| {
+            tracing::warn!(jid = %self.tracker.jid(), %error, "cannot send a batch");
+            Silence::NotSent
+        })
+    }
+}

@@ -1,0 +1,170 @@
+use std::fmt;
+use std::net::TcpListener;
+use std::sync::Arc;
+
+use salt_crypto::PrivateKey;
+use salt_proto::commands::PillarRequest;
+use salt_proto::{Command, Value};
+use salt_transport::ServerLimits;
+use serde::Serialize;
+
+use super::router::{Route, Router};
+use super::{Master, MasterEvent, Next, Raw, Request, Service, Setup, StartError};
+use crate::config::MasterConfig;
+use crate::events::Bus;
+use crate::failure::BoxFuture;
+use crate::hook::hook;
+use crate::keys::{AcceptHook, AnyKeyStore, Applicant, KeyStore, Verdict};
+use crate::{Events, Failure};
+
+type StartService =
+    Box<dyn for<'a> FnOnce(&'a mut Setup) -> BoxFuture<'a, Result<(), Failure>> + Send>;
+
+/// Puts a [`Master`] together.
+///
+/// With nothing added, it signs minions in, gives them an empty pillar, and takes their returns and
+/// events. Any other request fails in a way that is safe for stock minions.
+///
+/// Handlers are async closures. Their captures are cloned for each call, so share large ones with
+/// an `Arc`. They run concurrently, and one that fails or panics fails only its own request.
+///
+/// ```
+/// # use saltstack_sdk::{Map, Master, Request, commands::PillarRequest, config::MasterConfig};
+/// let builder = Master::builder(MasterConfig::new())
+///     .pillar(async |r: Request<PillarRequest>| Ok(Map::new().with("name", r.minion())))
+///     .layer(async |request, next| {
+///         println!("{} asks for {}", request.minion(), request.name());
+///         next.run(request).await
+///     });
+/// ```
+#[must_use]
+pub struct MasterBuilder {
+    pub(super) config: MasterConfig,
+    pub(super) limits: ServerLimits,
+    pub(super) listeners: Option<[TcpListener; 2]>,
+    pub(super) key_pair: Option<PrivateKey>,
+    pub(super) key_store: Option<AnyKeyStore>,
+    pub(super) accept_hook: Option<AcceptHook>,
+    pub(super) router: Router,
+    pub(super) services: Vec<StartService>,
+    pub(super) events: Bus<MasterEvent>,
+}
+
+impl MasterBuilder {
+    pub(super) fn new(config: MasterConfig) -> Self {
+        Self {
+            config,
+            limits: ServerLimits::default(),
+            listeners: None,
+            key_pair: None,
+            key_store: None,
+            accept_hook: None,
+            router: Router::default(),
+            services: Vec::new(),
+            events: Bus::new(MasterEvent::Missed),
+        }
+    }
+
+    /// Handles a command, in place of any service's or built-in handler for it.
+    ///
+    /// A request that comes again is answered from memory, within limits, so a handler runs *at
+    /// least* once. The minion is told why a command of your own failed; of Salt's, only that it did.
+    pub fn route<C: Command, F, Fut>(mut self, handler: F) -> Self
+    where
+        F: FnOnce(Request<C>) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<C::Reply, Failure>> + Send + 'static,
+    {
+        self.router.add(Route::typed(handler));
+        self
+    }
+
+    /// Handles every command that has no route. Its result is the whole reply.
+    ///
+    /// Fail for what you do not know: to a file request, a stock minion takes any reply for the
+    /// content.
+    pub fn fallback<F, Fut>(mut self, handler: F) -> Self
+    where
+        F: FnOnce(Request<Raw>) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<Value, Failure>> + Send + 'static,
+    {
+        self.router.fallback = Some(Arc::new(Route::untyped(hook(handler))));
+        self
+    }
+
+    /// Wraps every handler, to observe or refuse requests. The first layer added is the outermost.
+    pub fn layer<F, Fut>(mut self, layer: F) -> Self
+    where
+        F: FnOnce(Request<Raw>, Next) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<Value, Failure>> + Send + 'static,
+    {
+        self.router.layers.push(hook(move |(request, next)| layer(request, next)));
+        self
+    }
+
+    /// Supplies each minion's pillar: anything that serializes as a map.
+    ///
+    /// After a failure the minion gets a pillar with `_errors`, which stops its states.
+    pub fn pillar<P: Serialize, F, Fut>(mut self, source: F) -> Self
+    where
+        F: FnOnce(Request<PillarRequest>) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<P, Failure>> + Send + 'static,
+    {
+        self.router.add(Route::pillar(source));
+        self
+    }
+
+    /// Adds a service. They start in the order added.
+    pub fn service(mut self, service: impl Service) -> Self {
+        self.services.push(Box::new(|setup| Box::pin(service.start(setup))));
+        self
+    }
+
+    /// Keeps minion keys here, instead of in `pki_dir` or, without one, in memory.
+    pub fn key_store(self, store: impl KeyStore) -> Self {
+        Self { key_store: Some(AnyKeyStore::new(store)), ..self }
+    }
+
+    /// Decides on each key that the configuration leaves pending, for example by asking an
+    /// inventory. A failure, or no answer within ten seconds, leaves it pending.
+    pub fn decide_keys<F, Fut>(self, decide: F) -> Self
+    where
+        F: FnOnce(Applicant) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<Verdict, Failure>> + Send + 'static,
+    {
+        Self { accept_hook: Some(AcceptHook::new(decide)), ..self }
+    }
+
+    /// Uses this key pair, instead of the one in `pki_dir` or, without one, a new one.
+    pub fn key_pair(self, key: PrivateKey) -> Self {
+        Self { key_pair: Some(key), ..self }
+    }
+
+    /// Serves `transport` on sockets that are listening already, instead of on `ret_port` and
+    /// `publish_port`.
+    pub fn listeners(self, requests: TcpListener, publishes: TcpListener) -> Self {
+        Self { listeners: Some([requests, publishes]), ..self }
+    }
+
+    /// Changes the limits on connections and buffers.
+    pub fn limits(self, limits: ServerLimits) -> Self {
+        Self { limits, ..self }
+    }
+
+    /// The events of the master to come, from its very first.
+    pub fn events(&self) -> Events<MasterEvent> {
+        self.events.subscribe()
+    }
+
+    /// Loads the keys, opens the ports and starts the services.
+    ///
+    /// If it fails or the future is dropped, nothing is left running.
+    pub async fn start(self) -> Result<Master, StartError> {
+        super::start::start(self).await
+    }
+}
+
+impl fmt::Debug for MasterBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MasterBuilder").field("config", &self.config).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,294 @@
+//! The one way from a request port to a handler, and back.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use salt_crypto::request::{Checks, OpenError, Opened, ReplySealer, Sealed, SignatureState};
+use salt_crypto::request::{bad_load, plain_error};
+use salt_proto::commands::{JobReturn, PillarRequest};
+use salt_proto::{Command, Envelope, Excerpt, Jid, Layout, Load, Value};
+use salt_transport::{Incoming, Responder};
+use tracing::{Instrument, debug, field, info_span, warn};
+
+use super::anonymous::Queue;
+use super::metrics::{self, Held, Stopwatch, refused};
+use super::replay::{Answer, Sighting};
+use super::request::Origin;
+use super::roster::Member;
+use super::router::{Route, Router};
+use super::{Master, Next, Raw, Request, Shared};
+use crate::Failure;
+use crate::keys::Gate;
+use crate::lane::Lane;
+use crate::tasks::{MAX_INLINE_BYTES, contain, sized, weight};
+
+/// Requests of one minion that are being handled. A stock minion has one for each running job.
+const MAX_IN_FLIGHT: usize = 256;
+
+pub(super) struct Dispatcher {
+    pub(super) master: Master,
+    pub(super) router: Arc<Router>,
+    pub(super) gate: Gate,
+    pub(super) sign_ins: Queue,
+    pub(super) tools: Queue,
+    pub(super) sign_in_lane: Lane,
+    /// Apart from the sign-ins', so that a storm of those does not hold up pillar.
+    pub(super) pillar_lane: Lane,
+    /// A thread for each large reply would crowd out the runtime, and take fresh pages every time.
+    reply_lane: Lane,
+}
+
+impl Dispatcher {
+    pub(super) fn new(master: Master, router: Router, gate: Gate) -> Arc<Self> {
+        Arc::new(Self {
+            master,
+            router: Arc::new(router),
+            gate,
+            sign_ins: Queue::for_sign_ins(),
+            tools: Queue::for_tools(),
+            sign_in_lane: Lane::new(),
+            pillar_lane: Lane::new(),
+            reply_lane: Lane::new(),
+        })
+    }
+
+    /// Runs on the link's task. Every request is answered: a stock minion may hang if one is not.
+    pub(super) fn receive(self: &Arc<Self>, incoming: Incoming, publish_port: u16) {
+        let Incoming { envelope: packed, responder, .. } = incoming;
+        let peer = responder.peer();
+        let packed = match packed {
+            Ok(packed) => packed,
+            Err(error) => {
+                warn!(%peer, %error, "discarded a request");
+                refused("too_large");
+                return responder.send(plain_error(&error.to_string()));
+            }
+        };
+        let sealed = match Envelope::unpack(&packed) {
+            Ok(Envelope { load: Load::Clear(load), .. }) => {
+                return self.receive_clear(&load, packed, responder, publish_port);
+            }
+            Ok(envelope) => Sealed::parse(envelope).map_err(Failure::from),
+            Err(error) => Err(error.into()),
+        };
+        match sealed {
+            Ok(sealed) => {
+                let (this, size) = (Arc::clone(self), packed.len());
+                self.master.shared.life.requests.spawn(async move {
+                    let reply = this.serve(sealed, size, &responder).await;
+                    responder.send(reply.unwrap_or_else(bad_load));
+                });
+            }
+            Err(error) => {
+                warn!(%peer, %error, "refused a request");
+                refused("malformed");
+                responder.send(bad_load());
+            }
+        }
+    }
+
+    /// `None` if the sender did not prove who it is.
+    async fn serve(&self, sealed: Sealed, size: usize, link: &Responder) -> Option<Bytes> {
+        let (shared, peer) = (&self.master.shared, link.peer());
+        let Some(member) = shared.member(sealed.claimed_id().as_str()) else {
+            warn!(minion = %sealed.claimed_id(), %peer, "refused a request: the minion's key is not accepted");
+            refused("not_accepted");
+            return None;
+        };
+        let (master, claimed) = (Arc::clone(shared), Arc::clone(&member));
+        let opened = match sized(size, move || master.open_request(&sealed, &claimed)).await {
+            Ok(opened) => opened,
+            // Each minion's first request after a restart of the master.
+            Err(error @ OpenError::WrongKey) => {
+                debug!(minion = %member.id, %peer, %error, "refused a request");
+                refused("wrong_key");
+                return None;
+            }
+            Err(error) => {
+                warn!(minion = %member.id, %peer, %error, "refused a request");
+                refused("invalid");
+                return None;
+            }
+        };
+        link.authenticate();
+        let span = info_span!("request", minion = %member.id, command = %Excerpt::of(&opened.cmd), jid = jid_of(&opened));
+        let origin = Origin { master: self.master.clone(), member, peer, size };
+        let (command, stopwatch) = (self.label(&opened.cmd), Stopwatch::start());
+        let reply = self.answer(origin, opened).instrument(span).await;
+        metrics::request_answered(command, stopwatch);
+        Some(reply)
+    }
+
+    /// A peer must not be able to make up labels.
+    fn label(&self, command: &str) -> &'static str {
+        let known = cfg!(feature = "metrics").then(|| self.router.routes.get_key_value(command));
+        known.flatten().map_or("other", |(name, _)| name)
+    }
+
+    async fn answer(&self, origin: Origin, opened: Opened) -> Bytes {
+        let Opened { cmd, nonce, signature, load, sealer, .. } = opened;
+        let (shared, member) = (&self.master.shared, Arc::clone(&origin.member));
+        let Some(_in_flight) = InFlight::enter(&member) else {
+            warn!("refused a request: the minion has {MAX_IN_FLIGHT} under way");
+            refused("too_many");
+            return plain_error("this minion has too many requests under way");
+        };
+        let Some(route) = self.router.find(&cmd) else {
+            warn!("refused a request: no service handles this command");
+            refused("unknown_command");
+            return plain_error("this master does not serve the command");
+        };
+        if let (JobReturn::NAME, Err(reason)) = (cmd.as_str(), shared.judge_signature(signature)) {
+            warn!("refused a return: {reason}");
+            refused("signature");
+            return seal(&sealer, &false.into());
+        }
+
+        let nonce = shared.hasher.hash_one(nonce);
+        let request = Request { origin, body: Raw { name: cmd, fields: load } };
+        if request.name == PillarRequest::NAME {
+            // Boxed, so that every other request's task stays small.
+            return Box::pin(self.serve_pillar(route, request, sealer, nonce)).await;
+        }
+        let sealer = Arc::new(sealer);
+        let sighting =
+            if route.read_only { Sighting::First } else { member.state().replay.see(nonce) };
+        if !matches!(sighting, Sighting::First) {
+            metrics::request_repeated();
+        }
+        let answer = match sighting {
+            Sighting::Answered(answer) => answer,
+            Sighting::Running(answer) => answer.wait().await.clone(),
+            Sighting::First => {
+                shared.saw(&member, |_| ());
+                let answer =
+                    self.encode(route.layout, self.run(route, request).await, &sealer).await;
+                if !route.read_only {
+                    member.state().replay.finish(nonce, &answer);
+                }
+                answer
+            }
+        };
+        match answer {
+            Answer::Nil => seal(&sealer, &Value::Nil),
+            Answer::Packed(reply) => reply,
+        }
+    }
+
+    pub(super) async fn run(
+        &self,
+        route: &Arc<Route>,
+        request: Request<Raw>,
+    ) -> Result<Value, Failure> {
+        let result =
+            contain(Next::start(Arc::clone(&self.router), Arc::clone(route)).run(request)).await;
+        result.inspect_err(|error| {
+            warn!(error = %Excerpt::of(error.to_string()), "the request failed");
+            metrics::request_failed();
+        })
+    }
+
+    async fn encode(
+        &self,
+        layout: Layout,
+        result: Result<Value, Failure>,
+        sealer: &Arc<ReplySealer>,
+    ) -> Answer {
+        let reply = match result {
+            Ok(result) => Some(layout.encode_success(result)),
+            Err(error) => layout.encode_failure(&error.to_string()),
+        };
+        let packed = match reply {
+            Some(Value::Nil) => return Answer::Nil,
+            Some(reply) if weight(&reply) <= MAX_INLINE_BYTES => seal(sealer, &reply),
+            Some(reply) => {
+                let sealer = Arc::clone(sealer);
+                self.reply_lane.run(move || seal(&sealer, &reply)).await
+            }
+            // This travels in the clear, so it gives no reason.
+            None => plain_error(SEE_THE_LOG),
+        };
+        Answer::Packed(self.within_limit(packed))
+    }
+
+    pub(super) fn within_limit(&self, reply: Bytes) -> Bytes {
+        let (size, limit) = (reply.len(), self.master.shared.config.max_message_size);
+        if size <= limit {
+            return reply;
+        }
+        warn!("a reply of {size} bytes is over `max_message_size` ({limit})");
+        refused("reply_too_large");
+        plain_error("the reply is over the master's `max_message_size`")
+    }
+}
+
+const SEE_THE_LOG: &str = "the master could not serve the request: see its log";
+
+fn jid_of(request: &Opened) -> Option<field::DisplayValue<Jid>> {
+    request.load.get("jid")?.as_str()?.parse().ok().map(field::display)
+}
+
+fn seal(sealer: &ReplySealer, reply: &Value) -> Bytes {
+    or_plain_error(sealer.seal(reply))
+}
+
+pub(super) fn or_plain_error(sealed: Result<Bytes, salt_crypto::SealError>) -> Bytes {
+    sealed.unwrap_or_else(|error| {
+        warn!(%error, "cannot seal the reply");
+        plain_error(SEE_THE_LOG)
+    })
+}
+
+impl Shared {
+    fn open_request(&self, sealed: &Sealed, member: &Member) -> Result<Opened, OpenError> {
+        let mut checks = Checks::new().verify_signature(self.checks_signatures());
+        if let Some(ttl) = self.config.request_server_ttl {
+            checks = checks.ttl(ttl, SystemTime::now());
+        }
+        let (secrets, Member { id, key, cache, .. }) = (self.vault.secrets(), member);
+        let mut attempts = secrets
+            .epochs()
+            .map(|epoch| sealed.open(&epoch.session_key(id, key), key, cache, checks));
+        attempts
+            .find(|opened| !matches!(opened, Err(OpenError::WrongKey)))
+            .unwrap_or(Err(OpenError::WrongKey))
+    }
+
+    fn checks_signatures(&self) -> bool {
+        self.config.require_minion_sign_messages || self.config.drop_messages_signature_fail
+    }
+
+    /// Unlike Salt, demanding a signature also demands that it be right.
+    fn judge_signature(&self, signature: SignatureState) -> Result<(), &'static str> {
+        match signature {
+            SignatureState::Absent if self.config.require_minion_sign_messages => {
+                Err("it is not signed, and require_minion_sign_messages is set")
+            }
+            SignatureState::Invalid => Err("its signature does not match the minion's key"),
+            SignatureState::Absent | SignatureState::Unchecked | SignatureState::Valid => Ok(()),
+        }
+    }
+}
+
+struct InFlight<'a> {
+    member: &'a Member,
+    _gauge: Held,
+}
+
+impl<'a> InFlight<'a> {
+    fn enter(member: &'a Member) -> Option<Self> {
+        let in_flight = &mut member.state().in_flight;
+        (*in_flight < MAX_IN_FLIGHT).then(|| {
+            *in_flight += 1;
+            Self { member, _gauge: metrics::request_in_flight() }
+        })
+    }
+}
+
+impl Drop for InFlight<'_> {
+    fn drop(&mut self) {
+        self.member.state().in_flight -= 1;
+    }
+}

@@ -1,0 +1,146 @@
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use salt_proto::commands::JobReturn;
+use salt_proto::{Jid, Map, MinionId, Publication, SignInOutcome, Value};
+
+use super::{Presence, Selection};
+use crate::keys::KeyState;
+use crate::tasks::{map_weight, weight};
+
+/// Something that happened on a [`Master`](super::Master).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum MasterEvent {
+    /// Someone asked to sign in under this id. That proves nothing about who asked.
+    #[non_exhaustive]
+    SignIn {
+        /// The id claimed.
+        minion: MinionId,
+        /// The answer given.
+        outcome: SignInOutcome,
+        /// Where the request came from, which may be a broker or a balancer.
+        peer: SocketAddr,
+    },
+    /// A key was added, removed or moved to another state.
+    #[non_exhaustive]
+    KeyChanged {
+        /// Whose key.
+        minion: MinionId,
+        /// Its state before, if it was known.
+        old: Option<KeyState>,
+        /// Its state now, unless it was deleted.
+        new: Option<KeyState>,
+    },
+    /// The key that encrypts publishes was replaced.
+    PublishKeyRotated,
+    /// A minion announced that it is ready for jobs, as it does on starting and on reconnecting.
+    MinionStarted(MinionId),
+    /// A minion's [`Presence`] became another kind.
+    #[non_exhaustive]
+    PresenceChanged {
+        /// Which minion.
+        minion: MinionId,
+        /// What is now known of it.
+        presence: Presence,
+    },
+    /// A minion fetched its pillar, and its grains or pillar differ from those remembered.
+    MinionDataChanged(MinionId),
+    /// A minion fired an event. Those with a tag that is not its to use never get this far.
+    Fired(Arc<FiredEvent>),
+    /// A job went out.
+    Published(Arc<Published>),
+    /// A syndic sent a job on to minions of its own.
+    Delegated(Arc<Delegated>),
+    /// A minion's return came in. Repeats of it are not reported.
+    Returned(Arc<Returned>),
+    /// This reader fell behind, and lost this many events.
+    Missed(u64),
+}
+
+/// An event from a minion.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct FiredEvent {
+    /// Who fired it.
+    pub minion: MinionId,
+    /// Its tag.
+    pub tag: String,
+    /// Its data.
+    pub data: Value,
+    /// Whether it came in a batch. Salt's bus shows the data of those bare, and wraps the rest.
+    pub batched: bool,
+}
+
+impl FiredEvent {
+    /// An event that came alone.
+    pub fn new(minion: MinionId, tag: impl Into<String>, data: impl Into<Value>) -> Self {
+        Self { minion, tag: tag.into(), data: data.into(), batched: false }
+    }
+
+    /// Its data as Salt's bus shows it.
+    pub fn to_bus_data(&self) -> Map {
+        match &self.data {
+            Value::Map(bare) if self.batched => bare.clone(),
+            data => Map::new()
+                .with("id", &self.minion)
+                .with("cmd", "_minion_event")
+                .with("pretag", ())
+                .with("data", data.clone())
+                .with("tag", self.tag.as_str()),
+        }
+    }
+}
+
+/// A job that a syndic sent on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Delegated {
+    /// The syndic.
+    pub syndic: MinionId,
+    /// The job.
+    pub jid: Jid,
+    /// Who it expects to answer.
+    pub minions: Vec<MinionId>,
+}
+
+/// A job that a master sent.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Published {
+    /// The job as minions see it.
+    pub job: Publication,
+    /// Who the master expects to answer.
+    pub selection: Selection,
+}
+
+/// A return, and who sent it.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Returned {
+    /// The minion.
+    pub minion: MinionId,
+    /// What it made of the job.
+    pub result: JobReturn,
+    /// Whether the minion ran this by itself, from `salt-call` or a schedule. The jid is then new.
+    pub unprompted: bool,
+}
+
+impl Published {
+    /// For tests of your own hooks.
+    pub fn new(job: Publication, selection: Selection) -> Self {
+        Self { job, selection }
+    }
+}
+
+impl Returned {
+    /// The return of a job that a master sent.
+    pub fn new(minion: MinionId, result: JobReturn) -> Self {
+        Self { minion, result, unprompted: false }
+    }
+
+    /// About how much memory it takes, which can be many times its size on the wire.
+    pub(super) fn weight(&self) -> usize {
+        weight(&self.result.value) + map_weight(&self.result.fields)
+    }
+}

@@ -1,0 +1,133 @@
+//! What a job's sender learns of it.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures_core::Stream;
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
+use salt_proto::{Jid, MinionId};
+
+use super::batches::Batches;
+use super::tracker::{Sender, Tracker};
+use super::{Job, Presence, PublishError, Returned, Selection};
+
+/// What became of a job on one minion.
+#[derive(Clone, Debug)]
+pub enum Outcome {
+    /// The minion returned, with success or not.
+    Returned(Arc<Returned>),
+    /// The master stopped waiting for the minion.
+    NoAnswer {
+        /// Which minion.
+        minion: MinionId,
+        /// Why, as far as is known.
+        reason: Silence,
+    },
+}
+
+impl Outcome {
+    /// Whose outcome it is.
+    pub fn minion(&self) -> &MinionId {
+        match self {
+            Self::Returned(returned) => &returned.minion,
+            Self::NoAnswer { minion, .. } => minion,
+        }
+    }
+}
+
+/// Why a minion gave no return.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Silence {
+    /// The job named it, but its key is not accepted, or no longer.
+    #[error("its key is not accepted")]
+    NotAccepted,
+    /// It answers, but is not running the job: it missed it, restarted, or does not match after all.
+    #[error("it is up, but is not running the job")]
+    NotRunning,
+    /// It did not answer when asked about the job either.
+    #[error("it does not answer{}", aside(.0))]
+    Unresponsive(Presence),
+    /// The job's [deadline](Job::deadline) passed.
+    #[error("the job's deadline passed")]
+    Deadline,
+    /// Its [batch](Job::batch) could not be sent. The log says why.
+    #[error("the job could not be sent to it")]
+    NotSent,
+    /// The master stopped.
+    #[error("the master stopped")]
+    MasterStopped,
+}
+
+/// An operator, or a master above a syndic, does not know when a minion was last seen.
+fn aside(presence: &Presence) -> String {
+    if *presence == Presence::Unknown { String::new() } else { format!(" ({presence})") }
+}
+
+/// The outcomes of a job, as they come: one for each minion expected, and one for any other that
+/// returns meanwhile. It ends by itself.
+///
+/// While this is being read, minions that are silent for the job's time-out are asked whether they
+/// are still at work, and waited for as long as they are. Dropping it does not stop the job.
+pub struct Outcomes {
+    jid: Jid,
+    selection: Selection,
+    stream: parking_lot::Mutex<stream::Fuse<BoxStream<'static, Outcome>>>,
+}
+
+impl Outcomes {
+    pub(crate) async fn of<S: Sender>(sender: &Arc<S>, job: Job) -> Result<Self, PublishError> {
+        let mut tracker = Tracker::new(sender, &job);
+        let jid = tracker.jid().clone();
+        let (selection, stream) = match job.batch {
+            None => {
+                let next = async |mut tracker: Tracker<S>| Some((tracker.next().await?, tracker));
+                (tracker.send(job).await?, stream::unfold(tracker, next).boxed())
+            }
+            Some(size) => {
+                let ping = Job::aside(job.fields.get("user"), job.target.clone(), "test.ping");
+                let ping = Job { timeout: job.timeout, deadline: job.deadline, ..ping };
+                let mut roll_call = Tracker::new(sender, &ping);
+                let selection = roll_call.send(ping).await?;
+                let next = async |mut batches: Batches<S>| Some((batches.next().await?, batches));
+                (
+                    selection,
+                    stream::unfold(Batches::new(roll_call, tracker, job, size), next).boxed(),
+                )
+            }
+        };
+        Ok(Self { jid, selection, stream: stream.fuse().into() })
+    }
+
+    /// The job's id.
+    pub fn jid(&self) -> &Jid {
+        &self.jid
+    }
+
+    /// Who is expected to answer.
+    pub fn selection(&self) -> &Selection {
+        &self.selection
+    }
+
+    /// The next outcome, or `None` after the last. Dropping the future loses none.
+    pub async fn next(&mut self) -> Option<Outcome> {
+        self.stream.get_mut().next().await
+    }
+}
+
+impl Stream for Outcomes {
+    type Item = Outcome;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Outcome>> {
+        self.stream.get_mut().poll_next_unpin(cx)
+    }
+}
+
+impl fmt::Debug for Outcomes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Outcomes").field("jid", self.jid()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,85 @@
+//! Sealing pillar for its minion, and remembering the grains that came with the request.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use salt_crypto::pillar;
+use salt_crypto::request::ReplySealer;
+use salt_proto::commands::PillarRequest;
+use salt_proto::{Map, Value};
+use tracing::warn;
+
+use super::dispatch::{Dispatcher, or_plain_error};
+use super::minion_data::MAX_GRAINS_BYTES;
+use super::roster::Member;
+use super::router::Route;
+use super::{MasterEvent, MinionData, Raw, Request, Shared};
+
+impl Dispatcher {
+    pub(super) async fn serve_pillar(
+        &self,
+        route: &Arc<Route>,
+        mut request: Request<Raw>,
+        sealer: ReplySealer,
+        nonce: u64,
+    ) -> Bytes {
+        let (shared, member) =
+            (Arc::clone(&self.master.shared), Arc::clone(&request.origin.member));
+        let fields = &mut request.body.fields;
+        let mut grains = fields.remove("grains").and_then(Value::into_map).unwrap_or_default();
+        // A map can repeat a key, and removing takes them all.
+        grains.remove("id");
+        grains.insert("id", &member.id);
+        fields.insert("grains", grains.clone());
+        let overridden = fields
+            .get("pillar_override")
+            .and_then(Value::as_map)
+            .is_some_and(|map| !map.is_empty());
+        // A recording is answered like a retry, but must not bring old grains back.
+        let is_new = member.state().replay.note(nonce);
+        if is_new {
+            shared.saw(&member, |_| ());
+        }
+
+        let pillar = match self.run(route, request).await {
+            Ok(Value::Map(pillar)) => pillar,
+            Ok(Value::Nil) => Map::new(),
+            other => {
+                if other.is_ok() {
+                    warn!("the pillar is not a map");
+                }
+                Map::new().with(
+                    PillarRequest::ERRORS,
+                    vec!["The master could not compile this pillar: see its log."],
+                )
+            }
+        };
+        let seal = move || {
+            if is_new && shared.config.minion_data_cache {
+                // An override is the minion's own words, and others target by pillar.
+                let is_true = !overridden && pillar.get(PillarRequest::ERRORS).is_none();
+                shared.remember(&member, &grains, is_true.then_some(&pillar));
+            }
+            pillar::seal(&sealer, pillar, &shared.vault.secrets().identity, &member.cache)
+        };
+        self.within_limit(or_plain_error(self.pillar_lane.run(seal).await))
+    }
+}
+
+impl Shared {
+    /// Without a `pillar`, the last one stays.
+    fn remember(&self, member: &Member, grains: &Map, pillar: Option<&Map>) {
+        let data = MinionData::new(grains, pillar.unwrap_or(&Map::new()));
+        let Some(mut data) = data.ok().filter(|data| data.grains_size() <= MAX_GRAINS_BYTES) else {
+            return warn!("its grains are over {MAX_GRAINS_BYTES} bytes, so targets ignore them");
+        };
+        let mut state = member.state();
+        if let (None, Some(known)) = (pillar, &state.data) {
+            data.keep_pillar_of(known);
+        }
+        if state.data.as_ref() != Some(&data) {
+            (state.data, state.data_is_unshared) = (Some(data), true);
+            self.events.emit(MasterEvent::MinionDataChanged(member.id.clone()));
+        }
+    }
+}

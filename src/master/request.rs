@@ -1,0 +1,115 @@
+use std::fmt;
+use std::net::SocketAddr;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use salt_proto::{Map, MinionId};
+
+use super::Master;
+use super::roster::Member;
+
+/// A request whose sender has been authenticated. It dereferences to the command.
+///
+/// ```
+/// # use saltstack_sdk::{Failure, Map, Request, commands::PillarRequest};
+/// async fn pillar(request: Request<PillarRequest>) -> Result<Map, Failure> {
+///     let is_database = request.minion().as_str().starts_with("db");
+///     Ok(Map::new().with("backups", is_database).with("os", request.grains.get("os").cloned()))
+/// }
+/// ```
+pub struct Request<C> {
+    pub(super) origin: Origin,
+    pub(super) body: C,
+}
+
+pub(super) struct Origin {
+    pub(super) master: Master,
+    pub(super) member: Arc<Member>,
+    pub(super) peer: SocketAddr,
+    /// The size of the request on the wire.
+    pub(super) size: usize,
+}
+
+impl<C> Request<C> {
+    /// Who sent it: a minion whose key is accepted.
+    pub fn minion(&self) -> &MinionId {
+        &self.origin.member.id
+    }
+
+    /// The master that received it. This handle and its clones do not keep the master running.
+    pub fn master(&self) -> &Master {
+        &self.origin.master
+    }
+
+    /// The other end of the connection, which may be a broker or a balancer.
+    pub fn peer(&self) -> SocketAddr {
+        self.origin.peer
+    }
+
+    /// The command itself.
+    pub fn into_body(self) -> C {
+        self.body
+    }
+}
+
+impl<C> Deref for Request<C> {
+    type Target = C;
+
+    fn deref(&self) -> &C {
+        &self.body
+    }
+}
+
+/// The body is left out, since it may hold secrets.
+impl<C> fmt::Debug for Request<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (minion, peer) = (self.minion(), &self.peer());
+        f.debug_struct("Request")
+            .field("minion", minion)
+            .field("peer", peer)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Any command, before it is given a type.
+#[derive(Clone, PartialEq)]
+pub struct Raw {
+    pub(super) name: String,
+    pub(super) fields: Map,
+}
+
+impl Raw {
+    /// The request's `cmd`.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The rest of the load, without the fields that authenticate it.
+    pub fn fields(&self) -> &Map {
+        &self.fields
+    }
+}
+
+/// The fields are left out, since they may hold keys and passwords.
+impl fmt::Debug for Raw {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Raw").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+/// A request from one of Salt's command-line tools. Nothing in it has been checked.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct ClearRequest {
+    /// One of [`NAMES`](Self::NAMES), with its fields.
+    pub command: Raw,
+    /// The master that received it. This handle and its clones do not keep the master running.
+    pub master: Master,
+    /// The other end of the connection.
+    pub peer: SocketAddr,
+}
+
+impl ClearRequest {
+    /// The only commands besides a sign-in that reach a handler without encryption.
+    pub const NAMES: &[&str] = &["publish", "wheel", "runner", "mk_token", "get_token"];
+}

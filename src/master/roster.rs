@@ -1,0 +1,98 @@
+//! What the master remembers of each accepted minion that it has heard from.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use parking_lot::{Mutex, MutexGuard, RwLock};
+use salt_crypto::{MinionCache, PublicKey};
+use salt_proto::MinionId;
+
+use super::replay::ReplayWindow;
+use super::returns::RecentReturns;
+use super::{MinionData, Presence, Shared};
+
+/// Bounded by the accepted keys.
+#[derive(Default)]
+pub(super) struct Roster(RwLock<HashMap<MinionId, Arc<Member>>>);
+
+/// One id with one key. A new key starts from nothing.
+pub(super) struct Member {
+    pub(super) id: MinionId,
+    pub(super) key: PublicKey,
+    pub(super) cache: MinionCache,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub(super) in_flight: usize,
+    pub(super) replay: ReplayWindow,
+    pub(super) returns: RecentReturns,
+    pub(super) data: Option<MinionData>,
+    /// Its publish links that said a valid hello.
+    pub(super) links: usize,
+    /// The other members of the cluster that have such a link.
+    pub(super) linked_elsewhere: Vec<u64>,
+    pub(super) last_seen: Option<SystemTime>,
+    /// What the other members have yet to be told.
+    pub(super) seen_lately: bool,
+    pub(super) data_is_unshared: bool,
+}
+
+impl Member {
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock()
+    }
+}
+
+impl Roster {
+    pub(super) fn presence(&self, id: &str) -> Presence {
+        self.0.read().get(id).map_or(Presence::Unknown, |member| member.state().presence())
+    }
+
+    pub(super) fn data(&self, id: &str) -> Option<MinionData> {
+        self.0.read().get(id)?.state().data.clone()
+    }
+
+    #[cfg(feature = "nats")]
+    pub(super) fn all(&self) -> Vec<Arc<Member>> {
+        self.0.read().values().cloned().collect()
+    }
+
+    pub(super) fn remove(&self, id: &str) {
+        self.0.write().remove(id);
+    }
+}
+
+impl Shared {
+    /// The minion, if its key is accepted at this moment.
+    pub(super) fn member(&self, id: &str) -> Option<Arc<Member>> {
+        if self.cluster.as_ref().is_some_and(|cluster| !cluster.may_serve()) {
+            return None;
+        }
+        self.known_member(id)
+    }
+
+    /// The same, even if the cluster may have deleted the key unnoticed.
+    pub(super) fn known_member(&self, id: &str) -> Option<Arc<Member>> {
+        let (_, key) = self.keys.accepted(id)?;
+        if let Some(member) = self.roster.0.read().get(id).filter(|member| member.key == key) {
+            return Some(Arc::clone(member));
+        }
+        // Looked up again under the lock, so that a removal cannot slip in before the insertion.
+        let mut members = self.roster.0.write();
+        let (id, key) = self.keys.accepted(id)?;
+        if let Some(member) = members.get(&id).filter(|member| member.key == key) {
+            return Some(Arc::clone(member));
+        }
+        let member = Arc::new(Member {
+            id: id.clone(),
+            key,
+            cache: MinionCache::new(),
+            state: Mutex::default(),
+        });
+        members.insert(id, Arc::clone(&member));
+        Some(member)
+    }
+}

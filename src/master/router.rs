@@ -1,0 +1,125 @@
+//! From an authenticated request, through the layers, to its handler.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use salt_proto::commands::{PillarRequest, RegisterResources};
+use salt_proto::{Command, Layout, Map, Value};
+use serde::Serialize;
+
+use super::{Raw, Request, returns, tags};
+use crate::Failure;
+use crate::hook::{Hook, hook};
+
+pub(super) struct Route {
+    pub(super) layout: Layout,
+    pub(super) read_only: bool,
+    handler: Hook<Request<Raw>, Value>,
+}
+
+impl Route {
+    /// The route, and the name that it goes under.
+    pub(super) fn typed<C: Command, F, Fut>(handler: F) -> (&'static str, Self)
+    where
+        F: FnOnce(Request<C>) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<C::Reply, Failure>> + Send + 'static,
+    {
+        Self::decoding(async move |request| Ok(C::encode_reply(handler(request).await?)?))
+    }
+
+    pub(super) fn pillar<P: Serialize, F, Fut>(source: F) -> (&'static str, Self)
+    where
+        F: FnOnce(Request<PillarRequest>) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<P, Failure>> + Send + 'static,
+    {
+        Self::decoding(async move |request| Ok(Value::encode(&source(request).await?)?))
+    }
+
+    fn decoding<C: Command, F, Fut>(handler: F) -> (&'static str, Self)
+    where
+        F: FnOnce(Request<C>) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<Value, Failure>> + Send + 'static,
+    {
+        let handler = hook(async move |Request { origin, body }: Request<Raw>| {
+            let body = C::LAYOUT.decode_request(body.fields);
+            let body = body.map_err(|error| format!("malformed request: {error}"))?;
+            handler(Request { origin, body }).await
+        });
+        (C::NAME, Self { layout: C::LAYOUT, read_only: C::READ_ONLY, handler })
+    }
+
+    pub(super) fn untyped(handler: Hook<Request<Raw>, Value>) -> Self {
+        Self { layout: Layout::Flat, read_only: false, handler }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Router {
+    pub(super) routes: HashMap<&'static str, Arc<Route>>,
+    pub(super) fallback: Option<Arc<Route>>,
+    /// Outermost first.
+    pub(super) layers: Vec<Hook<(Request<Raw>, Next), Value>>,
+}
+
+impl Router {
+    /// What a stock minion needs to start, and to be heard.
+    pub(super) fn built_in() -> Self {
+        let mut router = Self::default();
+        router.add(Route::typed(returns::receive));
+        router.add(Route::typed(tags::receive));
+        router.add(Route::typed(async |_: Request<PillarRequest>| Ok(Map::new())));
+        router.add(Route::decoding(async |_: Request<RegisterResources>| Ok(Map::new().into())));
+        router
+    }
+
+    pub(super) fn add(&mut self, (name, route): (&'static str, Route)) {
+        self.routes.insert(name, Arc::new(route));
+    }
+
+    pub(super) fn overridden_by(mut self, mut other: Self) -> Self {
+        self.routes.extend(other.routes);
+        other.layers.append(&mut self.layers);
+        Self {
+            routes: self.routes,
+            fallback: other.fallback.or(self.fallback),
+            layers: other.layers,
+        }
+    }
+
+    pub(super) fn find(&self, name: &str) -> Option<&Arc<Route>> {
+        self.routes.get(name).or(self.fallback.as_ref())
+    }
+}
+
+/// The rest of the way to a request's handler.
+pub struct Next {
+    router: Arc<Router>,
+    route: Arc<Route>,
+    layer: usize,
+}
+
+impl Next {
+    pub(super) fn start(router: Arc<Router>, route: Arc<Route>) -> Self {
+        Self { router, route, layer: 0 }
+    }
+
+    /// Runs the inner layers and the handler, and gives the handler's result.
+    ///
+    /// Dropping the future drops the handler's, wherever it had got to.
+    pub async fn run(self, request: Request<Raw>) -> Result<Value, Failure> {
+        let Self { router, route, layer } = self;
+        match router.layers.get(layer) {
+            Some(hook) => {
+                hook((request, Self { router: router.clone(), route, layer: layer + 1 })).await
+            }
+            None => (route.handler)(request).await,
+        }
+    }
+}
+
+impl fmt::Debug for Next {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Next").finish_non_exhaustive()
+    }
+}

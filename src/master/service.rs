@@ -1,0 +1,183 @@
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use salt_proto::commands::PillarRequest;
+use salt_proto::{Command, MinionId, Value};
+use serde::Serialize;
+
+use super::router::{Route, Router};
+use super::{ClearRequest, Master, Next, Published, Raw, Replica, Request, Returned};
+use crate::Failure;
+use crate::failure::BoxFuture;
+use crate::hook::{Hook, hook};
+
+/// A set of handlers and tasks that is added to a master as one.
+///
+/// ```
+/// use saltstack_sdk::Failure;
+/// use saltstack_sdk::master::{Service, Setup};
+///
+/// struct Audit;
+///
+/// impl Service for Audit {
+///     async fn start(self, setup: &mut Setup) -> Result<(), Failure> {
+///         setup.before_publish(async |published| match published.job.user() {
+///             Some(_) => Ok(()),
+///             None => Err("every job must name its user".into()),
+///         });
+///         Ok(())
+///     }
+/// }
+/// ```
+pub trait Service: Send + 'static {
+    /// Registers the service's parts. No request is served until every service has started, and
+    /// a failure keeps the master from starting.
+    fn start(self, setup: &mut Setup) -> impl Future<Output = Result<(), Failure>> + Send;
+}
+
+/// What a [`Service`] registers its parts with.
+///
+/// Handlers are async closures, whose captures are cloned for each call. A route replaces that of
+/// an earlier service, and those given to the builder replace any service's.
+pub struct Setup {
+    pub(super) master: Master,
+    pub(super) router: Router,
+    pub(super) hooks: Hooks,
+    pub(super) tasks: Vec<BoxFuture<'static, ()>>,
+}
+
+#[derive(Default)]
+pub(super) struct Hooks {
+    pub(super) clear: HashMap<String, Hook<ClearRequest, Value>>,
+    pub(super) before_publish: Vec<Hook<Arc<Published>, ()>>,
+    pub(super) store_jobs: Vec<Hook<Arc<Published>, ()>>,
+    pub(super) replicas: HashMap<String, Hook<(MinionId, Value), ()>>,
+    pub(super) store_returns: Vec<Hook<Arc<Returned>, ()>>,
+}
+
+impl Setup {
+    pub(super) fn new(master: Master) -> Self {
+        Self { master, router: Router::default(), hooks: Hooks::default(), tasks: Vec::new() }
+    }
+
+    /// The master that is starting. This handle and its clones do not keep it running.
+    pub fn master(&self) -> &Master {
+        &self.master
+    }
+
+    /// Handles a command, as [`MasterBuilder::route`](super::MasterBuilder::route) does.
+    pub fn route<C: Command, F, Fut>(&mut self, handler: F) -> &mut Self
+    where
+        F: FnOnce(Request<C>) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<C::Reply, Failure>> + Send + 'static,
+    {
+        self.router.add(Route::typed(handler));
+        self
+    }
+
+    /// Wraps every handler, as [`MasterBuilder::layer`](super::MasterBuilder::layer) does, and
+    /// inside the builder's layers.
+    pub fn layer<F, Fut>(&mut self, layer: F) -> &mut Self
+    where
+        F: FnOnce(Request<Raw>, Next) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<Value, Failure>> + Send + 'static,
+    {
+        self.router.layers.push(hook(move |(request, next)| layer(request, next)));
+        self
+    }
+
+    /// Supplies pillar, as [`MasterBuilder::pillar`](super::MasterBuilder::pillar) does.
+    pub fn pillar<P: Serialize, F, Fut>(&mut self, source: F) -> &mut Self
+    where
+        F: FnOnce(Request<PillarRequest>) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<P, Failure>> + Send + 'static,
+    {
+        self.router.add(Route::pillar(source));
+        self
+    }
+
+    /// Handles one of the requests of Salt's command-line tools, which [`ClearRequest::NAMES`]
+    /// lists, in place of an earlier service's handler.
+    ///
+    /// Anyone who can reach the port can send one, so the handler must authenticate it. The reply
+    /// is not encrypted.
+    pub fn clear_route<F, Fut>(&mut self, name: &str, handler: F) -> &mut Self
+    where
+        F: FnOnce(ClearRequest) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<Value, Failure>> + Send + 'static,
+    {
+        self.hooks.clear.insert(name.to_owned(), hook(handler));
+        self
+    }
+
+    /// Sees each job before it goes out. A failure stops the job. In a cluster, only the member
+    /// that the job was given to asks.
+    ///
+    /// That includes the `test.ping` before a batched job and each `saltutil.find_job` about a slow
+    /// one, which name the same user.
+    pub fn before_publish<F, Fut>(&mut self, handler: F) -> &mut Self
+    where
+        F: FnOnce(Arc<Published>) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        self.hooks.before_publish.push(hook(handler));
+        self
+    }
+
+    /// Stores each job that is about to go out. On a single master, a failure stops the job.
+    ///
+    /// In a cluster, it is called as [`store_returns`](Self::store_returns) is.
+    pub fn store_jobs<F, Fut>(&mut self, handler: F) -> &mut Self
+    where
+        F: FnOnce(Arc<Published>) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        self.hooks.store_jobs.push(hook(handler));
+        self
+    }
+
+    /// In a cluster, keeps one value for each accepted minion on every member, under a name that no
+    /// other service uses. `None` on a single master, which never calls `apply`.
+    ///
+    /// `apply` gets each minion's value before the first request is served, and then each change,
+    /// this member's own included. It is not told when a key is deleted.
+    pub fn replicate<F, Fut>(&mut self, name: &str, apply: F) -> Option<Replica>
+    where
+        F: FnOnce(MinionId, Value) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        let (name, membership) = (format!("service {name}"), self.master.shared.cluster.clone()?);
+        self.hooks.replicas.insert(name.clone(), hook(move |(minion, value)| apply(minion, value)));
+        Some(Replica { name, membership })
+    }
+
+    /// Stores each return before it is acknowledged or reported. After a failure the minion may
+    /// send it again, so storing one twice must do no harm.
+    ///
+    /// In a cluster, NATS stores it first. Every member then calls this, one return at a time, and
+    /// on starting also for those that it missed. A failure is only logged.
+    pub fn store_returns<F, Fut>(&mut self, handler: F) -> &mut Self
+    where
+        F: FnOnce(Arc<Returned>) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        self.hooks.store_returns.push(hook(handler));
+        self
+    }
+
+    /// Runs a task from when the master is up until the task ends or the master stops.
+    ///
+    /// On a graceful shutdown, event streams end first, and tasks get the rest of the grace
+    /// period to end by themselves. [`Master::closing`] tells them to.
+    pub fn spawn(&mut self, task: impl Future<Output = ()> + Send + 'static) -> &mut Self {
+        self.tasks.push(Box::pin(task));
+        self
+    }
+}
+
+impl fmt::Debug for Setup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Setup").field("routes", &self.router.routes.keys()).finish_non_exhaustive()
+    }
+}

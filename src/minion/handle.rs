@@ -1,0 +1,162 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use salt_proto::{Command, Map, MinionId};
+use tokio::time::{Instant, timeout};
+
+use super::core::{Core, Uplink};
+use super::{CallError, CallErrorKind, MinionBuilder, MinionEvent, Session};
+use crate::Events;
+use crate::config::MinionConfig;
+
+/// A running minion: it stays linked to its masters, runs their jobs and delivers the returns.
+///
+/// Clones are handles to the same minion. Dropping the last one stops it at once.
+///
+/// ```no_run
+/// # use saltstack_sdk::{Failure, Minion, config::MinionConfig, minion::Context};
+/// # async fn run() -> Result<(), Failure> {
+/// let minion = Minion::builder(MinionConfig::load("/etc/salt")?)
+///     .function("text.shout", async |_: Context, text: String| Ok(text.to_uppercase()))
+///     .start()
+///     .await?;
+/// minion.closed().await;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Minion(Arc<Owner>);
+
+/// Only handles hold this, so the minion's own tasks cannot keep it alive.
+struct Owner(Arc<Core>);
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.0.stop();
+    }
+}
+
+impl Minion {
+    /// Starts setting up a minion.
+    pub fn builder(config: MinionConfig) -> MinionBuilder {
+        MinionBuilder::new(config)
+    }
+
+    pub(super) fn new(core: Arc<Core>) -> Self {
+        Self(Arc::new(Owner(core)))
+    }
+
+    fn core(&self) -> &Core {
+        &self.0.0
+    }
+
+    /// Its id.
+    pub fn id(&self) -> &MinionId {
+        &self.config().id
+    }
+
+    /// The settings that it was started with.
+    pub fn config(&self) -> &MinionConfig {
+        &self.core().profile.config
+    }
+
+    /// Its events from now on. [`MinionBuilder::events`] misses none.
+    pub fn events(&self) -> Events<MinionEvent> {
+        self.core().profile.events.subscribe()
+    }
+
+    /// A session for each master, connected or not, in the order in which failover tries them.
+    pub fn sessions(&self) -> impl Iterator<Item = &Session> {
+        self.core().uplinks.iter().map(|uplink| &uplink.session)
+    }
+
+    /// The session of the first master that is [connected](MinionEvent::Connected), if any is.
+    pub fn session(&self) -> Option<Session> {
+        let mut uplinks = self.core().uplinks.iter();
+        uplinks.find(|uplink| uplink.is_connected()).map(|uplink| uplink.session.clone())
+    }
+
+    /// Waits until some master is connected, and gives its session, or `None` once the minion has
+    /// stopped. Dropping the future changes nothing.
+    pub async fn connected(&self) -> Option<Session> {
+        let mut events = self.events();
+        loop {
+            match self.session() {
+                Some(session) => return Some(session),
+                None => events.next().await?,
+            };
+        }
+    }
+
+    /// Its present grains.
+    pub fn grains(&self) -> Arc<Map> {
+        self.core().profile.grains()
+    }
+
+    /// Replaces all grains but `id`. Targets see them at once. Each master is sent them, and
+    /// answers with a new pillar.
+    pub fn set_grains(&self, grains: Map) {
+        self.core().profile.set_grains(grains);
+    }
+
+    /// The pillar from the first connected master, or else from the first that ever sent one.
+    pub fn pillar(&self) -> Option<Arc<Map>> {
+        let uplinks = self.core().uplinks.iter();
+        let connected = uplinks.clone().filter(|uplink| uplink.is_connected());
+        connected.chain(uplinks).find_map(|uplink| uplink.pillar())
+    }
+
+    /// Puts a request in the outbox for the master of `to`, which is one of [`sessions`](Self::sessions).
+    ///
+    /// The outbox delivers such requests in order and at least once, and discards their replies.
+    /// Only one that the master answers with an error is overtaken. One that is given up becomes
+    /// a [`MinionEvent::Lost`]. If the future is dropped, the request may or may not be delivered.
+    pub async fn send<C: Command>(&self, to: &Session, command: C) -> Result<(), CallError> {
+        let fields = to.encode(&command)?;
+        drop(command);
+        self.uplink(to, C::NAME)?.outbox.push_call(C::NAME, fields, C::LAYOUT).await
+    }
+
+    fn uplink(&self, to: &Session, cmd: &str) -> Result<&Arc<Uplink>, CallError> {
+        let own = self.core().uplinks.iter().find(|own| own.session.master() == to.master());
+        own.ok_or_else(|| to.error(cmd, CallErrorKind::Unsendable, "not a master of this minion"))
+    }
+
+    /// Takes no more jobs, and gives those under way and their returns `grace` to finish.
+    ///
+    /// Jobs that still run after four fifths of it are cancelled, and return a failure in the
+    /// rest. A return that fails to get through is not tried again. Dropping the future stops the
+    /// minion at once.
+    pub async fn shutdown(&self, grace: Duration) {
+        let (core, since) = (self.core(), Instant::now());
+        let _closing = core.closed.drop_guard_ref();
+        let stopping = Owner(Arc::clone(&self.0.0));
+        core.links.stop();
+        core.links.finished().await;
+        let _ = timeout(grace / 5 * 4, core.jobs.tasks.finished()).await;
+        core.jobs.cancel_all();
+        let deliveries = async {
+            core.jobs.tasks.finished().await;
+            core.uplinks.iter().for_each(|uplink| uplink.outbox.retry_now());
+            join_all(core.uplinks.iter().map(|uplink| uplink.outbox.rested())).await;
+        };
+        let _ = timeout(grace.saturating_sub(since.elapsed()), deliveries).await;
+        drop(stopping);
+        core.jobs.tasks.finished().await;
+        core.couriers.finished().await;
+        core.history.save().await;
+    }
+
+    /// Resolves once a [`shutdown`](Self::shutdown) has ended. A minion never stops by itself.
+    /// Dropping the future changes nothing.
+    pub async fn closed(&self) {
+        self.core().closed.cancelled().await;
+    }
+}
+
+impl fmt::Debug for Minion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Minion").field("id", self.id()).finish_non_exhaustive()
+    }
+}

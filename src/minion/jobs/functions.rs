@@ -1,0 +1,137 @@
+//! The functions that a minion offers: the application's, and those that Salt's tools rely on.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use salt_proto::{Arguments, Excerpt, Map, Value};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::Context;
+use crate::Failure;
+use crate::config::is_set;
+use crate::hook::{Hook, hook};
+use crate::minion::core::Core;
+
+pub(in crate::minion) type Function = Hook<(Context, Arguments), Value>;
+
+const PING: &str = "test.ping";
+const FIND_JOB: &str = "saltutil.find_job";
+const RUNNING: &str = "saltutil.running";
+const KILL_JOB: &str = "saltutil.kill_job";
+const REFRESH_PILLAR: &str = "saltutil.refresh_pillar";
+const LIST_FUNCTIONS: &str = "sys.list_functions";
+const BUILT_IN: [&str; 6] = [PING, FIND_JOB, RUNNING, KILL_JOB, REFRESH_PILLAR, LIST_FUNCTIONS];
+
+#[derive(Default)]
+pub(in crate::minion) struct Functions {
+    pub(in crate::minion) named: BTreeMap<String, Function>,
+    pub(in crate::minion) fallback: Option<Function>,
+}
+
+pub(in crate::minion) fn erase<A, R, F, Fut>(function: F) -> Function
+where
+    A: DeserializeOwned + Send + 'static,
+    R: Serialize,
+    F: FnOnce(Context, A) -> Fut + Clone + Send + Sync + 'static,
+    Fut: Future<Output = Result<R, Failure>> + Send + 'static,
+{
+    hook(async move |(context, arguments): (Context, Arguments)| {
+        let result = function(context, bind(arguments)?).await?;
+        Value::encode(&result).map_err(|error| format!("cannot encode the result: {error}").into())
+    })
+}
+
+fn bind<A: DeserializeOwned>(arguments: Arguments) -> Result<A, Failure> {
+    arguments.decode().map_err(|error| format!("invalid arguments: {error}").into())
+}
+
+impl Functions {
+    /// Whether this is a built-in function that answers at once, and does no harm if repeated.
+    pub(super) fn is_instant(&self, name: &str) -> bool {
+        name != REFRESH_PILLAR && BUILT_IN.contains(&name) && !self.named.contains_key(name)
+    }
+
+    /// `None` if there is no such function.
+    pub(super) async fn call(
+        &self,
+        core: &Core,
+        context: Context,
+        arguments: Arguments,
+    ) -> Result<Option<Value>, Failure> {
+        let name = context.function();
+        if is_blacked_out(name, &context.pillar()) || is_blacked_out(name, &context.grains()) {
+            return Err(
+                "Minion in blackout mode: `minion_blackout` in its pillar or grains allows \
+                        only saltutil.refresh_pillar and the `minion_blackout_whitelist`"
+                    .into(),
+            );
+        }
+        match (self.named.get(name), &self.fallback) {
+            (None, _) if BUILT_IN.contains(&name) => self.built_in(core, &context, arguments).await,
+            (Some(function), _) | (None, Some(function)) => {
+                function((context, arguments)).await.map(Some)
+            }
+            (None, None) => Ok(None),
+        }
+    }
+
+    async fn built_in(
+        &self,
+        core: &Core,
+        context: &Context,
+        arguments: Arguments,
+    ) -> Result<Option<Value>, Failure> {
+        Ok(Some(match context.function() {
+            PING => bind(arguments).map(|()| true)?.into(),
+            FIND_JOB => find_job(core, &bind::<OneJob>(arguments)?.jid).into(),
+            RUNNING => bind(arguments).map(|()| core.jobs.describe_all())?,
+            KILL_JOB => {
+                let OneJob { jid } = bind(arguments)?;
+                let was_running = core.jobs.kill(&jid);
+                if was_running { format!("Job {jid} was cancelled") } else { String::new() }.into()
+            }
+            // Salt's options say only whether to wait, and this always does.
+            REFRESH_PILLAR => {
+                Box::pin(context.job.uplink.refresh_pillar()).await.map(|()| true)?.into()
+            }
+            LIST_FUNCTIONS => self.list(&bind::<Vec<String>>(arguments)?)?,
+            _ => return Ok(None),
+        }))
+    }
+
+    /// The names in these modules or that match these globs, or else all.
+    fn list(&self, filters: &[String]) -> Result<Value, Failure> {
+        use salt_proto::target::{Nodegroups, Subject, Target};
+        let mut globs = Vec::new();
+        for filter in filters {
+            let is_module = !filter.contains(['*', '.']);
+            let glob = if is_module { format!("{filter}.*") } else { filter.clone() };
+            let compiled = Target::glob(glob).compile(&Nodegroups::default());
+            globs.push(compiled.map_err(|error| format!("{}: {error}", Excerpt::of(filter)))?);
+        }
+        let names: BTreeSet<&str> = self.named.keys().map(String::as_str).chain(BUILT_IN).collect();
+        let is_wanted = |name: &&str| {
+            globs.is_empty() || globs.iter().any(|glob| glob.matches(&Subject::new(name)))
+        };
+        Ok(names.into_iter().filter(is_wanted).collect())
+    }
+}
+
+#[derive(Deserialize)]
+struct OneJob {
+    jid: String,
+}
+
+/// A job counts as running until its return is delivered, so that its caller keeps waiting.
+fn find_job(core: &Core, jid: &str) -> Map {
+    let undelivered = || core.uplinks.iter().find_map(|uplink| uplink.outbox.describe(jid));
+    core.jobs.describe(jid).or_else(undelivered).unwrap_or_default()
+}
+
+fn is_blacked_out(function: &str, settings: &Map) -> bool {
+    let allowed = settings.get("minion_blackout_whitelist");
+    let allowed = allowed.map(|list| list.as_list().unwrap_or(std::slice::from_ref(list)));
+    settings.get("minion_blackout").is_some_and(is_set)
+        && function != REFRESH_PILLAR
+        && !allowed.into_iter().flatten().any(|name| name.as_str() == Some(function))
+}

@@ -1,0 +1,207 @@
+//! One stretch of receiving one master's jobs: from connecting until the link is lost.
+
+mod inbox;
+pub(super) mod supervise;
+mod upkeep;
+
+use std::sync::Arc;
+
+use salt_crypto::hello;
+use salt_proto::Transport;
+use salt_transport::{Greeter, SubscriberEvent, Topics};
+use tokio::sync::watch;
+
+use self::inbox::{Arrival, Inbox};
+use super::core::{Core, Uplink};
+use super::session::{Grant, Standing};
+use super::sharing::Feed;
+use super::{CallError, SignInError};
+
+/// Why a link could not be made, or ended.
+#[derive(Debug, thiserror::Error)]
+enum Setback {
+    #[error(transparent)]
+    SignIn(#[from] SignInError),
+    #[error(transparent)]
+    Pillar(#[from] CallError),
+    #[error("no link to the publish port {0}: {1}")]
+    Publishes(u16, salt_transport::Error),
+    #[error("cannot make the hello: {0}")]
+    Hello(#[from] salt_crypto::SealError),
+    #[error("the master has moved its publish port")]
+    Moved,
+    #[error("the master does not answer the checks of master_alive_interval")]
+    Silent,
+    #[error("the first master is back")]
+    Failback,
+}
+
+impl Setback {
+    fn sign_in(&self) -> Option<&SignInError> {
+        match self {
+            Self::SignIn(error) => Some(error),
+            Self::Pillar(error) => error.sign_in(),
+            _ => None,
+        }
+    }
+}
+
+struct Link {
+    core: Arc<Core>,
+    uplink: Arc<Uplink>,
+    subscriber: Feed,
+    greeter: Greeter,
+    standing: watch::Receiver<Standing>,
+    inbox: Inbox,
+    /// Whether it was made with the keys of an earlier link, which the master may have replaced.
+    is_resumed: bool,
+    /// Whether the pillar was fetched for this link.
+    has_fresh_pillar: bool,
+}
+
+impl Link {
+    async fn open(core: &Arc<Core>, uplink: &Arc<Uplink>) -> Result<Box<Self>, Setback> {
+        if let Some(link) = Box::pin(Self::resume(core, uplink)).await {
+            return Ok(link);
+        }
+        let grant = uplink.session.sign_in().await?;
+        let mut link = Box::pin(Self::subscribe(core, uplink, grant)).await?;
+        // Targets and blackouts depend on the pillar, so jobs wait for the first one.
+        if uplink.pillar().is_none() {
+            Box::pin(uplink.refresh_pillar()).await?;
+            link.has_fresh_pillar = true;
+        }
+        Ok(link)
+    }
+
+    /// Subscribes without signing in, so that a fleet can spread its sign-ins and miss no job.
+    ///
+    /// Not on TCP, whose masters send jobs only after a hello under their present key.
+    async fn resume(core: &Arc<Core>, uplink: &Arc<Uplink>) -> Option<Box<Self>> {
+        let was_refused =
+            uplink.session.standing().borrow().error.as_ref().is_some_and(SignInError::is_lasting);
+        if core.profile.config.transport == Transport::Tcp || was_refused || core.fails_over() {
+            return None;
+        }
+        let grant = uplink.pillar().and(uplink.session.grant())?;
+        let mut link = Self::subscribe(core, uplink, grant).await.ok()?;
+        link.is_resumed = true;
+        Some(link)
+    }
+
+    async fn subscribe(
+        core: &Arc<Core>,
+        uplink: &Arc<Uplink>,
+        grant: Grant,
+    ) -> Result<Box<Self>, Setback> {
+        let (config, session) = (&core.profile.config, &uplink.session);
+        let topics = match core.relay {
+            Some(_) => Topics::syndic(config.zmq_filtering),
+            None => Topics::minion(&config.id, config.zmq_filtering),
+        };
+        let port = publish_port(core, &grant);
+        let mut subscriber = core.profile.subscriber(session.master(), port, topics);
+        let greeter = loop {
+            match subscriber.next().await {
+                SubscriberEvent::Connected(greeter) => break greeter,
+                SubscriberEvent::Disconnected(error) => {
+                    return Err(Setback::Publishes(port, error));
+                }
+                _ => {}
+            }
+        };
+        let mut standing = session.standing();
+        standing.mark_changed();
+        let link = Box::new(Self {
+            core: Arc::clone(core),
+            uplink: Arc::clone(uplink),
+            subscriber,
+            greeter,
+            standing,
+            inbox: Inbox::new(session.clone(), grant),
+            is_resumed: false,
+            has_fresh_pillar: false,
+        });
+        link.greet()?;
+        Ok(link)
+    }
+
+    fn greet(&self) -> Result<(), Setback> {
+        let hello = hello::seal(&self.inbox.grant().accepted)?;
+        self.greeter.greet(hello).map_err(|error| Setback::Publishes(self.port(), error))
+    }
+
+    fn port(&self) -> u16 {
+        publish_port(&self.core, self.inbox.grant())
+    }
+
+    /// Takes jobs until the link is lost.
+    async fn serve(mut self: Box<Self>) -> Setback {
+        let (core, uplink) = (Arc::clone(&self.core), Arc::clone(&self.uplink));
+        let resumed = self.is_resumed.then(|| self.inbox.grant().number);
+        let has_fresh_pillar = self.has_fresh_pillar;
+        let (stale, stale_grants) = watch::channel(0);
+        tokio::select! {
+            biased;
+            Err(setback) = self.receive(&stale) => setback,
+            never = upkeep::renew_keys(&uplink.session, resumed, stale_grants) => match never {},
+            never = upkeep::announce(&core, &uplink, resumed, has_fresh_pillar) => match never {},
+            () = upkeep::until_silent(&uplink.session) => Setback::Silent,
+        }
+    }
+
+    /// Puts the number of a grant in `stale` when a publish needs a later one.
+    async fn receive(&mut self, stale: &watch::Sender<u64>) -> Result<(), Setback> {
+        loop {
+            tokio::select! {
+                // New keys come first, so that held publishes keep their place in the order.
+                biased;
+                _ = self.standing.changed() => Box::pin(self.follow_sign_in()).await?,
+                event = self.subscriber.next() => match event {
+                    SubscriberEvent::Publish(packed) => {
+                        let arrival = Arrival::new(packed, self.standing.borrow().begun);
+                        Box::pin(self.take(arrival)).await;
+                    }
+                    SubscriberEvent::Skipped(error) => self.inbox.refuse(error),
+                    SubscriberEvent::Disconnected(error) => {
+                        return Err(Setback::Publishes(self.port(), error));
+                    }
+                    _ => {}
+                },
+            }
+            if self.inbox.needs_sign_in() {
+                stale.send_replace(self.inbox.grant().number);
+            }
+        }
+    }
+
+    async fn follow_sign_in(&mut self) -> Result<(), Setback> {
+        let grant = match &*self.standing.borrow_and_update() {
+            Standing { error: Some(error), .. } if error.is_lasting() => Err(error.clone())?,
+            Standing { grant: Some(new), .. } if new.number > self.inbox.grant().number => {
+                new.clone()
+            }
+            _ => return Ok(()),
+        };
+        let has_rotated = grant.accepted.publish_key() != self.inbox.grant().accepted.publish_key();
+        let port = self.port();
+        for arrival in self.inbox.adopt(grant) {
+            self.take(arrival).await;
+        }
+        if self.port() != port {
+            return Err(Setback::Moved);
+        }
+        // The first hello may have crossed the rotation.
+        if has_rotated { self.greet() } else { Ok(()) }
+    }
+
+    async fn take(&mut self, arrival: Arrival) {
+        if let Some(publication) = self.inbox.open(arrival, &self.core.history).await {
+            self.core.dispatch(&self.uplink, publication).await;
+        }
+    }
+}
+
+fn publish_port(core: &Core, grant: &Grant) -> u16 {
+    core.profile.config.publish_port.unwrap_or(grant.accepted.publish_port())
+}

@@ -1,0 +1,110 @@
+//! What goes on beside a link's jobs, without holding them up.
+
+use std::convert::Infallible;
+use std::future::pending;
+
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tracing::warn;
+
+use crate::minion::Session;
+use crate::minion::core::{Core, Uplink};
+use crate::minion::pacing::Pacing;
+
+/// A busy master may miss one check, or two.
+const MISSED_CHECKS: usize = 3;
+
+/// Signs in whenever the present grant is no later than the one in `stale`, and once for a link
+/// that `resumed` with an old grant.
+pub(super) async fn renew_keys(
+    session: &Session,
+    resumed: Option<u64>,
+    mut stale: watch::Receiver<u64>,
+) -> Infallible {
+    if resumed.is_some() {
+        let spread = session.config().random_reauth_delay.mul_f64(fastrand::f64());
+        let _ = timeout(spread, stale.changed()).await;
+    }
+    let mut pacing = Pacing::new(session.profile());
+    loop {
+        let outdated = resumed.unwrap_or(0).max(*stale.borrow_and_update());
+        let Some(old) = session.grant().filter(|grant| grant.number <= outdated) else {
+            if stale.changed().await.is_err() {
+                return pending().await;
+            }
+            continue;
+        };
+        match session.sign_in().await {
+            Ok(new) if new.accepted.publish_key() != old.accepted.publish_key() => {
+                pacing = Pacing::new(session.profile());
+            }
+            // Anyone on the path can send noise that looks like a rotation.
+            Ok(_) => sleep(pacing.pause(None)).await,
+            Err(error) => {
+                warn!("{error}");
+                sleep(pacing.pause(Some(&error))).await;
+            }
+        }
+    }
+}
+
+/// Gives the master the grains and the start events, and the grains again when they change.
+pub(super) async fn announce(
+    core: &Core,
+    uplink: &Uplink,
+    resumed: Option<u64>,
+    has_fresh_pillar: bool,
+) -> Infallible {
+    if let Some(old) = resumed {
+        let mut standing = uplink.session.standing();
+        let _ =
+            standing.wait_for(|now| now.grant.as_ref().is_some_and(|new| new.number > old)).await;
+    }
+    uplink.outbox.retry_now();
+    let mut grains = core.profile.grains.subscribe();
+    if !has_fresh_pillar || !uplink.has_present_grains() {
+        Box::pin(send_grains(uplink)).await;
+    }
+    Box::pin(fire_start_events(core, &uplink.session)).await;
+    uplink.report_connected();
+    while grains.changed().await.is_ok() {
+        if !uplink.has_present_grains() {
+            Box::pin(send_grains(uplink)).await;
+        }
+    }
+    pending().await
+}
+
+async fn send_grains(uplink: &Uplink) {
+    let mut pacing = Pacing::new(uplink.session.profile());
+    while let Err(error) = uplink.refresh_pillar().await {
+        warn!("{error}");
+        sleep(pacing.pause(error.sign_in())).await;
+    }
+}
+
+async fn fire_start_events(core: &Core, session: &Session) {
+    let (role, title) =
+        if core.relay.is_some() { ("syndic", "Syndic") } else { ("minion", "Minion") };
+    let id = session.id();
+    let legacy = core.fires_legacy_start_event.then(|| format!("{role}_start"));
+    for tag in legacy.into_iter().chain([format!("salt/{role}/{id}/start")]) {
+        if let Err(error) = session.fire_event(&tag, &format!("{title} {id} started")).await {
+            warn!("{error}");
+        }
+    }
+}
+
+/// Resolves when the master fails the checks of `master_alive_interval`.
+pub(super) async fn until_silent(session: &Session) {
+    let Some(interval) = session.config().master_alive_interval else { return pending().await };
+    'checks: loop {
+        sleep(interval).await;
+        for _ in 0..MISSED_CHECKS {
+            if Box::pin(session.is_answering()).await {
+                continue 'checks;
+            }
+        }
+        return;
+    }
+}

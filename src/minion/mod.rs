@@ -1,0 +1,29 @@
+//! The minion's side: [`Session`] makes requests of one master, and [`Minion`] runs jobs.
+
+mod builder;
+mod core;
+mod error;
+mod event;
+mod files;
+mod grains;
+mod handle;
+mod history;
+mod jobs;
+mod link;
+mod metrics;
+mod outbox;
+mod pacing;
+mod peers;
+mod profile;
+mod session;
+mod sharing;
+mod trust;
+
+pub use builder::MinionBuilder;
+pub use error::{CallError, CallErrorKind, SignInError, SignInErrorKind, StartError};
+pub use event::MinionEvent;
+pub use files::{Download, FileError, Files};
+pub use handle::Minion;
+pub use jobs::Context;
+pub use session::Session;
+pub use sharing::SharedLinks;

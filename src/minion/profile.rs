@@ -1,0 +1,151 @@
+//! What a minion's sessions share: its settings, its key, its grains and whom it trusts.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use salt_crypto::{Credentials, PrivateKey};
+use salt_proto::{Map, Transport};
+use salt_transport::{Backoff, Endpoint, RequestClient, Subscriber, Topics};
+use tokio::sync::watch;
+
+use super::sharing::{Feed, Requests, SharedLinks};
+use super::trust::MasterKeys;
+use super::{MinionEvent, StartError, grains};
+use crate::config::{Dialer, MasterAddress, MinionConfig, Part};
+use crate::events::Bus;
+use crate::keys::{KeyError, MinionPki};
+use crate::tasks::blocking;
+
+/// The length of a 2048-bit public key's PEM, with room to spare.
+const SMALL_KEY_PEM_LEN: usize = 500;
+
+/// What a minion can be given besides its configuration.
+#[derive(Default)]
+pub(super) struct Extras {
+    pub(super) key: Option<PrivateKey>,
+    pub(super) key_dir: Option<PathBuf>,
+    pub(super) grains: Option<Map>,
+    pub(super) shared_links: Option<SharedLinks>,
+}
+
+pub(super) struct Profile {
+    pub(super) config: MinionConfig,
+    pub(super) master_keys: MasterKeys,
+    pub(super) grains: watch::Sender<Arc<Map>>,
+    pub(super) events: Arc<Bus<MinionEvent>>,
+    dialer: Dialer,
+    shared_links: Option<SharedLinks>,
+    credentials: Credentials,
+    /// Whether a private operation takes well under a millisecond.
+    rsa_is_quick: bool,
+}
+
+impl Profile {
+    pub(super) async fn load(
+        config: MinionConfig,
+        Extras { key, key_dir, grains: own_grains, shared_links }: Extras,
+        events: Arc<Bus<MinionEvent>>,
+    ) -> Result<Arc<Self>, StartError> {
+        config.options.check(Part::Minion)?;
+        if config.master.is_empty() {
+            return Err(config.options.invalid("master", "at least one master").into());
+        }
+        let dialer = config.dialer().await?;
+        let pki = MinionPki::new(&config);
+        let key = match (key, key_dir) {
+            (Some(key), _) => key,
+            (None, None) => pki.load_or_create().await?,
+            (None, pki_dir) => {
+                MinionPki::new(&MinionConfig { pki_dir, ..config.clone() }).load_or_create().await?
+            }
+        };
+        let master_keys = MasterKeys::load(&config, pki).await?;
+        let mut grains = match own_grains {
+            Some(grains) => grains,
+            None => blocking(grains::collect).await,
+        };
+        grains.extend(config.grains.clone());
+
+        let is_small = key.public_key().to_pem().len() <= SMALL_KEY_PEM_LEN;
+        let rsa_is_quick = cfg!(feature = "aws-lc") && is_small;
+        let id = config.id.clone();
+        let credentials = run(rsa_is_quick, || Credentials::new(id, key))
+            .await
+            .map_err(|error| KeyError::Generate(error.into()))?
+            .algorithms(config.encryption_algorithm, config.signing_algorithm)
+            .sign_messages(config.minion_sign_messages);
+        let grains = watch::Sender::new(Arc::new(grains.with("id", &config.id)));
+        Ok(Arc::new(Self {
+            config,
+            master_keys,
+            grains,
+            events,
+            dialer,
+            shared_links,
+            credentials,
+            rsa_is_quick,
+        }))
+    }
+
+    pub(super) fn grains(&self) -> Arc<Map> {
+        self.grains.borrow().clone()
+    }
+
+    pub(super) fn set_grains(&self, grains: Map) {
+        self.grains.send_replace(Arc::new(grains.with("id", &self.config.id)));
+    }
+
+    /// With the present values of the `autosign_grains`.
+    pub(super) fn credentials(&self) -> Credentials {
+        let (grains, names) = (self.grains(), self.config.autosign_grains.iter());
+        let shown: Map =
+            names.filter_map(|name| Some((name.as_str(), grains.get(name)?.clone()))).collect();
+        let credentials = self.credentials.clone();
+        if shown.is_empty() { credentials } else { credentials.autosign_grains(shown) }
+    }
+
+    /// Runs work that uses the private key. Quick work stays in place, so that hundreds of minions
+    /// that sign in at once do not start a thread each.
+    pub(super) async fn with_rsa<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        run(self.rsa_is_quick, work).await
+    }
+
+    pub(super) fn backoff(&self) -> Backoff {
+        let config = &self.config;
+        Backoff::new(config.recon_default, config.recon_max).jitter(config.recon_randomize)
+    }
+
+    /// This and [`subscriber`](Self::subscriber) make all of a minion's connections.
+    pub(super) fn request_client(&self, master: &MasterAddress) -> Requests {
+        let endpoint = self.endpoint(master, master.port.unwrap_or(self.config.master_port));
+        match &self.shared_links {
+            Some(shared) => shared.requests(endpoint, &self.config),
+            None => Requests::Own(RequestClient::new(endpoint, self.config.link_options())),
+        }
+    }
+
+    pub(super) fn subscriber(&self, master: &MasterAddress, port: u16, topics: Topics) -> Feed {
+        let endpoint = self.endpoint(master, port);
+        match &self.shared_links {
+            // A TCP master addresses its publishes by the one hello that a link carries.
+            Some(shared) if self.config.transport != Transport::Tcp => {
+                shared.feed(endpoint, &self.config)
+            }
+            _ => {
+                let options = self.config.link_options();
+                Feed::Own(Subscriber::start(endpoint, options, topics, self.backoff()))
+            }
+        }
+    }
+
+    fn endpoint(&self, master: &MasterAddress, port: u16) -> Endpoint {
+        self.dialer.endpoint(&master.host, port)
+    }
+}
+
+async fn run<T: Send + 'static>(in_place: bool, work: impl FnOnce() -> T + Send + 'static) -> T {
+    if in_place { work() } else { blocking(work).await }
+}

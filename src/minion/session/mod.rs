@@ -1,0 +1,238 @@
+//! One minion's requests to one master.
+
+mod exchange;
+mod sign_in;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use salt_crypto::PrivateKey;
+use salt_proto::commands::{FireEvents, PillarRequest};
+use salt_proto::{Command, CommandError, Envelope, Layout, Load, Map, MinionId, Value};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::{Mutex, watch};
+
+pub(super) use self::exchange::Exchange;
+pub(super) use self::sign_in::{Grant, Standing};
+use super::profile::{Extras, Profile};
+use super::sharing::Requests;
+use super::{CallError, CallErrorKind, MinionEvent, StartError};
+use crate::config::{MasterAddress, MinionConfig};
+use crate::events::Bus;
+
+/// A minion's typed client of one master. Clones share its sign-in and its connections.
+///
+/// It signs in again when the master asks for that, and tries each request up to
+/// `request_channel_tries` times. A retry repeats the same bytes, so this library's master answers
+/// it without running the handler again. A stock master runs the handler again.
+///
+/// Dropping a request's future gives the request up. It may still be carried out, and its reply
+/// reaches no other caller.
+///
+/// ```no_run
+/// # use saltstack_sdk::{Failure, Map, Session, config::MinionConfig};
+/// # async fn run() -> Result<(), Failure> {
+/// let session = Session::connect(MinionConfig::load("/etc/salt")?).await?;
+/// let pillar: Map = session.pillar().await?;
+/// session.fire_event("myco/deploy/done", &pillar.get("release")).await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Session {
+    channel: Arc<Channel>,
+    timeout: Duration,
+    tries: u32,
+}
+
+struct Channel {
+    profile: Arc<Profile>,
+    master: MasterAddress,
+    client: Requests,
+    standing: watch::Sender<Standing>,
+    /// Held during a sign-in.
+    signing_in: Mutex<()>,
+}
+
+impl Session {
+    /// Signs in to the first configured master that lets this minion in, trying each once.
+    ///
+    /// The key is read from `pki_dir`, or made if there is none. Dropping the future leaves at most
+    /// that key, and a pending key on the master.
+    pub async fn connect(config: MinionConfig) -> Result<Self, StartError> {
+        Self::connect_as(config, None).await
+    }
+
+    /// Like [`connect`](Self::connect), with this key in place of the one in `pki_dir`. Dropping
+    /// the future leaves at most a pending key on the master.
+    pub async fn connect_with_key(
+        config: MinionConfig,
+        key: PrivateKey,
+    ) -> Result<Self, StartError> {
+        Self::connect_as(config, Some(key)).await
+    }
+
+    async fn connect_as(config: MinionConfig, key: Option<PrivateKey>) -> Result<Self, StartError> {
+        let events = Arc::new(Bus::new(MinionEvent::Missed));
+        let profile = Profile::load(config, Extras { key, ..Extras::default() }, events).await?;
+        let mut failure = profile.config.options.invalid("master", "at least one master").into();
+        for session in Self::for_each_master(&profile) {
+            match session.sign_in().await {
+                Ok(_) => return Ok(session),
+                // A master that answered has more to say than one that is down.
+                Err(_) if matches!(&failure, StartError::SignIn(first) if first.is_lasting()) => {}
+                Err(error) => failure = error.into(),
+            }
+        }
+        Err(failure)
+    }
+
+    /// Sessions that have yet to sign in, in the order in which to try them.
+    pub(super) fn for_each_master(profile: &Arc<Profile>) -> Vec<Self> {
+        let config = &profile.config;
+        let mut sessions: Vec<Self> = Vec::with_capacity(config.master.len());
+        for master in &config.master {
+            let mut master = master.clone();
+            master.port.get_or_insert(config.master_port);
+            if sessions.iter().any(|session| *session.master() == master) {
+                continue;
+            }
+            let channel = Arc::new(Channel {
+                profile: Arc::clone(profile),
+                client: profile.request_client(&master),
+                master,
+                standing: watch::Sender::default(),
+                signing_in: Mutex::default(),
+            });
+            let (timeout, tries) = (config.request_channel_timeout, config.request_channel_tries);
+            sessions.push(Self { channel, timeout, tries });
+        }
+        if config.random_master {
+            fastrand::shuffle(&mut sessions);
+        }
+        sessions
+    }
+
+    /// The minion's id.
+    pub fn id(&self) -> &MinionId {
+        &self.config().id
+    }
+
+    /// The master, with its request port.
+    pub fn master(&self) -> &MasterAddress {
+        &self.channel.master
+    }
+
+    /// The minion's settings.
+    pub fn config(&self) -> &MinionConfig {
+        &self.profile().config
+    }
+
+    /// The same session, with this in place of `request_channel_timeout` for each attempt.
+    #[must_use]
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { timeout, ..self.clone() }
+    }
+
+    /// The same session, with this in place of `request_channel_tries`. At least one is made.
+    #[must_use]
+    pub fn with_tries(&self, tries: u32) -> Self {
+        Self { tries, ..self.clone() }
+    }
+
+    /// Makes a request, and gives its reply. If the future is dropped, it may still be carried out.
+    pub async fn call<C: Command>(&self, command: C) -> Result<C::Reply, CallError> {
+        let fields = self.encode(&command)?;
+        drop(command);
+        self.decode(C::NAME, C::LAYOUT, self.call_raw(C::NAME, fields).await?)
+    }
+
+    /// Makes the request whose load is `cmd` and these fields, and gives the decrypted reply as it
+    /// is. If the future is dropped, the request may still be carried out.
+    pub async fn call_raw(&self, cmd: &str, fields: Map) -> Result<Value, CallError> {
+        let mut exchange = Exchange::new(self, cmd, fields)?;
+        let (mut backoff, mut tries_left) = (self.profile().backoff(), self.tries);
+        loop {
+            tries_left = tries_left.saturating_sub(1);
+            match Box::pin(exchange.attempt(self)).await {
+                Err(error) if tries_left > 0 && exchange.is_worth_repeating(&error) => {
+                    tracing::debug!(minion = %self.id(), "{error}; trying again");
+                    tokio::time::sleep(backoff.next_delay()).await;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Sends the grains, and gives this minion's pillar, fetched afresh. Dropping the future is safe.
+    pub async fn pillar<T: DeserializeOwned>(&self) -> Result<T, CallError> {
+        let mut request = PillarRequest::default();
+        request.grains = Map::clone(&self.profile().grains());
+        request.saltenv.clone_from(&self.config().saltenv);
+        request.pillarenv.clone_from(&self.config().pillarenv);
+        let pillar = self.call_raw(PillarRequest::NAME, self.encode(&request)?).await?;
+        self.decode(PillarRequest::NAME, Layout::Flat, pillar)
+    }
+
+    /// Puts an event on the master's bus. If the future is dropped, it may still get there.
+    pub async fn fire_event(
+        &self,
+        tag: &str,
+        data: &(impl Serialize + ?Sized),
+    ) -> Result<(), CallError> {
+        let data = Value::encode(data);
+        let data = data.map_err(|e| self.error(FireEvents::NAME, CallErrorKind::Unsendable, e))?;
+        self.call(FireEvents::one(tag, data)).await.map(drop)
+    }
+
+    /// Whether anything answers on the master's request port. It costs neither side any RSA.
+    pub(super) async fn is_answering(&self) -> bool {
+        let mut ping = Envelope::new(Load::Clear(Map::new().with("cmd", "ping")));
+        ping.version = self.grant().map(|grant| grant.accepted.protocol());
+        let Ok(ping) = ping.pack() else { return false };
+        self.channel.client.request_ahead(ping, self.config().auth_timeout).await.is_ok()
+    }
+
+    pub(super) fn profile(&self) -> &Profile {
+        &self.channel.profile
+    }
+
+    pub(super) fn encode<C: Command>(&self, command: &C) -> Result<Map, CallError> {
+        let fields = C::LAYOUT.encode_request(command);
+        fields.map_err(|error| self.error(C::NAME, CallErrorKind::Unsendable, error))
+    }
+
+    pub(super) fn decode<T: DeserializeOwned>(
+        &self,
+        cmd: &str,
+        layout: Layout,
+        reply: Value,
+    ) -> Result<T, CallError> {
+        // What a stock master sends for a handler that raised an exception or refused.
+        let is_stock_failure = reply.as_str() == Some("") || reply.as_bool() == Some(false);
+        layout.decode_reply(reply).map_err(|error| match error {
+            CommandError::Failed(_) => self.error(cmd, CallErrorKind::Failed, error),
+            CommandError::Unknown => self.error(cmd, CallErrorKind::UnknownCommand, error),
+            _ if is_stock_failure => {
+                self.error(cmd, CallErrorKind::Failed, "the master refused or failed: see its log")
+            }
+            _ => self.error(cmd, CallErrorKind::UnexpectedReply, error),
+        })
+    }
+
+    pub(super) fn error(
+        &self,
+        cmd: &str,
+        kind: CallErrorKind,
+        cause: impl Into<Box<dyn std::error::Error + Send + Sync>>,
+    ) -> CallError {
+        CallError::new(self.master(), cmd, kind, cause)
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Session").field("id", self.id()).field("master", self.master()).finish()
+    }
+}

@@ -1,0 +1,267 @@
+//! A minion's connections: its own, or shared with the other minions of its process.
+
+use std::fmt;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use salt_proto::Transport;
+use salt_transport::{
+    Backoff, Endpoint, Error, Greeter, RequestClient, RequestError, Subscriber, SubscriberEvent,
+    Topics,
+};
+use tokio::sync::Semaphore;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::Events;
+use crate::config::{MinionConfig, SslConfig};
+use crate::events::Bus;
+
+/// Requests under way to one master. More would only queue there, and time out.
+const TURNS: usize = 16;
+/// How many of them one minion may have, so that its slow requests hold up no other's.
+const TURNS_PER_MINION: usize = 4;
+
+/// Connections that several minions share. Clones are the same set.
+///
+/// Minions with the same master, transport and `ssl` send their requests over up to 16 links, or
+/// one on TCP, and get their jobs from one link. On TCP each keeps a publish link of its own.
+/// A link has the size limit and keepalive of the minion that opened it.
+///
+/// ```no_run
+/// # use saltstack_sdk::{Minion, config::MinionConfig, minion::SharedLinks};
+/// # async fn run() -> Result<(), saltstack_sdk::Failure> {
+/// let (links, mut minions) = (SharedLinks::new(), Vec::new());
+/// for id in ["rack1", "rack2"] {
+///     let config = MinionConfig::new(id.parse()?, "salt.example.org".parse()?);
+///     minions.push(Minion::builder(config).share_links(&links).start().await?);
+/// }
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Default)]
+pub struct SharedLinks {
+    pools: Arc<Registry<Pool>>,
+    hubs: Arc<Registry<Hub>>,
+}
+
+impl SharedLinks {
+    /// A set with no links yet. Each is closed when its last minion stops.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    pub(super) fn requests(&self, endpoint: Endpoint, config: &MinionConfig) -> Requests {
+        let pool = self.pools.find_or_add(
+            Port::of(&endpoint, config),
+            |_| true,
+            || {
+                let mut options = config.link_options();
+                options.max_request_links = TURNS;
+                Pool { client: RequestClient::new(endpoint, options), turns: Semaphore::new(TURNS) }
+            },
+        );
+        Requests::Shared(pool, Semaphore::new(TURNS_PER_MINION))
+    }
+
+    pub(super) fn feed(&self, endpoint: Endpoint, config: &MinionConfig) -> Feed {
+        let is_usable = |hub: &Hub| !matches!(*hub.fan_out.state.lock(), State::Ended(_));
+        let hub = self.hubs.find_or_add(Port::of(&endpoint, config), is_usable, || {
+            let options = config.link_options();
+            Hub::start(Subscriber::start(endpoint, options, Topics::all(), Backoff::default()))
+        });
+        let state = hub.fan_out.state.lock();
+        let (first, events) = (state.as_event(), hub.fan_out.bus.subscribe());
+        drop(state);
+        Feed::Shared { first, events, _hub: hub }
+    }
+}
+
+impl fmt::Debug for SharedLinks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SharedLinks").finish_non_exhaustive()
+    }
+}
+
+/// What two minions must agree on to use one link.
+#[derive(PartialEq)]
+struct Port {
+    address: String,
+    transport: Transport,
+    ssl: Option<SslConfig>,
+}
+
+impl Port {
+    fn of(endpoint: &Endpoint, config: &MinionConfig) -> Self {
+        Self { address: endpoint.to_string(), transport: config.transport, ssl: config.ssl.clone() }
+    }
+}
+
+struct Registry<T>(Mutex<Vec<(Port, Weak<T>)>>);
+
+impl<T> Default for Registry<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<T> Registry<T> {
+    fn find_or_add(
+        &self,
+        port: Port,
+        is_usable: impl Fn(&T) -> bool,
+        make: impl FnOnce() -> T,
+    ) -> Arc<T> {
+        let mut entries = self.0.lock();
+        entries.retain(|(_, entry)| entry.upgrade().is_some_and(|entry| is_usable(&entry)));
+        let known = entries.iter().find(|(known, _)| *known == port);
+        known.and_then(|(_, entry)| entry.upgrade()).unwrap_or_else(|| {
+            let entry = Arc::new(make());
+            entries.push((port, Arc::downgrade(&entry)));
+            entry
+        })
+    }
+}
+
+/// One minion's way to one master's request port.
+pub(super) enum Requests {
+    Own(RequestClient),
+    /// With this minion's share of the turns.
+    Shared(Arc<Pool>, Semaphore),
+}
+
+pub(super) struct Pool {
+    client: RequestClient,
+    turns: Semaphore,
+}
+
+impl Requests {
+    /// On shared links `timeout` applies to the wait for a turn, and then afresh. Otherwise a long
+    /// queue would send the master only requests that are about to be given up.
+    pub(super) async fn request(
+        &self,
+        envelope: Bytes,
+        timeout: Duration,
+    ) -> Result<Bytes, RequestError> {
+        self.request_within(envelope, timeout, true).await
+    }
+
+    /// For sign-ins and checks of the master, which must not wait behind this minion's requests.
+    pub(super) async fn request_ahead(
+        &self,
+        envelope: Bytes,
+        timeout: Duration,
+    ) -> Result<Bytes, RequestError> {
+        self.request_within(envelope, timeout, false).await
+    }
+
+    async fn request_within(
+        &self,
+        envelope: Bytes,
+        timeout: Duration,
+        own_share: bool,
+    ) -> Result<Bytes, RequestError> {
+        let mut _turn = None;
+        if let Self::Shared(pool, share) = self {
+            let turn = async {
+                let own = if own_share { Some(share.acquire().await) } else { None };
+                (own, pool.turns.acquire().await)
+            };
+            let late = |_| RequestError::unsent(Error::TimedOut("a turn on the shared links"));
+            _turn = Some(tokio::time::timeout(timeout, turn).await.map_err(late)?);
+        }
+        self.client().request(envelope, timeout).await
+    }
+
+    pub(super) fn retire_links(&self) {
+        self.client().retire_links();
+    }
+
+    fn client(&self) -> &RequestClient {
+        match self {
+            Self::Own(client) => client,
+            Self::Shared(pool, _) => &pool.client,
+        }
+    }
+}
+
+/// One minion's publishes from one master, up to the first `Disconnected`.
+pub(super) enum Feed {
+    Own(Subscriber),
+    Shared {
+        /// What had become of the link when this minion joined it.
+        first: Option<SubscriberEvent>,
+        events: Events<SubscriberEvent>,
+        _hub: Arc<Hub>,
+    },
+}
+
+impl Feed {
+    /// Dropping the future loses no event.
+    pub(super) async fn next(&mut self) -> SubscriberEvent {
+        match self {
+            Self::Own(subscriber) => subscriber.next().await,
+            Self::Shared { first, events, .. } => match first.take() {
+                Some(event) => event,
+                None => events.next().await.unwrap_or(SubscriberEvent::Disconnected(Error::Closed)),
+            },
+        }
+    }
+}
+
+/// One publish link. It is not made again: each minion reconnects by its own rules.
+pub(super) struct Hub {
+    fan_out: Arc<FanOut>,
+    _reader: AbortOnDropHandle<()>,
+}
+
+/// Each minion has a queue of its own, so one that lags loses only its own jobs.
+struct FanOut {
+    /// Held while emitting, so that a minion that joins hears of each change once.
+    state: Mutex<State>,
+    bus: Bus<SubscriberEvent>,
+}
+
+enum State {
+    Connecting,
+    Connected(Greeter),
+    Ended(Error),
+}
+
+impl State {
+    fn as_event(&self) -> Option<SubscriberEvent> {
+        match self {
+            Self::Connecting => None,
+            Self::Connected(greeter) => Some(SubscriberEvent::Connected(greeter.clone())),
+            Self::Ended(error) => Some(SubscriberEvent::Disconnected(error.clone())),
+        }
+    }
+}
+
+impl Hub {
+    fn start(subscriber: Subscriber) -> Self {
+        let lagged = |_| SubscriberEvent::Skipped(Error::Overloaded("the minion fell behind"));
+        let fan_out = Arc::new(FanOut { state: State::Connecting.into(), bus: Bus::new(lagged) });
+        let reader = tokio::spawn(Arc::clone(&fan_out).read(subscriber));
+        Self { fan_out, _reader: AbortOnDropHandle::new(reader) }
+    }
+}
+
+impl FanOut {
+    async fn read(self: Arc<Self>, mut subscriber: Subscriber) {
+        loop {
+            let event = subscriber.next().await;
+            let (mut state, mut size) = (self.state.lock(), 0);
+            match &event {
+                SubscriberEvent::Connected(greeter) => *state = State::Connected(greeter.clone()),
+                SubscriberEvent::Disconnected(error) => *state = State::Ended(error.clone()),
+                SubscriberEvent::Publish(packed) => size = packed.len(),
+                _ => {}
+            }
+            self.bus.emit_sized(event, size);
+            if let State::Ended(_) = *state {
+                return;
+            }
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Asking a master to send a job.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use salt_proto::{Envelope, Excerpt, Jid, Load, Map, MinionId, Publication, Value, msgpack};
+use salt_transport::RequestClient;
+use tokio_util::sync::CancellationToken;
+
+use super::{Client, ConnectError};
+use crate::config::MasterConfig;
+use crate::master::{Followers, Presence, PublishError, Selection, Sender};
+use crate::tasks::blocking;
+use crate::{Failure, Job, accounts};
+
+/// Salt's `publish_timeout`. A job is never sent twice.
+const TIMEOUT: Duration = Duration::from_secs(30);
+/// The fields of a job that a master takes from the request itself. The rest go under `kwargs`.
+const OWN_FIELDS: [&str; 8] = ["tgt", "tgt_type", "fun", "arg", "jid", "ret", "to", "user"];
+
+pub(super) async fn client(
+    config: &MasterConfig,
+    host: IpAddr,
+) -> Result<RequestClient, ConnectError> {
+    Ok(RequestClient::new(
+        config.dialer().await?.endpoint(&host.to_string(), config.ret_port),
+        config.link_options(),
+    ))
+}
+
+impl Client {
+    /// Read for each job, since a master may make a new key when it starts.
+    async fn credentials(&self) -> Result<(String, String), Failure> {
+        let MasterConfig { cachedir, options, .. } = &self.listening.config;
+        let cachedir = cachedir.clone().ok_or_else(|| options.invalid("cachedir", "a folder"))?;
+        let master_user = options.get::<String>("user")?.unwrap_or_else(|| "root".into());
+        blocking(move || {
+            let user = accounts::running_user().unwrap_or_else(|| master_user.clone());
+            let is_masters = user == "root" || user == master_user;
+            let path = accounts::key_file(&cachedir, if is_masters { &master_user } else { &user });
+            let key = std::fs::read_to_string(&path).map_err(|error| {
+                let remedy = "run as the master's user, or as one in its `publisher_acl`";
+                io::Error::new(
+                    error.kind(),
+                    format!("cannot read {}: {error}; {remedy}", path.display()),
+                )
+            })?;
+            let sudo = std::env::var("SUDO_USER").ok().filter(|_| is_masters);
+            Ok((sudo.map_or(user, |name| format!("sudo_{name}")), key))
+        })
+        .await
+    }
+
+    async fn ask(&self, load: Map) -> Result<Value, PublishError> {
+        let mut envelope = Envelope::new(Load::Clear(load));
+        envelope.version = Some(3);
+        let packed = envelope.pack().map_err(PublishError::unsendable)?;
+        let reply = self.requests.request(packed, TIMEOUT).await;
+        let reply = reply.map_err(|error| match error.cause() {
+            _ if error.may_have_arrived() => PublishError::InDoubt(error.into()),
+            salt_transport::Error::TooLarge { .. } => PublishError::unsendable(error),
+            _ => PublishError::Unavailable(error.into()),
+        })?;
+        msgpack::unpack(&reply).map_err(|error| PublishError::InDoubt(error.into()))
+    }
+}
+
+impl Sender for Client {
+    fn config(&self) -> &MasterConfig {
+        &self.listening.config
+    }
+
+    fn followers(&self) -> &Followers {
+        &self.listening.followers
+    }
+
+    fn new_jid(&self) -> Jid {
+        self.jids.next()
+    }
+
+    fn lost(&self) -> CancellationToken {
+        self.listening.connection.lock().clone()
+    }
+
+    fn presence(&self, _: &MinionId) -> Option<Presence> {
+        Some(Presence::Unknown)
+    }
+
+    async fn send_job(self: &Arc<Self>, jid: Jid, job: Job) -> Result<Selection, PublishError> {
+        if self.lost().is_cancelled() {
+            let cause = "the master's event bus is down, so no return would be heard";
+            return Err(PublishError::Unavailable(cause.into()));
+        }
+        let (user, key) =
+            self.credentials().await.map_err(|cause| PublishError::Refused(cause.into_inner()))?;
+        let mut publication =
+            Publication::new(jid, job.target.expand(&self.config().nodegroups)?, job.calls);
+        publication.fields = job.fields;
+        let is_own = |(name, _): &(Value, Value)| {
+            name.as_str().is_some_and(|name| OWN_FIELDS.contains(&name))
+        };
+        let (own, options): (Map, Map) = publication.to_load().into_iter().partition(is_own);
+        let load =
+            own.with("cmd", "publish").with("key", key).with("user", user).with("kwargs", options);
+        selection(&self.ask(load).await?)
+    }
+}
+
+fn selection(reply: &Value) -> Result<Selection, PublishError> {
+    let Some(load) = reply.get("load").filter(|load| load.get("minions").is_some()) else {
+        let error = reply.get("error").unwrap_or(reply);
+        let message = error.get("message").unwrap_or(error);
+        let message = message
+            .as_str()
+            .map_or_else(|| message.to_string(), |text| Excerpt::of(text).to_string());
+        return Err(match (reply.get("outcome").and_then(Value::as_str), reply.as_str()) {
+            (Some("unavailable"), _) | (_, Some("bad load")) => {
+                PublishError::Unavailable(message.into())
+            }
+            // Bare text is a stock master's answer to an exception, wherever it was raised.
+            (Some("in_doubt"), _) | (_, Some(_)) => PublishError::InDoubt(message.into()),
+            _ => PublishError::Refused(message.into()),
+        });
+    };
+    if load.get("jid").is_none_or(Value::is_nil) {
+        return Err(PublishError::NoMatch);
+    }
+    let names = |field| {
+        let names = load.get(field).and_then(Value::as_list).unwrap_or_default();
+        names.iter().filter_map(Value::as_str).collect::<BTreeSet<_>>().into_iter()
+    };
+    Ok(Selection {
+        matched: names("minions").filter_map(|name| name.parse().ok()).collect(),
+        uncertain: Vec::new(),
+        missing: names("missing").map(str::to_owned).collect(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_job_that_cannot_have_gone_out_is_called_refused() {
+        let failed = |outcome| Map::new().with("error", "no").with("outcome", outcome).into();
+        let named = Map::new().with("error", Map::new().with("message", "no")).into();
+        let error = |reply: Value| selection(&reply).unwrap_err();
+        for reply in [failed("in_doubt"), "Some exception handling minion payload".into()] {
+            assert!(matches!(error(reply), PublishError::InDoubt(_)));
+        }
+        for reply in [failed("unavailable"), "bad load".into()] {
+            assert!(matches!(error(reply), PublishError::Unavailable(_)));
+        }
+        for reply in [failed("refused"), named] {
+            assert!(matches!(error(reply), PublishError::Refused(_)));
+        }
+    }
+}

@@ -1,0 +1,148 @@
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use salt_proto::Transport;
+use salt_transport::{Capacity, RequestServer, ServerLimits};
+use tokio::sync::watch;
+
+use super::requests::Forwarder;
+use super::uplink::{Candidate, Uplink};
+use super::{Broker, Running, SignInAttempt};
+use crate::Failure;
+use crate::config::{ConfigError, Dialer, MasterConfig, Upstream};
+use crate::hook::{Hook, hook};
+use crate::master::Ports;
+use crate::tasks::Tasks;
+
+/// Sets up a [`Broker`].
+#[must_use]
+pub struct BrokerBuilder {
+    config: MasterConfig,
+    upstreams: Vec<Upstream>,
+    limits: ServerLimits,
+    screen: Option<Hook<SignInAttempt, bool>>,
+}
+
+/// Why a broker did not start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum BrokerError {
+    /// An option cannot be honoured.
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    /// A TCP upstream cannot serve minions of this transport.
+    #[error(
+        "minions cannot use `{0}` below a `tcp` upstream, which addresses publishes by a hello \
+         that only TCP minions send; use `tcp` below, or `zeromq` above"
+    )]
+    Pairing(Transport),
+    /// A port could not be opened.
+    #[error("cannot listen on {address}: {source}")]
+    #[non_exhaustive]
+    Listen {
+        /// The address and port.
+        address: SocketAddr,
+        /// What the system answered.
+        source: io::Error,
+    },
+}
+
+impl BrokerBuilder {
+    pub(super) fn new(config: MasterConfig) -> Self {
+        Self { config, upstreams: Vec::new(), limits: ServerLimits::default(), screen: None }
+    }
+
+    /// Adds an upstream, after those of the `upstream` option. One is used at a time, and when
+    /// it is lost the next is tried.
+    pub fn upstream(mut self, upstream: Upstream) -> Self {
+        self.upstreams.push(upstream);
+        self
+    }
+
+    /// Sees each sign-in, and lets it pass by giving `true`. A failure refuses it. The function's
+    /// captures are cloned for each call.
+    ///
+    /// This does not shut out a minion that has signed in already, by whatever way.
+    pub fn screen_sign_ins<F, Fut>(self, screen: F) -> Self
+    where
+        F: FnOnce(SignInAttempt) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<bool, Failure>> + Send + 'static,
+    {
+        Self { screen: Some(hook(screen)), ..self }
+    }
+
+    /// Replaces the limits on its minions' links.
+    pub fn limits(self, limits: ServerLimits) -> Self {
+        Self { limits, ..self }
+    }
+
+    /// Opens the ports. It does not wait for an upstream: see [`Broker::connected`].
+    ///
+    /// If the future is dropped, nothing is left running.
+    pub async fn start(self) -> Result<Broker, BrokerError> {
+        let Self { config, upstreams, limits, screen } = self;
+        let candidates = candidates(&config, upstreams).await?;
+        let mut binders = config.binders().await?;
+        if candidates.iter().any(|candidate| candidate.upstream.transport == Transport::Tcp)
+            && let Some(binder) = binders.iter().find(|binder| binder.transport != Transport::Tcp)
+        {
+            return Err(BrokerError::Pairing(binder.transport));
+        }
+
+        let (mut ports, mut request_ports, mut publish_ports) = (vec![], vec![], vec![]);
+        for binder in &mut binders {
+            let [requests, publishes] = [binder.requests, binder.publishes].map(|address| {
+                binder
+                    .listen(address, None)
+                    .map_err(|source| BrokerError::Listen { address, source })
+            });
+            let (requests, publishes) = (requests?, publishes?);
+            // The publish port is opened again for each upstream, and must not move.
+            (binder.requests, binder.publishes) = (requests.local_addr(), publishes.local_addr());
+            let (transport, addresses) = (binder.transport, (binder.requests, binder.publishes));
+            tracing::info!(%transport, requests = %addresses.0, publishes = %addresses.1, "listening");
+            ports.push(Ports { transport, requests: addresses.0, publishes: addresses.1 });
+            request_ports.push(requests);
+            publish_ports.push(publishes);
+        }
+
+        let (options, capacity) = (config.link_options(), Capacity::new(limits));
+        let (requests, uplink) = (Tasks::default(), Tasks::default());
+        let (current, route) = watch::channel(None);
+        let forwarder = Arc::new(Forwarder::new(route.clone(), screen, requests.clone()));
+        let serve = |listener| {
+            let forwarder = Arc::clone(&forwarder);
+            let receive = move |incoming| forwarder.receive(incoming);
+            RequestServer::start(listener, options.clone(), capacity.clone(), receive)
+        };
+        let servers = request_ports.into_iter().map(serve).collect();
+        uplink.spawn(Uplink { config, binders, capacity, current }.run(candidates, publish_ports));
+        Ok(Broker(Arc::new(Running { ports, servers, route, requests, uplink })))
+    }
+}
+
+async fn candidates(
+    config: &MasterConfig,
+    added: Vec<Upstream>,
+) -> Result<Vec<Candidate>, ConfigError> {
+    let mut candidates = Vec::new();
+    for upstream in Upstream::all_in(&config.options)?.into_iter().chain(added) {
+        let dialer = Dialer::new(upstream.transport, upstream.ssl.as_ref()).await?;
+        #[cfg(any(test, feature = "testing"))]
+        let dialer = dialer.via(config.network.clone());
+        candidates.push(Candidate::new(upstream, &dialer));
+    }
+    if candidates.is_empty() {
+        return Err(config
+            .options
+            .invalid("upstream", "a map that names the `master` to relay to"));
+    }
+    Ok(candidates)
+}
+
+impl fmt::Debug for BrokerBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BrokerBuilder").field("upstreams", &self.upstreams).finish_non_exhaustive()
+    }
+}

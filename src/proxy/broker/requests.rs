@@ -1,0 +1,180 @@
+//! Passing requests up, and their replies down.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use salt_crypto::request::{looks_sealed, plain_error};
+use salt_proto::{Envelope, Load, MinionId};
+use salt_transport::meter::{Held, count};
+use salt_transport::{Incoming, Responder};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::time::{sleep, timeout};
+use tracing::{debug, warn};
+
+use super::SignInAttempt;
+use super::uplink::Route;
+use crate::hook::Hook;
+use crate::tasks::{Tasks, contain};
+
+/// Requests that wait or are under way, one each for a large site. As many sign-ins again may.
+pub(super) const MAX_QUEUED: usize = 4096;
+/// How long a request waits for there to be an upstream. Its minion will soon send it again.
+const OUTAGE_PATIENCE: Duration = Duration::from_secs(10);
+/// Salt's `request_channel_timeout`: after that long in the queue, nobody wants the reply.
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(60);
+/// Above any time-out that a minion is likely to have.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(300);
+/// Failures to connect, by one request, after which the upstream is given up.
+const CONNECT_ATTEMPTS: u32 = 3;
+const CONNECT_PAUSE: Duration = Duration::from_millis(500);
+
+pub(super) struct Forwarder {
+    route: watch::Receiver<Option<Arc<Route>>>,
+    screen: Option<Hook<SignInAttempt, bool>>,
+    tasks: Tasks,
+    /// Apart, so that a storm of sign-ins cannot fill the queue of returns.
+    clear_places: Arc<Semaphore>,
+    sealed_places: Arc<Semaphore>,
+}
+
+/// What the outside of an envelope shows.
+enum Kind {
+    Sealed,
+    /// With its id, if that is valid.
+    SignIn(Option<MinionId>),
+    OtherClear,
+}
+
+impl Forwarder {
+    pub(super) fn new(
+        route: watch::Receiver<Option<Arc<Route>>>,
+        screen: Option<Hook<SignInAttempt, bool>>,
+        tasks: Tasks,
+    ) -> Self {
+        let [clear_places, sealed_places] = [(); 2].map(|()| Semaphore::new(MAX_QUEUED).into());
+        Self { route, screen, tasks, clear_places, sealed_places }
+    }
+
+    pub(super) fn receive(self: &Arc<Self>, Incoming { envelope, responder, .. }: Incoming) {
+        let envelope = match envelope {
+            Ok(envelope) => envelope,
+            Err(error) => return refuse(responder, &error.to_string()),
+        };
+        let Some(kind) = Kind::of(&envelope) else {
+            return refuse(responder, "the request is not one of Salt's envelopes");
+        };
+        let places = if let Kind::Sealed = kind { &self.sealed_places } else { &self.clear_places };
+        let Ok(place) = Arc::clone(places).try_acquire_owned() else {
+            return give_up(responder, "the queue is full");
+        };
+        self.tasks.spawn(Arc::clone(self).relay(kind, envelope, responder, place));
+    }
+
+    async fn relay(
+        self: Arc<Self>,
+        kind: Kind,
+        envelope: Bytes,
+        responder: Responder,
+        _place: OwnedSemaphorePermit,
+    ) {
+        let _gauge = Held::new("salt_broker_queued", &[], 1);
+        if let Err(reason) = self.screen(&kind, &responder).await {
+            return refuse(responder, reason);
+        }
+        match self.forward(&kind, envelope, &responder).await {
+            Ok(reply) => {
+                if matches!(kind, Kind::Sealed) && looks_sealed(&reply) {
+                    responder.authenticate();
+                }
+                responder.send(reply);
+            }
+            Err(reason) => give_up(responder, reason),
+        }
+    }
+
+    async fn screen(&self, kind: &Kind, responder: &Responder) -> Result<(), &'static str> {
+        let (Some(screen), Kind::SignIn(minion)) = (&self.screen, kind) else { return Ok(()) };
+        let minion = minion.clone().ok_or("the minion's id is not valid")?;
+        let attempt = SignInAttempt { minion: minion.clone(), peer: responder.peer() };
+        match timeout(QUEUE_TIMEOUT, contain(async { screen(attempt).await })).await {
+            Ok(Ok(true)) => return Ok(()),
+            Ok(Ok(false)) => {}
+            Ok(Err(error)) => warn!(%minion, %error, "screening a sign-in failed"),
+            Err(_) => warn!(%minion, "screening a sign-in timed out"),
+        }
+        Err("the broker does not admit this minion")
+    }
+
+    /// Sends the request at most once.
+    async fn forward(
+        &self,
+        kind: &Kind,
+        envelope: Bytes,
+        responder: &Responder,
+    ) -> Result<Bytes, &'static str> {
+        let deadline = crate::tasks::after(QUEUE_TIMEOUT);
+        let mut failures = 0;
+        loop {
+            let route = self.route().await.ok_or("there is no upstream")?;
+            let turn = async {
+                let share = match kind {
+                    Kind::Sealed => None,
+                    _ => Some(route.sign_in_turns.acquire().await.ok()?),
+                };
+                Some((share, route.turns.acquire().await.ok()?))
+            };
+            let turn = tokio::time::timeout_at(deadline, turn).await;
+            let Some(turn) = turn.map_err(|_| "the upstream is too slow")? else { continue };
+            if !responder.is_connected() {
+                return Err("its sender has left");
+            }
+            match route.client.request(envelope.clone(), REPLY_TIMEOUT).await {
+                Ok(reply) => return Ok(reply),
+                Err(error) if error.may_have_arrived() => {
+                    return Err("the upstream did not answer");
+                }
+                Err(_) => failures += 1,
+            }
+            drop(turn);
+            if failures == CONNECT_ATTEMPTS {
+                route.unreachable.notify_one();
+                return Err("the upstream cannot be reached");
+            }
+            sleep(CONNECT_PAUSE).await;
+        }
+    }
+
+    async fn route(&self) -> Option<Arc<Route>> {
+        let mut route = self.route.clone();
+        timeout(OUTAGE_PATIENCE, route.wait_for(Option::is_some)).await.ok()?.ok()?.clone()
+    }
+}
+
+impl Kind {
+    fn of(packed: &Bytes) -> Option<Self> {
+        match Envelope::unpack(packed).ok()?.load {
+            Load::Sealed(_) => Some(Self::Sealed),
+            // Salt reads some other types as text, which would let a sign-in pass unseen.
+            Load::Clear(load) if load.iter().all(|(key, _)| key.as_str().is_some()) => {
+                let id = || load.get("id")?.as_str()?.parse().ok();
+                let is_sign_in = load.get("cmd")?.as_str()? == "_auth";
+                Some(if is_sign_in { Self::SignIn(id()) } else { Self::OtherClear })
+            }
+            _ => None,
+        }
+    }
+}
+
+/// A plain error map fails a stock minion's call, and harms nothing.
+fn refuse(responder: Responder, reason: &str) {
+    warn!(peer = %responder.peer(), reason, "a request is refused");
+    responder.send(plain_error(reason));
+}
+
+/// Any reply would be taken as final. Without one, the minion sends the request again.
+fn give_up(responder: Responder, reason: &str) {
+    debug!(peer = %responder.peer(), reason, "a request is dropped");
+    count("salt_broker_dropped_total", &[]);
+    responder.abandon();
+}

@@ -1,0 +1,224 @@
+//! Choosing an upstream, and passing its publishes down for as long as it lasts.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::{join_all, select_all};
+use salt_proto::{MinionId, Transport};
+use salt_transport::{
+    Audience, Backoff, Capacity, Endpoint, Error, LinkOptions, Listener, PublishTunnel, Publisher,
+    RequestClient, Subscriber, SubscriberEvent, SubscriberIdentity, Topics,
+};
+use tokio::sync::{Notify, Semaphore, watch};
+use tokio::time::{Instant, sleep};
+use tracing::{info, warn};
+
+use crate::config::{Binder, Dialer, MasterConfig, Upstream};
+
+/// Links to a ZeroMQ or WebSocket upstream, each with one request: 320 requests a second for the
+/// site when a round trip takes 100 ms.
+const REQUEST_LINKS: usize = 32;
+/// Shorter than a minion's, since a whole site waits on it.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// The pause after every upstream has been tried.
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const LONGEST_RETRY: Duration = Duration::from_secs(5);
+/// How long minions may take over the publishes that came before the upstream was lost.
+const DRAIN_TIME: Duration = Duration::from_secs(1);
+
+pub(super) struct Candidate {
+    pub(super) upstream: Upstream,
+    requests: Endpoint,
+    publishes: Endpoint,
+}
+
+impl Candidate {
+    pub(super) fn new(upstream: Upstream, dialer: &Dialer) -> Self {
+        let Upstream { master, master_port, publish_port, .. } = &upstream;
+        Self {
+            requests: dialer.endpoint(&master.host, master.port.unwrap_or(*master_port)),
+            publishes: dialer.endpoint(&master.host, *publish_port),
+            upstream,
+        }
+    }
+}
+
+/// The way up for requests, while one upstream lasts.
+pub(super) struct Route {
+    pub(super) upstream: Upstream,
+    pub(super) client: RequestClient,
+    /// As many as the client can carry, so that requests wait where they can expire.
+    pub(super) turns: Semaphore,
+    /// Sign-ins may have half of the turns, so that a storm of them slows nothing else.
+    pub(super) sign_in_turns: Semaphore,
+    /// Told when the request port cannot be reached.
+    pub(super) unreachable: Notify,
+}
+
+/// Why an upstream could not be used, or was given up.
+#[derive(Debug, thiserror::Error)]
+enum Loss {
+    #[error("no link to its publish port: {0}")]
+    Publishes(#[from] Error),
+    #[error("its request port cannot be reached")]
+    Requests,
+    #[error("this broker cannot open its own publish port: {0}")]
+    Listen(#[from] std::io::Error),
+}
+
+pub(super) struct Uplink {
+    pub(super) config: MasterConfig,
+    pub(super) binders: Vec<Binder>,
+    pub(super) capacity: Capacity,
+    pub(super) current: watch::Sender<Option<Arc<Route>>>,
+}
+
+impl Uplink {
+    /// `open` are the publish ports, which stay open for the first attempt.
+    pub(super) async fn run(self, candidates: Vec<Candidate>, mut open: Vec<Listener>) {
+        let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
+        loop {
+            for candidate in &candidates {
+                let (open, mut since) = (std::mem::take(&mut open), None);
+                let loss = match candidate.upstream.transport {
+                    Transport::Tcp => self.tunnel(candidate, open, &mut since).await,
+                    _ => self.fan_out(candidate, open, &mut since).await,
+                };
+                let Err(cause) = loss;
+                warn!(upstream = %candidate.requests, %cause, "the upstream is down");
+                backoff.reset_after(since.map_or(Duration::ZERO, |since| since.elapsed()));
+            }
+            sleep(backoff.next_delay()).await;
+        }
+    }
+
+    /// One link brings every publish, and each goes to all minions, who match targets themselves.
+    async fn fan_out(
+        &self,
+        candidate: &Candidate,
+        open: Vec<Listener>,
+        since: &mut Option<Instant>,
+    ) -> Result<std::convert::Infallible, Loss> {
+        let (endpoint, options) = (candidate.publishes.clone(), self.upstream_options());
+        let mut subscriber =
+            Subscriber::start(endpoint, options, Topics::all(), Backoff::default());
+        if let SubscriberEvent::Disconnected(error) = subscriber.next().await {
+            return Err(error.into());
+        }
+        let start = |listener| {
+            let (options, filtering) = (self.config.link_options(), self.config.zmq_filtering);
+            // A hello is encrypted, so all TCP minions look alike.
+            let anyone =
+                |_, _| Some(SubscriberIdentity::new("relayed".parse::<MinionId>().ok()?, ()));
+            Publisher::start(listener, options, self.capacity.clone(), filtering, anyone)
+        };
+        let publishers: Vec<_> = self.reopen(open)?.into_iter().map(start).collect();
+        let relay = async {
+            loop {
+                match subscriber.next().await {
+                    SubscriberEvent::Publish(envelope) => republish(&publishers, envelope).await,
+                    SubscriberEvent::Skipped(error) => warn!(%error, "a publish is not relayed"),
+                    SubscriberEvent::Disconnected(error) => return error,
+                    _ => {}
+                }
+            }
+        };
+        let loss = self.serve(candidate, since, relay).await;
+        join_all(publishers.iter().map(|publisher| publisher.shutdown(DRAIN_TIME))).await;
+        Err(loss)
+    }
+
+    /// Each minion gets a link of its own.
+    async fn tunnel(
+        &self,
+        candidate: &Candidate,
+        open: Vec<Listener>,
+        since: &mut Option<Instant>,
+    ) -> Result<std::convert::Infallible, Loss> {
+        let (endpoint, options) = (&candidate.publishes, self.upstream_options());
+        endpoint.probe(&options).await?;
+        let start = |listener| {
+            PublishTunnel::start(listener, options.clone(), self.capacity.clone(), endpoint.clone())
+        };
+        let mut tunnels: Vec<_> = self.reopen(open)?.into_iter().map(start).collect();
+        let watch = async {
+            loop {
+                select_all(tunnels.iter_mut().map(|tunnel| Box::pin(tunnel.upstream_failed())))
+                    .await;
+                // One minion's bad luck must not cost the others their links.
+                if let Err(error) = endpoint.probe(&options).await {
+                    return error;
+                }
+            }
+        };
+        let loss = self.serve(candidate, since, watch).await;
+        join_all(tunnels.iter().map(PublishTunnel::shutdown)).await;
+        Err(loss)
+    }
+
+    /// Lets requests go up until `publishes` ends, or they cannot.
+    async fn serve(
+        &self,
+        candidate: &Candidate,
+        since: &mut Option<Instant>,
+        publishes: impl Future<Output = Error>,
+    ) -> Loss {
+        let client = RequestClient::new(candidate.requests.clone(), self.upstream_options());
+        let route = Arc::new(Route {
+            upstream: candidate.upstream.clone(),
+            turns: Semaphore::new(client.concurrency()),
+            sign_in_turns: Semaphore::new(client.concurrency() / 2),
+            unreachable: Notify::new(),
+            client,
+        });
+        *since = Some(Instant::now());
+        self.current.send_replace(Some(Arc::clone(&route)));
+        info!(upstream = %candidate.requests, "relaying");
+        let loss = tokio::select! {
+            biased;
+            () = route.unreachable.notified() => Loss::Requests,
+            error = publishes => error.into(),
+        };
+        self.current.send_replace(None);
+        route.turns.close();
+        route.sign_in_turns.close();
+        loss
+    }
+
+    fn reopen(&self, open: Vec<Listener>) -> std::io::Result<Vec<Listener>> {
+        if !open.is_empty() {
+            return Ok(open);
+        }
+        self.binders.iter().map(|binder| binder.listen(binder.publishes, None)).collect()
+    }
+
+    fn upstream_options(&self) -> LinkOptions {
+        let mut options = self.config.link_options();
+        if self.config.ipv6 {
+            options.ip_versions = salt_transport::IpVersions::V6First;
+        }
+        options.handshake_timeout = CONNECT_TIMEOUT;
+        options.max_request_links = REQUEST_LINKS;
+        options
+    }
+}
+
+impl Drop for Uplink {
+    fn drop(&mut self) {
+        self.current.send_replace(None);
+    }
+}
+
+async fn republish(publishers: &[Publisher], envelope: Bytes) {
+    for publisher in publishers {
+        loop {
+            match publisher.reserve(envelope.clone()).await {
+                Ok(room) => break room.send(Audience::Everyone),
+                // Minions that stay connected must miss nothing, so the upstream has to wait.
+                Err(Error::Overloaded(_)) => {}
+                Err(error) => break warn!(%error, "a publish is not relayed"),
+            }
+        }
+    }
+}

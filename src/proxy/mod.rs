@@ -1,0 +1,17 @@
+//! What stands between a master and its minions.
+//!
+//! | Type | Is |
+//! |---|---|
+//! | [`Broker`] | A site relay that holds no keys |
+//! | [`Syndic`] | A master toward its own minions, and a minion toward a higher master |
+//! | [`DeviceHost`] | Many minions in one process, for devices that cannot run one |
+
+mod broker;
+mod devices;
+#[cfg(test)]
+mod rig;
+mod syndic;
+
+pub use broker::{Broker, BrokerBuilder, BrokerError, SignInAttempt};
+pub use devices::{AddDeviceError, DeviceHost};
+pub use syndic::{Syndic, SyndicError};

@@ -1,0 +1,42 @@
+//! `file_ignore_regex` and `file_ignore_glob`.
+
+use std::path::Path;
+
+use salt_proto::target::{Glob, Regex, TargetError};
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Ignored {
+    regexes: Vec<Regex>,
+    globs: Vec<Glob>,
+}
+
+impl Ignored {
+    pub(super) fn add_glob(&mut self, pattern: &str) {
+        self.globs.push(Glob::new(pattern));
+    }
+
+    /// Adds an expression that may match anywhere, like `re.search`.
+    pub(super) fn add_regex(&mut self, pattern: &str) -> Result<(), TargetError> {
+        // Checked alone, since the group around it could pair up stray parentheses.
+        Regex::prefix(pattern)?;
+        let leading = pattern.strip_prefix("(?").and_then(|rest| rest.split_once(')'));
+        let anywhere = match leading.filter(|(flags, _)| flags.chars().all(char::is_alphabetic)) {
+            Some((flags, rest)) => format!("(?{flags})(?s:.*?)(?:{rest})"),
+            None => format!("(?s:.*?)(?:{pattern})"),
+        };
+        self.regexes.push(Regex::prefix(&anywhere)?);
+        Ok(())
+    }
+
+    /// Salt tries the relative path when it lists and the full one when it serves, so that a file
+    /// can be hidden from just one of the two. Here either hides it from both.
+    pub(super) fn hides(&self, root: &Path, path: &str) -> bool {
+        !(self.regexes.is_empty() && self.globs.is_empty())
+            && (self.matches(path) || self.matches(&root.join(path).to_string_lossy()))
+    }
+
+    fn matches(&self, path: &str) -> bool {
+        self.globs.iter().any(|glob| glob.matches(path))
+            || self.regexes.iter().any(|regex| regex.try_matches(path) != Some(false))
+    }
+}

@@ -1,0 +1,135 @@
+//! The file server.
+
+mod cache;
+mod ignore;
+mod index;
+mod master_opts;
+mod service;
+mod uploads;
+
+use std::path::PathBuf;
+
+use salt_proto::Value;
+use salt_proto::target::TargetError;
+
+use super::Roots;
+use crate::config::{ConfigError, MasterConfig, Options, Part};
+use crate::digest::HashType;
+use ignore::Ignored;
+use uploads::Uploads;
+
+const DEFAULT_BUFFER_SIZE: usize = 1 << 20;
+/// From 3008.6, minions refuse a longer string.
+const MAX_BUFFER_SIZE: usize = 50 << 20;
+const DEFAULT_MAX_UPLOAD_MIB: u64 = 100;
+
+/// Serves `salt://` files, and with them states and custom modules: Salt's `roots` back end.
+///
+/// ```no_run
+/// # use saltstack_sdk::{config::MasterConfig, master::Master, services::{FileServer, Roots}};
+/// # async fn run() -> Result<(), Box<dyn std::error::Error>> {
+/// let files = FileServer::new(Roots::base("/srv/salt")).ignore_glob("*.swp");
+/// let master = Master::builder(MasterConfig::new()).service(files).start().await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct FileServer {
+    roots: Roots,
+    ignored: Ignored,
+    ignore_symlinks: bool,
+    buffer_size: usize,
+    hash_type: HashType,
+    uploads: Option<Uploads>,
+}
+
+impl FileServer {
+    /// Serves these folders, and takes no uploads.
+    pub fn new(roots: Roots) -> Self {
+        Self {
+            roots,
+            ignored: Ignored::default(),
+            ignore_symlinks: false,
+            buffer_size: DEFAULT_BUFFER_SIZE,
+            hash_type: HashType::default(),
+            uploads: None,
+        }
+    }
+
+    /// Serves `file_roots` as Salt's options say. Blocks, to expand wildcards in them.
+    pub fn from_config(config: &MasterConfig) -> Result<Self, ConfigError> {
+        let options = &config.options;
+        let roots = Roots::from_options(options, "file_roots", ["/srv/salt", "/srv/spm/salt"])?;
+        let mut server = Self::new(roots);
+        for pattern in patterns(options, "file_ignore_glob")? {
+            server = server.ignore_glob(&pattern);
+        }
+        for pattern in patterns(options, "file_ignore_regex")? {
+            let invalid =
+                |error| options.invalid("file_ignore_regex", format!("valid patterns: {error}"));
+            server = server.ignore_regex(&pattern).map_err(invalid)?;
+        }
+        server.ignore_symlinks = options.get("fileserver_ignoresymlinks")?.unwrap_or(false);
+        server.buffer_size = number(options, "file_buffer_size")?.unwrap_or(DEFAULT_BUFFER_SIZE);
+        if !(1..=MAX_BUFFER_SIZE).contains(&server.buffer_size) {
+            return Err(
+                options.invalid("file_buffer_size", format!("1 to {MAX_BUFFER_SIZE} bytes"))
+            );
+        }
+        server.hash_type = HashType::configured(options)?;
+        let max_mib = number(options, "file_recv_max_size")?.unwrap_or(DEFAULT_MAX_UPLOAD_MIB);
+        if options.get("file_recv")? == Some(true) {
+            let homeless = || options.invalid("file_recv", "a `cachedir` to store uploads in");
+            let cachedir = config.cachedir.as_ref().ok_or_else(homeless)?;
+            server = server.uploads(cachedir.join("minions"), max_mib.saturating_mul(1 << 20));
+        }
+        options.check(Part::Files)?;
+        Ok(server)
+    }
+
+    /// Hides the paths that fit a shell pattern, in which `*` also matches `/`.
+    pub fn ignore_glob(mut self, pattern: &str) -> Self {
+        self.ignored.add_glob(pattern);
+        self
+    }
+
+    /// Hides the paths in which a Python regular expression matches anywhere.
+    pub fn ignore_regex(mut self, pattern: &str) -> Result<Self, TargetError> {
+        self.ignored.add_regex(pattern)?;
+        Ok(self)
+    }
+
+    /// Hides symbolic links.
+    pub fn ignore_symlinks(self, ignore_symlinks: bool) -> Self {
+        Self { ignore_symlinks, ..self }
+    }
+
+    /// Sets the size of a chunk, 1 MiB, within 1 byte to 50 MiB.
+    pub fn buffer_size(self, bytes: usize) -> Self {
+        Self { buffer_size: bytes.clamp(1, MAX_BUFFER_SIZE), ..self }
+    }
+
+    /// Sets the algorithm of the files' hashes.
+    pub fn hash_type(self, hash_type: HashType) -> Self {
+        Self { hash_type, ..self }
+    }
+
+    /// Stores what minions push under `<folder>/<minion>/files/`, up to `max_bytes` a file.
+    pub fn uploads(self, folder: impl Into<PathBuf>, max_bytes: u64) -> Self {
+        Self { uploads: Some(Uploads { folder: folder.into(), max_bytes }), ..self }
+    }
+}
+
+/// An empty pattern would hide everything, and means none.
+fn patterns(options: &Options, name: &str) -> Result<Vec<String>, ConfigError> {
+    let patterns = super::texts(options.get::<Value>(name)?.unwrap_or_default());
+    let patterns = patterns.ok_or_else(|| options.invalid(name, "a list of patterns"))?;
+    Ok(patterns.into_iter().filter(|pattern| !pattern.is_empty()).collect())
+}
+
+/// Numbers may be quoted, as templates often leave them.
+fn number<T: std::str::FromStr>(options: &Options, name: &str) -> Result<Option<T>, ConfigError> {
+    let parse =
+        |text: String| text.trim().parse().map_err(|_| options.invalid(name, "a whole number"));
+    options.get(name)?.map(parse).transpose()
+}

@@ -1,0 +1,70 @@
+//! The usual handlers of a master, as optional parts.
+//!
+//! Each is built on the public API, so that you can replace it, or one of its routes, with your own.
+
+pub(crate) mod access;
+mod blacklist;
+mod data_cache;
+mod files;
+mod job_cache;
+mod mine;
+mod packed;
+mod peers;
+mod pillar;
+mod release;
+mod roots;
+mod syndics;
+#[cfg(unix)]
+mod tools;
+
+use std::path::{Path, PathBuf};
+
+use crate::config::{ConfigError, MasterConfig};
+pub use crate::digest::HashType;
+use crate::keys::KeyState;
+use crate::{Master, MinionId};
+pub use data_cache::DataCache;
+pub use files::FileServer;
+pub use job_cache::JobCache;
+pub use mine::Mine;
+pub use peers::{Peers, RunnerCall};
+pub use pillar::{MergeStrategy, PillarFiles};
+use release::SaltRelease;
+pub use roots::Roots;
+pub use syndics::Syndics;
+#[cfg(unix)]
+pub use tools::SaltTools;
+
+/// An option's list of texts, which may be written as one alone or left empty.
+fn texts(value: crate::Value) -> Option<Vec<String>> {
+    match value {
+        crate::Value::Nil => Some(Vec::new()),
+        list @ crate::Value::List(_) => list.decode().ok(),
+        one => one.decode().ok().map(|text| vec![text]),
+    }
+}
+
+/// The master's `cachedir`, for a service that cannot do without.
+fn cachedir(config: &MasterConfig) -> Result<PathBuf, ConfigError> {
+    config.cachedir.clone().ok_or_else(|| config.options.invalid("cachedir", "a folder"))
+}
+
+/// Removes the files of minions whose keys went while nobody was watching, so that whoever next has
+/// the id does not inherit them. Blocks.
+fn remove_orphans(master: &Master, cachedir: &Path, release: SaltRelease, bank: &str) {
+    for minion in release.cached(cachedir, bank) {
+        if !is_accepted(master, &minion) {
+            packed::remove(&release.cache_file(cachedir, bank, &minion));
+        }
+    }
+}
+
+fn is_accepted(master: &Master, minion: &MinionId) -> bool {
+    master.keys().get(minion).is_some_and(|record| record.state() == KeyState::Accepted)
+}
+
+fn accepted(master: &Master) -> Vec<MinionId> {
+    let records = master.keys().list();
+    let accepted = records.iter().filter(|record| record.state() == KeyState::Accepted);
+    accepted.map(|record| record.id().clone()).collect()
+}

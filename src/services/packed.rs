@@ -1,0 +1,40 @@
+//! Salt's `.p` cache files. Everything here blocks.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+use salt_proto::Value;
+use salt_proto::msgpack::{self, Style};
+
+use crate::disk::{self, PUBLIC_FOLDER, cannot, if_found};
+
+/// A file that cannot be read counts as absent, with a warning: it is only a cache.
+pub(super) fn read(path: &Path) -> Option<Value> {
+    let read = || {
+        if_found(fs::read(path))?
+            .map(|bytes| msgpack::unpack(&bytes).map_err(io::Error::other))
+            .transpose()
+    };
+    read().inspect_err(|error| tracing::warn!(%error, "ignoring {}", path.display())).ok()?
+}
+
+/// Makes the folder too, if need be.
+pub(super) fn write(path: &Path, value: &Value, mode: u32) -> io::Result<()> {
+    let mut packed = Vec::new();
+    msgpack::pack_into(&mut packed, value, Style::Bin).map_err(io::Error::other)?;
+    let written = match disk::replace_unsynced(path, &packed, mode) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            disk::create_folder(disk::parent(path), PUBLIC_FOLDER)
+                .and_then(|()| disk::replace_unsynced(path, &packed, mode))
+        }
+        other => other,
+    };
+    written.map_err(|error| cannot("write", path, &error))
+}
+
+pub(super) fn remove(path: &Path) {
+    if let Err(error) = if_found(fs::remove_file(path)) {
+        tracing::warn!("{}", cannot("remove", path, &error));
+    }
+}

@@ -1,0 +1,266 @@
+mod results;
+
+use std::fmt;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use salt_proto::commands::{GetPeerReturns, PeerJob, PeerPublish, PeerRun, RevokeKey};
+use salt_proto::target::Regex;
+use salt_proto::{Call, Calls, Excerpt, MinionId, Target, Value};
+use serde::Serialize;
+
+use self::results::Results;
+use super::access::{self, Acl, Permit};
+use super::blacklist::Blacklist;
+use crate::config::{ConfigError, MasterConfig, parse_arguments};
+use crate::hook::{Hook, hook};
+use crate::master::{MasterEvent, PublishError, Service, Setup};
+use crate::tasks::{sized, weight};
+use crate::{Failure, Job, Master, Request};
+
+/// Of functions, and of keywords that stay text. Far above what anyone types, as is the next.
+const MAX_NAME_BYTES: usize = 2048;
+const MAX_WORDS: usize = 10_000;
+/// A certificate request takes a few KiB.
+const MAX_ARGUMENT_BYTES: usize = 4 << 20;
+
+/// Lets minions run jobs on one another (`publish.publish`), call functions of the master
+/// (`publish.runner`) and withdraw their keys, as far as the configuration allows.
+///
+/// It has one runner of its own, `match.compound_matches`, which x509 signing policies use.
+///
+/// ```no_run
+/// # use saltstack_sdk::{Master, config::MasterConfig, services::Peers};
+/// # async fn run() -> Result<(), saltstack_sdk::Failure> {
+/// let config = MasterConfig::load("/etc/salt")?;
+/// let peers = Peers::from_config(&config)?.runner(async |asked| match &*asked.call.function {
+///     "site.whoami" => Ok(asked.minion),
+///     other => Err(format!("there is no runner {other}").into()),
+/// });
+/// let master = Master::builder(config).service(peers).start().await?;
+/// # Ok(()) }
+/// ```
+pub struct Peers {
+    publish: Acl<Regex>,
+    run: Acl<Regex>,
+    blacklist: Blacklist,
+    may_revoke: bool,
+    runner: Option<Hook<RunnerCall, Value>>,
+    results: Mutex<Results>,
+}
+
+/// A minion's call of one of the master's functions, which `peer_run` allows.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct RunnerCall {
+    /// Who calls.
+    pub minion: MinionId,
+    /// The function and its arguments.
+    pub call: Call,
+    /// The master. This handle and its clones do not keep it running.
+    pub master: Master,
+}
+
+impl Peers {
+    /// Reads `peer`, `peer_run`, `allow_minion_key_revoke` and the `modules` of
+    /// `publisher_acl_blacklist`.
+    pub fn from_config(config: &MasterConfig) -> Result<Self, ConfigError> {
+        let options = &config.options;
+        Ok(Self {
+            publish: Acl::for_minions(options, "peer")?.unwrap_or_default(),
+            run: Acl::for_minions(options, "peer_run")?.unwrap_or_default(),
+            blacklist: Blacklist::read(options)?,
+            may_revoke: options.get("allow_minion_key_revoke")?.unwrap_or(true),
+            runner: None,
+            results: Mutex::default(),
+        })
+    }
+
+    /// Runs the functions that `peer_run` allows. Its captures are cloned for each call.
+    #[must_use]
+    pub fn runner<R: Serialize, F, Fut>(self, runner: F) -> Self
+    where
+        F: FnOnce(RunnerCall) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<R, Failure>> + Send + 'static,
+    {
+        Self {
+            runner: Some(hook(async move |call| Ok(Value::encode(&runner(call).await?)?))),
+            ..self
+        }
+    }
+
+    async fn publish(self: Arc<Self>, request: Request<PeerPublish>) -> Result<PeerJob, Failure> {
+        let (master, minion) = (request.master().clone(), request.minion().clone());
+        let (rules, function) = (self.publish.of_minion(&minion), Excerpt::of(&request.function));
+        let refuse = || {
+            tracing::warn!(%function, "refused a job: `peer` does not allow it for this target");
+            Ok(PeerJob::default())
+        };
+        if rules.is_empty() {
+            return refuse();
+        }
+        check_size(&request.function, &request.words, &request.no_parse)?;
+        let (target, timeout, returners) =
+            (request.target()?, request.timeout(), request.returners.clone());
+        let calls = sized(parse_cost(&request.words), move || calls(request.into_body())).await;
+        if calls.as_slice().iter().any(|call| call.function.starts_with("publish.")) {
+            return refuse();
+        }
+        if self.blacklist.forbids(&calls) {
+            tracing::warn!(%function, "refused a job: `publisher_acl_blacklist` forbids it");
+            return Ok(PeerJob::default());
+        }
+        // With patterns, a minion could guess another's pillar a character at a time.
+        let exact = target.clone().with_exact_pillar();
+        let selection = master.select(&exact).await?;
+        let target = match access::permit_peer(&rules, &calls, &selection, &master).await {
+            Permit::Anywhere if exact == target => target,
+            Permit::Anywhere => Target::list(&selection.matched),
+            Permit::Only(minions) => Target::list(&minions),
+            Permit::Nowhere => return refuse(),
+        };
+
+        let jid = master.new_jid();
+        self.results.lock().expect(&jid, &minion, timeout);
+        let job =
+            Job::from_calls(target, calls).jid(jid.clone()).field(results::REQUESTER, &minion);
+        let mut answer = PeerJob::default();
+        match master.publish(job.field("ret", returners).user(&format!("peer:{minion}"))).await {
+            Ok(outcomes) => {
+                (answer.jid, answer.minions) =
+                    (Some(jid), outcomes.selection().expected().cloned().collect())
+            }
+            Err(PublishError::NoMatch) => {}
+            Err(error) => return Err(error.into()),
+        }
+        Ok(answer)
+    }
+
+    async fn run(self: Arc<Self>, request: Request<PeerRun>) -> Result<Value, Failure> {
+        let (master, minion) = (request.master().clone(), request.minion().clone());
+        let rules = self.run.of_minion(&minion);
+        let PeerRun { function, words, no_parse, .. } = request.into_body();
+        let words = if rules.is_empty() { Vec::new() } else { words };
+        check_size(&function, &words, &no_parse)?;
+        let call = sized(parse_cost(&words), move || call(&function, words, &no_parse)).await;
+        if !rules.iter().any(|rule| rule.allows_anywhere(&call)) {
+            tracing::warn!(function = %Excerpt::of(&call.function), "refused a call: `peer_run` does not allow it");
+            return Ok(Value::Map(Default::default()));
+        }
+        match &self.runner {
+            _ if call.function == "match.compound_matches" => compound_matches(&master, call).await,
+            Some(runner) => runner(RunnerCall { minion, call, master }).await,
+            None => Err(format!("the application supplies no runner for {}", call.function).into()),
+        }
+    }
+
+    async fn revoke(self: Arc<Self>, request: Request<RevokeKey>) -> Result<Value, Failure> {
+        if !self.may_revoke {
+            return Err("`allow_minion_key_revoke` is off".into());
+        }
+        request.master().keys().delete(request.minion()).await?;
+        Ok(true.into())
+    }
+}
+
+/// Parsing YAML is many times slower than encrypting the same bytes.
+fn parse_cost(words: &[Value]) -> usize {
+    words.iter().map(weight).sum::<usize>().saturating_mul(32)
+}
+
+/// Each comma, space and alias can become a value of its own, at many times its size.
+fn check_size(function: &str, words: &[Value], no_parse: &[String]) -> Result<(), Failure> {
+    let names = function.len() + no_parse.iter().map(|name| 1 + name.len()).sum::<usize>();
+    let spaced = words.iter().filter(|_| function.contains(',')).filter_map(Value::as_str);
+    let count = words.len() + spaced.flat_map(str::split_whitespace).count();
+    let over = if names > MAX_NAME_BYTES {
+        format!("{MAX_NAME_BYTES} bytes of names")
+    } else if count > MAX_WORDS {
+        format!("{MAX_WORDS} arguments")
+    } else if words.iter().map(weight).sum::<usize>() > MAX_ARGUMENT_BYTES {
+        format!("{} MiB of arguments", MAX_ARGUMENT_BYTES >> 20)
+    } else {
+        return Ok(());
+    };
+    Err(format!("the call has over {over}").into())
+}
+
+fn call(function: &str, words: Vec<Value>, no_parse: &[String]) -> Call {
+    let no_parse: Vec<_> = no_parse.iter().map(String::as_str).collect();
+    Call::new(function, parse_arguments(words, &no_parse))
+}
+
+fn calls(PeerPublish { function, words, no_parse, .. }: PeerPublish) -> Calls {
+    if !function.contains(',') {
+        return Calls::One(call(&function, words, &no_parse));
+    }
+    // Each function then has one word, with spaces between its arguments.
+    let mut words = words.iter().map(|word| {
+        word.as_str().unwrap_or_default().split_whitespace().map(Value::from).collect()
+    });
+    Calls::Several(
+        function
+            .split(',')
+            .map(|function| call(function, words.next().unwrap_or_default(), &no_parse))
+            .collect(),
+    )
+}
+
+async fn compound_matches(master: &Master, call: Call) -> Result<Value, Failure> {
+    #[derive(serde::Deserialize)]
+    struct Question {
+        expr: String,
+        minion_id: MinionId,
+    }
+    let Question { expr, minion_id } = call.arguments.decode()?;
+    let selection = master.select(&Target::compound(expr).with_exact_pillar()).await;
+    let matches = selection.is_ok_and(|selection| selection.matched.contains(&minion_id));
+    let result = if matches { Value::from(&minion_id) } else { false.into() };
+    Ok(salt_proto::Map::new().with("res", result).into())
+}
+
+impl Service for Peers {
+    async fn start(self, setup: &mut Setup) -> Result<(), Failure> {
+        let this = Arc::new(self);
+        let [publisher, poller, runner, revoker] = [(); 4].map(|()| Arc::clone(&this));
+        setup.route(move |request| publisher.publish(request));
+        setup.route(move |request| runner.run(request));
+        setup.route(move |request| revoker.revoke(request));
+        setup.route(async move |request: Request<GetPeerReturns>| {
+            let returns = poller.results.lock().of(&request.jid, request.minion());
+            // The job may have gone out through another member just now, and the minion asks again.
+            let in_cluster = request.master().config().nats_cluster.is_some();
+            let returns = returns.or(in_cluster.then(Vec::new));
+            Ok(results::to_reply(
+                &returns.ok_or("the minion has no such job, or the job has expired")?,
+            ))
+        });
+        if this.publish.patterns().next().is_some() {
+            let mut events = setup.master().events();
+            setup.spawn(async move {
+                while let Some(event) = events.next().await {
+                    match event {
+                        MasterEvent::Published(published) => {
+                            this.results.lock().note(&published.job)
+                        }
+                        MasterEvent::Returned(returned) => this.results.lock().add(returned),
+                        MasterEvent::Missed(count) => {
+                            tracing::warn!(count, "peers may have missed returns")
+                        }
+                        _ => {}
+                    }
+                }
+            });
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Peers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Peers")
+            .field("peer", &self.publish)
+            .field("peer_run", &self.run)
+            .finish_non_exhaustive()
+    }
+}

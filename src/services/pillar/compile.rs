@@ -1,0 +1,242 @@
+//! One minion's pillar: top files, then SLS files and their includes. Everything here blocks.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use salt_proto::commands::PillarRequest;
+use salt_proto::target::Subject;
+use salt_proto::{Excerpt, Map, MinionId, Value};
+
+use super::include::{Include, MAX_NESTING, malformed_include, or_itself};
+use super::options::Settings;
+use super::render::{Exposure, Page, Templates, render};
+use super::top::{Scope, Top};
+use super::tree::{Problem, Source, Tree};
+use crate::tasks::{map_weight, weight};
+
+/// Enough to show what is wrong. A template can ask for any number of missing files.
+const MAX_ERRORS: usize = 50;
+/// Far above the files and includes of any real pillar.
+const MAX_STEPS: usize = 20_000;
+/// The data that one compilation may handle, each inclusion counted. Files that include each
+/// other under keys can double it with every file.
+const MAX_BYTES: usize = 256 << 20;
+/// The memory of a minion's grains, which a template can multiply. Stock ones take about 40 KiB.
+const MAX_GRAINS_BYTES: usize = 4 << 20;
+/// A name that no path could hold is not worth matching.
+const MAX_NAME_BYTES: usize = 1024;
+
+pub(super) fn pillar(settings: &Settings, minion: &MinionId, request: PillarRequest) -> Map {
+    let PillarRequest { mut grains, saltenv, pillarenv, pillar_override, .. } = request;
+    if map_weight(&grains) > MAX_GRAINS_BYTES {
+        let error = format!("The minion's grains take over {} MiB.", MAX_GRAINS_BYTES >> 20);
+        tracing::warn!(%minion, "pillar error: {error}");
+        return Map::new().with(PillarRequest::ERRORS, vec![error]);
+    }
+    grains.remove("id");
+    grains.insert("id", minion);
+    let fallback = if settings.pillarenv_from_saltenv { &saltenv } else { &settings.pillarenv };
+    let pillarenv = pillarenv.or_else(|| fallback.clone()).filter(|name| !name.is_empty());
+    let opts = Map::new()
+        .with("id", minion)
+        .with("saltenv", saltenv.clone())
+        .with("pillarenv", pillarenv.clone());
+    let grains = Arc::new(grains);
+    let mut run = Run {
+        settings,
+        templates: Templates::new(Arc::clone(&grains), opts),
+        errors: Vec::new(),
+        steps: 0,
+        bytes: 0,
+        override_cost: merge_cost(&pillar_override),
+    };
+
+    let scope = Scope::new(settings, saltenv.as_deref(), pillarenv.as_deref());
+    let top = run.top(&scope);
+    let subject = Subject::new(minion.as_str()).grains(&grains);
+    let mut pillar = pillar_override.clone();
+    for saltenv in scope.in_order(&top) {
+        if let Err(problem) = run.environment(&scope, &top, saltenv, &subject, &mut pillar) {
+            run.fail(saltenv, &problem);
+        }
+    }
+    settings.merging.merge(&mut pillar, pillar_override);
+
+    if !run.errors.is_empty() {
+        run.errors.iter().for_each(|error| tracing::warn!(%minion, "pillar error: {error}"));
+        pillar.insert(PillarRequest::ERRORS, run.errors);
+    }
+    pillar
+}
+
+struct Run<'a> {
+    settings: &'a Settings,
+    templates: Templates,
+    errors: Vec<String>,
+    steps: usize,
+    bytes: usize,
+    /// The minion chooses its override, and each SLS is merged over it.
+    override_cost: usize,
+}
+
+/// The SLS files of one environment.
+struct Files<'a> {
+    tree: Arc<Tree>,
+    top: &'a Top,
+    /// Each one's own data. As in Salt, that is all that including it a second time gives.
+    rendered: HashMap<String, Map>,
+}
+
+/// What a file hands to one that it includes.
+#[derive(Default)]
+struct Inherited {
+    defaults: Map,
+    exposure: Exposure,
+    depth: usize,
+}
+
+impl Run<'_> {
+    fn fail(&mut self, saltenv: &str, problem: &Problem) {
+        let error = format!("In pillar environment {}, {problem}", Excerpt::of(saltenv));
+        if self.errors.len() < MAX_ERRORS && !self.errors.contains(&error) {
+            self.errors.push(error);
+        }
+    }
+
+    /// Counts one more use of a file, and of so many bytes.
+    fn spend(&mut self, name: &str, bytes: usize) -> Result<(), Problem> {
+        self.steps += 1;
+        self.bytes = self.bytes.saturating_add(bytes);
+        if self.steps > MAX_STEPS || self.bytes > MAX_BYTES || name.len() > MAX_NAME_BYTES {
+            return Err(Problem::new(name, "the pillar is too large, or names too many files"));
+        }
+        Ok(())
+    }
+
+    fn render(
+        &mut self,
+        tree: &Arc<Tree>,
+        source: &Source,
+        sls: &str,
+        from: &Inherited,
+    ) -> Result<(Map, Exposure), Problem> {
+        self.spend(&source.path, source.text.len())?;
+        let page = Page { tree, source, sls, defaults: &from.defaults, exposure: from.exposure };
+        render(self.settings, &mut self.templates, &page)
+    }
+
+    fn top(&mut self, scope: &Scope<'_>) -> Top {
+        let mut top = Top::default();
+        for saltenv in scope.with_top() {
+            if let Err(problem) = self.add_top(saltenv, &mut top) {
+                self.fail(saltenv, &problem);
+            }
+        }
+        top
+    }
+
+    fn add_top(&mut self, saltenv: &str, top: &mut Top) -> Result<(), Problem> {
+        let tree = Tree::open(&self.settings.roots, saltenv)?;
+        let Some(source) = tree.read(&self.settings.top_file)? else { return Ok(()) };
+        let (mut data, _) = self.render(&tree, &source, "", &Inherited::default())?;
+        let names = data.remove("include").map_or(Ok(Vec::new()), Value::decode::<Vec<String>>);
+        top.add(&source.path, data)?;
+        for name in names.map_err(|_| malformed_include(&source))? {
+            self.spend(&name, 0)?;
+            let Some(included) = tree.read_sls(&name)? else { continue };
+            let (mut data, _) = self.render(&tree, &included, "", &Inherited::default())?;
+            // Salt follows the includes of the first top file only.
+            data.remove("include");
+            top.add(&included.path, data)?;
+        }
+        Ok(())
+    }
+
+    fn environment(
+        &mut self,
+        scope: &Scope<'_>,
+        top: &Top,
+        saltenv: &str,
+        minion: &Subject<'_>,
+        pillar: &mut Map,
+    ) -> Result<(), Problem> {
+        let patterns = top.assigned(saltenv, minion, &self.settings.nodegroups)?;
+        if !scope.knows(saltenv) {
+            let unknown =
+                Problem::new(&self.settings.top_file, "`pillar_roots` has no such environment");
+            return if patterns.is_empty() || saltenv == "base" { Ok(()) } else { Err(unknown) };
+        }
+        let tree = Tree::open(&self.settings.roots, saltenv)?;
+        let mut files = Files { tree, top, rendered: HashMap::new() };
+        for pattern in patterns {
+            self.spend(pattern, 0)?;
+            for name in or_itself(files.tree.matching(pattern)?, pattern) {
+                self.bytes = self.bytes.saturating_add(self.override_cost);
+                match self.sls(&mut files, &name, &Inherited::default()) {
+                    Ok(data) => self.settings.merging.merge(pillar, data),
+                    Err(problem) => self.fail(saltenv, &problem),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A file's data, merged with all that it includes.
+    fn sls(&mut self, files: &mut Files<'_>, name: &str, from: &Inherited) -> Result<Map, Problem> {
+        self.spend(name, 0)?;
+        let Some(source) = files.tree.read_sls(name)? else {
+            let saltenv = &files.tree.saltenv;
+            // Salt, too, passes over an environment that has no folders.
+            if files.top.is_optional(saltenv, name) || self.settings.roots.paths(saltenv).is_empty()
+            {
+                return Ok(Map::new());
+            }
+            return Err(Problem::new(name, "this SLS is not available on the master"));
+        };
+        let (mut own, exposure) = self.render(&files.tree, &source, name, from)?;
+        let includes = own.remove("include");
+        self.spend(name, map_weight(&own))?;
+        files.rendered.insert(name.to_owned(), own.clone());
+        let Some(includes) = includes else { return Ok(own) };
+        if from.depth >= MAX_NESTING {
+            return Err(Problem::new(
+                &source.path,
+                format!("includes nest over {MAX_NESTING} deep"),
+            ));
+        }
+
+        let mut parts = Vec::new();
+        let mut inherited =
+            Inherited { defaults: from.defaults.clone(), exposure, depth: from.depth + 1 };
+        for item in includes.as_list().ok_or_else(|| malformed_include(&source))? {
+            let include = Include::new(item).ok_or_else(|| malformed_include(&source))?;
+            self.spend(include.name, 0)?;
+            // As in Salt, they stay in force for the plain names that follow.
+            if let Some(defaults) = include.defaults.clone() {
+                inherited.defaults = defaults;
+            }
+            for included in include.names(&files.tree, name, &source)? {
+                let data = match files.rendered.get(&included) {
+                    Some(data) => data.clone(),
+                    None => self.sls(files, &included, &inherited)?,
+                };
+                self.spend(&included, map_weight(&data))?;
+                parts.extend((!data.is_empty()).then(|| include.nest(data)));
+            }
+        }
+        parts.insert(if self.settings.includes_override_sls { 0 } else { parts.len() }, own);
+        let mut merged = Map::new();
+        parts.into_iter().for_each(|part| self.settings.merging.merge(&mut merged, part));
+        Ok(merged)
+    }
+}
+
+/// What merging anything into this map can cost, in bytes: its keys are indexed anew.
+fn merge_cost(map: &Map) -> usize {
+    let within = |value: &Value| match value {
+        Value::Map(inner) => merge_cost(inner),
+        Value::List(_) => weight(value),
+        _ => 0,
+    };
+    map.iter().map(|(key, value)| weight(key) + within(value)).sum()
+}

@@ -1,0 +1,105 @@
+//! Pillar from `pillar_roots`.
+
+mod compile;
+mod include;
+#[cfg(feature = "jinja")]
+mod jinja;
+mod merge;
+mod options;
+mod render;
+mod top;
+mod tree;
+
+use std::sync::Arc;
+
+use salt_proto::commands::PillarRequest;
+use salt_proto::target::Nodegroups;
+use salt_proto::{Map, MinionId};
+
+use super::Roots;
+use crate::Failure;
+use crate::lane::Lane;
+use crate::master::{Request, Service, Setup};
+use crate::tasks::blocking;
+pub use merge::MergeStrategy;
+use options::Settings;
+
+/// Compiles pillar from `top.sls` and the SLS files that it names.
+///
+/// What cannot be compiled is listed under the pillar's `_errors`, so that a stock minion runs no
+/// state on it. Templates need the feature `jinja`.
+///
+/// Add it to a master as a service, or call it from a pillar source of your own:
+///
+/// ```no_run
+/// # use saltstack_sdk::services::{PillarFiles, Roots};
+/// # use saltstack_sdk::{Map, Master, Request, commands::PillarRequest, config::MasterConfig};
+/// let files = PillarFiles::new(Roots::base("/srv/pillar"));
+/// let master = Master::builder(MasterConfig::new()).pillar(async move |r: Request<PillarRequest>| {
+///     let pillar = files.compile(r.minion(), &r).await;
+///     Ok(files.merge(pillar, Map::new().with("site", "prague")))
+/// });
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct PillarFiles {
+    settings: Arc<Settings>,
+    lane: Arc<Lane>,
+}
+
+impl PillarFiles {
+    /// Compiles from these folders, with Salt's defaults.
+    pub fn new(roots: Roots) -> Self {
+        Self { settings: Arc::new(Settings::new(roots)), lane: Arc::new(Lane::new()) }
+    }
+
+    /// Sets the nodegroups that top files can name. A service without any takes its master's.
+    pub fn nodegroups(mut self, nodegroups: Nodegroups) -> Self {
+        Arc::make_mut(&mut self.settings).nodegroups = nodegroups;
+        self
+    }
+
+    /// Sets how later files are merged over earlier ones.
+    pub fn merge_strategy(mut self, strategy: MergeStrategy) -> Self {
+        Arc::make_mut(&mut self.settings).merging.strategy = strategy;
+        self
+    }
+
+    /// Has a later list add its new items to an earlier one, rather than replace it.
+    pub fn merge_lists(mut self, merge_lists: bool) -> Self {
+        Arc::make_mut(&mut self.settings).merging.lists = merge_lists;
+        self
+    }
+
+    /// Compiles a minion's pillar from the files as they are now. `grains.id` is always `minion`.
+    ///
+    /// If the future is dropped, work that has begun runs to its end, off the runtime.
+    pub async fn compile(&self, minion: &MinionId, request: &PillarRequest) -> Map {
+        self.compile_owned(minion.clone(), request.clone()).await
+    }
+
+    /// Merges `over` into `base`, as a later file would be.
+    pub fn merge(&self, mut base: Map, over: Map) -> Map {
+        self.settings.merging.merge(&mut base, over);
+        base
+    }
+
+    async fn compile_owned(&self, minion: MinionId, request: PillarRequest) -> Map {
+        let settings = Arc::clone(&self.settings);
+        self.lane.run(move || compile::pillar(&settings, &minion, request)).await
+    }
+}
+
+impl Service for PillarFiles {
+    async fn start(mut self, setup: &mut Setup) -> Result<(), Failure> {
+        if self.settings.nodegroups == Nodegroups::default() {
+            self = self.nodegroups(setup.master().config().nodegroups.clone());
+        }
+        let roots = self.settings.roots.clone();
+        blocking(move || roots.survey()).await?;
+        setup.pillar(async move |r: Request<PillarRequest>| {
+            Ok(self.compile_owned(r.minion().clone(), r.into_body()).await)
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,186 @@
+//! What the top files assign to a minion.
+
+use std::collections::{HashMap, HashSet};
+
+use salt_proto::target::{Nodegroups, Subject};
+use salt_proto::{Excerpt, Map, Target, Value};
+
+use super::merge::MergeStrategy;
+use super::options::Settings;
+use super::tree::Problem;
+use crate::config::is_set;
+
+/// In one environment. Above one for each minion of a large fleet.
+const MAX_TARGETS: usize = 20_000;
+
+/// Every top file, merged. A later entry for the same target replaces the earlier one.
+#[derive(Default)]
+pub(super) struct Top {
+    environments: Vec<(String, Vec<Entry>)>,
+    /// Where each target is among its environment's entries.
+    places: HashMap<(String, String), usize>,
+    /// By environment and name. As in Salt, it counts even where its target does not match.
+    optional: HashSet<(String, String)>,
+}
+
+struct Entry {
+    file: String,
+    /// Which of its environment's targets it is in that file, from 1.
+    number: usize,
+    target: Value,
+    target_type: String,
+    order: i64,
+    names: Vec<String>,
+}
+
+impl Top {
+    pub(super) fn add(&mut self, file: &str, top: Map) -> Result<(), Problem> {
+        for (saltenv, targets) in top {
+            let malformed = || {
+                Problem::new(file, "a top file maps environments to targets, and targets to lists")
+            };
+            let saltenv: String = saltenv.decode().map_err(|_| malformed())?;
+            for (index, (target, items)) in
+                targets.into_map().ok_or_else(malformed)?.into_iter().enumerate()
+            {
+                let (entry, is_optional) =
+                    Entry::new(file, index + 1, target, &items).ok_or_else(malformed)?;
+                if entry.names.iter().any(|name| name.contains(crate::text::NO_BREAK_SPACES)) {
+                    return Err(Problem::new(file, "it has a no-break space; use plain ones"));
+                }
+                if index >= MAX_TARGETS {
+                    return Err(Problem::new(file, format!("it has over {MAX_TARGETS} targets")));
+                }
+                if is_optional {
+                    self.optional
+                        .extend(entry.names.iter().map(|name| (saltenv.clone(), name.clone())));
+                }
+                self.insert(&saltenv, entry);
+            }
+        }
+        Ok(())
+    }
+
+    fn insert(&mut self, saltenv: &str, entry: Entry) {
+        let place = self.places.entry((saltenv.to_owned(), entry.target.to_string()));
+        let Some((_, entries)) = self.environments.iter_mut().find(|(name, _)| name == saltenv)
+        else {
+            place.or_insert(0);
+            return self.environments.push((saltenv.to_owned(), vec![entry]));
+        };
+        let place = *place.or_insert(entries.len());
+        match entries.get_mut(place) {
+            Some(known) => *known = entry,
+            None => entries.push(entry),
+        }
+    }
+
+    pub(super) fn is_optional(&self, saltenv: &str, name: &str) -> bool {
+        self.optional.contains(&(saltenv.to_owned(), name.to_owned()))
+    }
+
+    fn environments(&self) -> impl Iterator<Item = &str> {
+        self.environments.iter().map(|(name, _)| name.as_str())
+    }
+
+    /// The SLS names and patterns for a minion in one environment, in order.
+    pub(super) fn assigned(
+        &self,
+        saltenv: &str,
+        minion: &Subject<'_>,
+        nodegroups: &Nodegroups,
+    ) -> Result<Vec<&str>, Problem> {
+        let listed = self.environments.iter().filter(|(name, _)| name == saltenv);
+        let mut entries: Vec<_> = listed.flat_map(|(_, entries)| entries).collect();
+        entries.sort_by_key(|entry| entry.order);
+        let (mut names, mut seen) = (Vec::new(), HashSet::new());
+        for entry in entries {
+            let target = Target::from_wire(&entry.target, &entry.target_type, None);
+            let matcher =
+                target.and_then(|target| target.compile(nodegroups)).map_err(|error| {
+                    // The error quotes the target, which may concern another minion.
+                    tracing::warn!(file = %Excerpt::of(&entry.file), "pillar top file: {error}");
+                    Problem::new(
+                        &entry.file,
+                        format!("target {} cannot be matched: see the master's log", entry.number),
+                    )
+                })?;
+            if matcher.matches(minion) {
+                names.extend(
+                    entry.names.iter().map(String::as_str).filter(|name| seen.insert(*name)),
+                );
+            }
+        }
+        Ok(names)
+    }
+}
+
+impl Entry {
+    /// Also says whether it has `ignore_missing`.
+    fn new(file: &str, number: usize, target: Value, items: &Value) -> Option<(Self, bool)> {
+        let (file, target_type) = (file.to_owned(), "compound".to_owned());
+        let mut entry = Self { file, number, target, target_type, order: 0, names: Vec::new() };
+        let mut is_optional = false;
+        for item in items.as_list()? {
+            entry.names.extend(item.as_str().map(str::to_owned));
+            if let Some(name) = item.get("match") {
+                name.as_str()?.clone_into(&mut entry.target_type);
+            }
+            if let Some(order) = item.get("order") {
+                let number = order.as_f64().map(|number| number as i64);
+                entry.order = number.or_else(|| order.as_str()?.trim().parse().ok()).unwrap_or(0);
+            }
+            is_optional |= item.get("ignore_missing").is_some_and(is_set);
+        }
+        Some((entry, is_optional))
+    }
+}
+
+/// The environments that one request may draw on.
+pub(super) struct Scope<'a> {
+    settings: &'a Settings,
+    known: Vec<&'a str>,
+    saltenv: &'a str,
+    pillarenv: Option<&'a str>,
+}
+
+impl<'a> Scope<'a> {
+    pub(super) fn new(
+        settings: &'a Settings,
+        saltenv: Option<&'a str>,
+        pillarenv: Option<&'a str>,
+    ) -> Self {
+        let saltenv = saltenv.filter(|name| !name.is_empty()).unwrap_or("base");
+        let named = settings.roots.names().filter(|name| !matches!(*name, "base" | "__env__"));
+        let mut known: Vec<_> = ["base"].into_iter().chain(named).collect();
+        let wanted = pillarenv.unwrap_or(saltenv);
+        // `__env__` stands for the wanted environment alone.
+        if wanted != "base" {
+            known.retain(|name| !settings.roots.is_dynamic(name));
+            known.extend(settings.roots.is_dynamic(wanted).then_some(wanted));
+        }
+        Self { settings, known, saltenv, pillarenv }
+    }
+
+    pub(super) fn knows(&self, saltenv: &str) -> bool {
+        self.known.contains(&saltenv)
+    }
+
+    /// Those whose top file is read.
+    pub(super) fn with_top(&self) -> impl Iterator<Item = &'a str> {
+        let just_one = self.settings.merging.strategy == MergeStrategy::OneEnvironment;
+        let only = self.pillarenv.or(just_one.then_some(self.saltenv));
+        self.known.iter().copied().filter(move |name| only.is_none_or(|only| only == *name))
+    }
+
+    /// Those to compile, later ones being merged over earlier ones.
+    pub(super) fn in_order<'t>(&self, top: &'t Top) -> Vec<&'t str> {
+        let wanted = |name: &&str| self.pillarenv.is_none_or(|only| only == *name);
+        let mut names: Vec<_> = top.environments().filter(wanted).collect();
+        let order = &self.settings.env_order;
+        names.sort_by_key(|name| {
+            order.iter().position(|listed| listed == name).unwrap_or(order.len())
+        });
+        names
+    }
+}

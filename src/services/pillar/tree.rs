@@ -1,0 +1,134 @@
+//! The files of one pillar environment. Everything here blocks.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::{fmt, io};
+
+use salt_proto::Excerpt;
+use salt_proto::target::Glob;
+
+use crate::services::Roots;
+use crate::services::roots::{self, Folder, Listing, Lookup};
+
+/// Names times the length of patterns: a hundred wildcards over 20,000 files stay below it.
+const MAX_WILDCARD_WORK: usize = 100_000_000;
+
+/// Why a file gave no data. It reaches the minion, so it quotes nothing from the file.
+#[derive(Clone, Debug)]
+pub(super) struct Problem {
+    /// The path within the environment.
+    pub(super) file: String,
+    pub(super) cause: String,
+}
+
+impl Problem {
+    pub(super) fn new(file: &str, cause: impl ToString) -> Self {
+        Self { file: file.to_owned(), cause: cause.to_string() }
+    }
+
+    /// An I/O error can name the master's folders, which stay in its log.
+    fn unreadable(file: &str, error: &io::Error) -> Self {
+        tracing::warn!("pillar cannot be read: {error}");
+        Self::new(file, format!("cannot be read: {}", error.kind()))
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", Excerpt::of(&self.file), self.cause)
+    }
+}
+
+pub(super) struct Source {
+    pub(super) path: String,
+    pub(super) text: String,
+}
+
+pub(super) struct Tree {
+    pub(super) saltenv: String,
+    roots: Roots,
+    folders: Vec<Folder>,
+    /// Every SLS name, listed only once a wildcard needs them.
+    names: OnceLock<Result<BTreeSet<String>, Problem>>,
+    wildcard_work: AtomicUsize,
+}
+
+impl Tree {
+    pub(super) fn open(roots: &Roots, saltenv: &str) -> Result<Arc<Self>, Problem> {
+        let folders = roots.open(saltenv).collect::<io::Result<_>>();
+        let folders = folders.map_err(|error| Problem::unreadable(".", &error))?;
+        let (saltenv, roots) = (saltenv.to_owned(), roots.clone());
+        Ok(Arc::new(Self {
+            saltenv,
+            roots,
+            folders,
+            names: OnceLock::new(),
+            wildcard_work: 0.into(),
+        }))
+    }
+
+    /// The file in the first root that has it.
+    pub(super) fn read(&self, path: &str) -> Result<Option<Source>, Problem> {
+        let Some((path, file)) = self.find(path)? else { return Ok(None) };
+        let text = crate::text::read_open(file).map_err(|error| Problem::new(&path, error))?;
+        Ok(Some(Source { path, text }))
+    }
+
+    /// `a.b` is `a/b.sls`, or else `a/b/init.sls`.
+    pub(super) fn read_sls(&self, name: &str) -> Result<Option<Source>, Problem> {
+        sls_paths(name).iter().find_map(|path| self.read(path).transpose()).transpose()
+    }
+
+    /// The SLS names that fit a shell pattern, sorted.
+    pub(super) fn matching(&self, pattern: &str) -> Result<Vec<String>, Problem> {
+        if pattern.contains(['*', '?', '[']) {
+            let names = self.names.get_or_init(|| self.list()).as_ref().map_err(Clone::clone)?;
+            let work = names.len().saturating_mul(pattern.len());
+            if self.wildcard_work.fetch_add(work, Ordering::Relaxed) > MAX_WILDCARD_WORK {
+                return Err(Problem::new(pattern, "too many wildcards are matched"));
+            }
+            let glob = Glob::new(pattern);
+            return Ok(names.iter().filter(|name| glob.matches(name)).cloned().collect());
+        }
+        let found = sls_paths(pattern).iter().find_map(|path| self.find(path).transpose());
+        // `a/b` and `a.init` can be read, but neither is a name.
+        let is_name = |(path, _): &(String, _)| sls_name(path).is_some_and(|name| name == pattern);
+        Ok(found.transpose()?.filter(is_name).map(|_| pattern.to_owned()).into_iter().collect())
+    }
+
+    fn find(&self, path: &str) -> Result<Option<(String, std::fs::File)>, Problem> {
+        let Some(path) = roots::relative(path) else { return Ok(None) };
+        for folder in &self.folders {
+            match folder.file(&path).map_err(|error| Problem::unreadable(&path, &error))? {
+                Lookup::Found((file, _)) => return Ok(Some((path, file))),
+                Lookup::Outside => return Err(leads_out(&path)),
+                Lookup::Absent => {}
+            }
+        }
+        Ok(None)
+    }
+
+    fn list(&self) -> Result<BTreeSet<String>, Problem> {
+        let listing = Listing::of(&self.roots, &self.saltenv, false, &|_, _| false);
+        let listing = listing.map_err(|error| Problem::unreadable(".", &error))?;
+        // A wildcard would otherwise miss what is behind the link, and say nothing.
+        match listing.outside.first() {
+            Some(link) => Err(leads_out(link)),
+            None => Ok(listing.files.iter().filter_map(|path| sls_name(path)).collect()),
+        }
+    }
+}
+
+fn leads_out(path: &str) -> Problem {
+    Problem::new(path, "a link leads out of the root; see `fileserver_followsymlinks`")
+}
+
+fn sls_paths(name: &str) -> [String; 2] {
+    let stem = name.replace('.', "/");
+    [format!("{stem}.sls"), format!("{stem}/init.sls")]
+}
+
+fn sls_name(path: &str) -> Option<String> {
+    Some(path.strip_suffix("/init.sls").or(path.strip_suffix(".sls"))?.replace('/', "."))
+}

@@ -1,0 +1,252 @@
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::hash::{BuildHasher, RandomState};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use salt_proto::commands::{Ack, FireEvents, SyndicReturn, TaggedData};
+use salt_proto::target::Glob;
+use salt_proto::{Command, Excerpt, Jid, Map, MinionId, Value};
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+use tracing::{debug, warn};
+
+use crate::config::{ConfigError, MasterConfig};
+use crate::disk::{self, PUBLIC_FOLDER, cannot};
+use crate::master::{FiredEvent, Next, Raw, Service, Setup};
+use crate::tasks::blocking;
+use crate::{Failure, Master, Request};
+
+/// The minions that one syndic may name within [`FORGET_AFTER`]. Each costs memory in every job.
+const MAX_MINIONS: usize = 100_000;
+const FORGET_AFTER: Duration = Duration::from_hours(24);
+/// How many of a syndic's returns are recognised if they come again: many batches' worth.
+const REMEMBERED_RETURNS: usize = 65_536;
+
+/// Lets syndics report for the minions below them. The master must have `order_masters` on.
+///
+/// Salt lets any minion speak for any other. Here only a named syndic may, and only for ids that
+/// match one of its globs and whose keys this master has not accepted itself.
+///
+/// ```no_run
+/// # use saltstack_sdk::{Master, config::MasterConfig, services::Syndics};
+/// # async fn run() -> Result<(), saltstack_sdk::Failure> {
+/// let mut config = MasterConfig::new();
+/// config.order_masters = true;
+/// let syndics = Syndics::new().allow("paris".parse()?, "*.paris.example.org");
+/// let master = Master::builder(config).service(syndics).start().await?;
+/// # Ok(()) }
+/// ```
+#[derive(Debug, Default)]
+#[must_use]
+pub struct Syndics(HashMap<MinionId, Site>);
+
+/// One syndic and what is below it.
+#[derive(Debug, Default)]
+struct Site {
+    patterns: Vec<Glob>,
+    /// Held for a whole request, so that a repeat cannot overtake its original.
+    memory: Mutex<Memory>,
+}
+
+#[derive(Debug, Default)]
+struct Memory {
+    last_named: HashMap<MinionId, Instant>,
+    hasher: RandomState,
+    returns: HashSet<u64>,
+    oldest_first: VecDeque<u64>,
+}
+
+impl Syndics {
+    /// No syndic is allowed yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Reads `syndics`: a map from each syndic's id to a glob, or a list of globs.
+    pub fn from_config(config: &MasterConfig) -> Result<Self, ConfigError> {
+        let invalid = || config.options.invalid("syndics", "globs of minion ids, by syndic id");
+        let mut syndics = Self::new();
+        for (id, patterns) in config.options.get::<Map>("syndics")?.unwrap_or_default() {
+            let id: MinionId = id.decode().map_err(|_| invalid())?;
+            for pattern in super::texts(patterns).ok_or_else(invalid)? {
+                syndics = syndics.allow(id.clone(), &pattern);
+            }
+        }
+        Ok(syndics)
+    }
+
+    /// Lets `syndic` report for the ids that match this glob, too.
+    pub fn allow(mut self, syndic: MinionId, pattern: &str) -> Self {
+        self.0.entry(syndic).or_default().patterns.push(Glob::new(pattern));
+        self
+    }
+
+    /// `salt` does not report a syndic's silence if it finds a file of that name here.
+    fn mark(&self, folder: &Path) -> Result<(), Failure> {
+        disk::create_folder(folder, PUBLIC_FOLDER).map_err(|e| cannot("create", folder, &e))?;
+        for path in self.0.keys().map(|id| folder.join(id.as_str())) {
+            disk::replace_unsynced(&path, b"", disk::OWNER_FILE)
+                .map_err(|error| cannot("write", &path, &error))?;
+        }
+        Ok(())
+    }
+}
+
+impl Service for Syndics {
+    async fn start(self, setup: &mut Setup) -> Result<(), Failure> {
+        let config = setup.master().config();
+        match (config.order_masters, self.0.is_empty()) {
+            (false, true) => return Ok(()),
+            (false, false) => {
+                return Err(config.options.invalid("order_masters", "true, for syndics").into());
+            }
+            (true, true) => warn!("`order_masters` is on, but `syndics` lets none report"),
+            (true, false) => {}
+        }
+        let this = Arc::new(self);
+        if let Some(cachedir) = config.cachedir.clone() {
+            let this = Arc::clone(&this);
+            blocking(move || this.mark(&cachedir.join("syndics"))).await?;
+        }
+        let syndics = Arc::clone(&this);
+        setup.route(async move |request: Request<SyndicReturn>| {
+            let site = syndics.0.get(request.minion());
+            let site = site.ok_or("this minion is not listed in `syndics`")?;
+            let (master, syndic) = (request.master().clone(), request.minion().clone());
+            site.listen(&master, &syndic).await.take_returns(request.into_body()).await
+        });
+        setup.layer(async move |request: Request<Raw>, next: Next| {
+            let is_batch = request.name() == FireEvents::NAME
+                && request.fields().get("events").is_some_and(|events| !events.is_nil());
+            let Some(site) = this.0.get(request.minion()).filter(|_| is_batch) else {
+                return next.run(request).await;
+            };
+            let batch: FireEvents = Value::Map(request.fields().clone()).decode()?;
+            let mut report = site.listen(request.master(), request.minion()).await;
+            batch.events.into_iter().flatten().for_each(|event| report.take_event(event));
+            Ok(Value::Nil)
+        });
+        Ok(())
+    }
+}
+
+impl Site {
+    async fn listen<'a>(&'a self, master: &'a Master, syndic: &'a MinionId) -> Report<'a> {
+        let mut memory = self.memory.lock().await;
+        if memory.last_named.len() >= MAX_MINIONS {
+            memory.last_named.retain(|_, at| at.elapsed() < FORGET_AFTER);
+        }
+        Report { master, syndic, patterns: &self.patterns, memory, refused: None }
+    }
+}
+
+/// One request of a syndic.
+struct Report<'a> {
+    master: &'a Master,
+    syndic: &'a MinionId,
+    patterns: &'a [Glob],
+    memory: tokio::sync::MutexGuard<'a, Memory>,
+    /// How many parts were, and why the first.
+    refused: Option<(usize, String)>,
+}
+
+impl Report<'_> {
+    fn refuse(&mut self, reason: impl FnOnce() -> String) {
+        self.refused.get_or_insert_with(|| (0, reason())).0 += 1;
+    }
+
+    fn may_speak_for(&mut self, minion: &MinionId) -> bool {
+        let named = &mut self.memory.last_named;
+        let reason = if minion == self.syndic {
+            return true;
+        } else if !self.patterns.iter().any(|pattern| pattern.matches(minion.as_str())) {
+            "it matches none of the syndic's globs in `syndics`"
+        } else if super::is_accepted(self.master, minion) {
+            "its key is accepted here"
+        } else if named.len() >= MAX_MINIONS && !named.contains_key(minion) {
+            "the syndic has named too many minions"
+        } else {
+            named.insert(minion.clone(), Instant::now());
+            return true;
+        };
+        self.refuse(|| format!("{minion}: {reason}"));
+        false
+    }
+
+    async fn take_returns(mut self, batch: SyndicReturn) -> Result<Ack, Failure> {
+        for entry in batch.into_returns() {
+            match entry {
+                Err(error) => self.refuse(|| format!("a malformed return: {error}")),
+                Ok((minion, result)) => {
+                    let digest = self.memory.hasher.hash_one((&minion, &result.jid));
+                    let is_unique = !result.is_uncached();
+                    if self.may_speak_for(&minion) && !self.memory.returns.contains(&digest) {
+                        self.master.report_return(minion, result).await?;
+                        if is_unique {
+                            self.memory.remember(digest);
+                        }
+                    }
+                }
+            }
+        }
+        Ok(Ack)
+    }
+
+    fn take_event(&mut self, TaggedData { tag, mut data, .. }: TaggedData) {
+        if let Some(jid) = announced_job(&tag, &data) {
+            let names = data.get("minions").and_then(Value::as_list).unwrap_or_default();
+            let ids = names.iter().filter_map(|name| MinionId::try_from(name).ok());
+            let minions: Vec<_> = ids.filter(|minion| self.may_speak_for(minion)).collect();
+            if !minions.is_empty() {
+                self.master.report_delegation(self.syndic.clone(), jid, minions);
+            }
+            return;
+        }
+        // The others are about the lower master itself: its jobs, its keys, its clients.
+        let Some(minion) = data.get("id").and_then(|id| MinionId::try_from(id).ok()) else {
+            return debug!(tag = %Excerpt::of(&tag), "ignored an event that names no minion");
+        };
+        if !self.may_speak_for(&minion) {
+            return;
+        }
+        let is_wrapped = data.get("cmd").and_then(Value::as_str) == Some(FireEvents::NAME);
+        if is_wrapped {
+            data = data.into_map().and_then(|mut load| load.remove("data")).unwrap_or_default();
+        }
+        let mut event = FiredEvent::new(minion, tag, data);
+        event.batched = !is_wrapped;
+        if let Err(error) = self.master.report_event(event) {
+            debug!("ignored an event: {error}");
+        }
+    }
+}
+
+impl Drop for Report<'_> {
+    fn drop(&mut self) {
+        if let Some((count, first)) = &self.refused {
+            warn!(count, "refused part of a syndic's report, such as {first}");
+        }
+    }
+}
+
+impl Memory {
+    fn remember(&mut self, digest: u64) {
+        if self.oldest_first.len() >= REMEMBERED_RETURNS
+            && let Some(oldest) = self.oldest_first.pop_front()
+        {
+            self.returns.remove(&oldest);
+        }
+        self.returns.insert(digest);
+        self.oldest_first.push_back(digest);
+    }
+}
+
+/// A master announces a job as `salt/job/<jid>/new`, and before Salt 3008 also under its bare jid.
+fn announced_job(tag: &str, data: &Value) -> Option<Jid> {
+    // Our syndic names a jid of any shape. A minion's event always has an `id`.
+    let is_named = data.get("jid").and_then(Value::as_str) == Some(tag) && data.get("id").is_none();
+    let is_bare = is_named || tag.bytes().take_while(u8::is_ascii_digit).count() >= 20;
+    let jid = if is_bare { tag } else { tag.strip_prefix("salt/job/")?.strip_suffix("/new")? };
+    jid.parse().ok()
+}

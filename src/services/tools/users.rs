@@ -1,0 +1,121 @@
+//! The local users who may send jobs, and the key files by which they prove it.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::Path;
+
+use salt_crypto::SymmetricKey;
+use salt_proto::{Calls, Value};
+use subtle::ConstantTimeEq;
+use zeroize::Zeroizing;
+
+use crate::Failure;
+use crate::accounts;
+use crate::config::{ConfigError, Options};
+use crate::disk::{self, OWNER_FILE, cannot};
+use crate::services::access::{Acl, Rule};
+use crate::services::blacklist::{Blacklist, Pattern};
+
+#[derive(Debug)]
+pub(super) struct Policy {
+    master_user: String,
+    acl: Acl<Pattern>,
+    sudo_acl: bool,
+    blacklist: Blacklist,
+}
+
+impl Policy {
+    pub(super) fn read(options: &Options) -> Result<Self, ConfigError> {
+        Ok(Self {
+            master_user: options.get("user")?.unwrap_or_else(|| "root".into()),
+            acl: Acl::read(options, "publisher_acl", |name| Ok(Pattern::new(name)))?
+                .unwrap_or_default(),
+            sudo_acl: options.get("sudo_acl")?.unwrap_or(false),
+            blacklist: Blacklist::read(options)?,
+        })
+    }
+
+    /// The system's accounts that `publisher_acl` names or matches.
+    fn acl_users(&self) -> BTreeSet<String> {
+        let mut names = accounts::local_names();
+        names.retain(|name| self.acl.patterns().any(|pattern| pattern.matches(name, false)));
+        names.into_iter().chain(self.acl.patterns().map(|pattern| pattern.text.clone())).collect()
+    }
+}
+
+pub(super) struct Users {
+    policy: Policy,
+    keys: Vec<Key>,
+}
+
+struct Key {
+    /// `None` for the master's own user.
+    limited_to: Option<String>,
+    secret: Zeroizing<String>,
+}
+
+pub(super) struct Caller<'a> {
+    /// The name that the job is recorded under.
+    pub(super) name: String,
+    /// `None` may do anything.
+    pub(super) rules: Option<Vec<&'a Rule>>,
+}
+
+impl Users {
+    /// Blocks.
+    pub(super) fn issue_keys(policy: Policy, cachedir: &Path) -> Result<Self, Failure> {
+        let own: BTreeSet<_> =
+            accounts::running_user().into_iter().chain([policy.master_user.clone()]).collect();
+        let mut keys = Vec::new();
+        for name in own.union(&policy.acl_users()) {
+            let (is_own, path) = (own.contains(name), accounts::key_file(cachedir, name));
+            let uid = accounts::uid_of(name).filter(|_| !is_own);
+            if !is_own && uid.is_none() {
+                continue;
+            }
+            // Long-running clients, such as a stock syndic, read the master's key only once.
+            let kept =
+                is_own.then(|| std::fs::read_to_string(&path).ok()).flatten().map(Zeroizing::new);
+            let secret = kept.filter(|kept| SymmetricKey::import(kept.as_bytes()).is_ok());
+            let secret = secret
+                .unwrap_or_else(|| Zeroizing::new(SymmetricKey::generate().export().to_string()));
+            disk::replace_unsynced(&path, secret.as_bytes(), OWNER_FILE)
+                .map_err(|error| cannot("write", &path, &error))?;
+            if let Err(error) = std::os::unix::fs::lchown(&path, uid, None) {
+                tracing::warn!("{}; {name} cannot send jobs", cannot("hand over", &path, &error));
+            }
+            keys.push(Key { limited_to: (!is_own).then(|| name.clone()), secret });
+        }
+        Ok(Self { policy, keys })
+    }
+
+    /// The key decides who calls. Only the master's own user may go by another name, as under `sudo`.
+    pub(super) fn authenticate(
+        &self,
+        key: Option<&Value>,
+        claimed: Option<&str>,
+    ) -> Option<Caller<'_>> {
+        let presented = key?.as_bytes()?;
+        let key = self.keys.iter().find(|key| key.secret.as_bytes().ct_eq(presented).into())?;
+        let name = key.limited_to.as_deref().or(claimed).unwrap_or(&self.policy.master_user);
+        let under_sudo = name
+            .strip_prefix("sudo_")
+            .filter(|_| self.policy.sudo_acl && self.policy.acl.patterns().next().is_some());
+        let limited_to = key.limited_to.as_deref().or(under_sudo);
+        let rules =
+            limited_to.map(|name| self.policy.acl.rules(|pattern| pattern.matches(name, false)));
+        Some(Caller { name: name.into(), rules })
+    }
+
+    pub(super) fn is_banned(&self, caller: &Caller<'_>, calls: &Calls) -> bool {
+        let blacklist = &self.policy.blacklist;
+        blacklist.users.iter().any(|pattern| pattern.matches(&caller.name, true))
+            || blacklist.forbids(calls)
+    }
+}
+
+impl fmt::Debug for Users {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Users").field("policy", &self.policy).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,117 @@
+//! The real master and minions on a network in memory, under a paused clock and seeded faults.
+//!
+//! One seed gives one run. `scripts/simulate` runs many, or shows the trace of one.
+
+mod journal;
+mod scenes;
+mod storm;
+mod world;
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::sync::Once;
+use std::time::Duration;
+
+use self::journal::Journal;
+use self::world::{Settings, World};
+
+const QUICK_SEEDS: Range<u64> = 0..100;
+
+thread_local! {
+    static IS_RUNNING: Cell<bool> = const { Cell::new(false) };
+    static PANICS: Cell<usize> = const { Cell::new(0) };
+}
+
+pub(crate) fn is_running() -> bool {
+    IS_RUNNING.get()
+}
+
+/// Stands in for the blocking pool, whose threads would finish in an order of their own.
+pub(crate) async fn block<T>(work: impl FnOnce() -> T) -> T {
+    let result = work();
+    tokio::time::sleep(Duration::from_millis(fastrand::u64(0..4))).await;
+    result
+}
+
+/// Runs a scene on this thread, with the library's own jitter drawn from the seed.
+fn simulate<T>(seed: u64, scene: impl Future<Output = T>) -> T {
+    // tokio swallows the panic of a task.
+    static COUNT_PANICS: Once = Once::new();
+    COUNT_PANICS.call_once(|| {
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            PANICS.set(PANICS.get() + 1);
+            report(panic);
+        }));
+    });
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime = runtime.enable_time().start_paused(true).build().unwrap();
+    fastrand::seed(seed);
+    IS_RUNNING.set(true);
+    let result = runtime.block_on(scene);
+    IS_RUNNING.set(false);
+    assert_eq!(PANICS.take(), 0, "seed {seed}: a task panicked");
+    result
+}
+
+fn run(seed: u64, adjust: impl FnOnce(&mut Settings)) -> Journal {
+    // Apart from the library's generator, so that a change there leaves each seed's faults alone.
+    let mut dice = fastrand::Rng::with_seed(!seed);
+    let mut settings = Settings::draw(&mut dice);
+    adjust(&mut settings);
+    simulate(seed, async {
+        let mut world = World::start(settings).await;
+        storm::rage(&mut world, &mut dice).await;
+        storm::pass(&mut world).await;
+        world.end().await
+    })
+}
+
+/// The first `count`, unless the environment names others.
+fn seeds(count: u64) -> Range<u64> {
+    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
+    let first = number("SIMULATION_FIRST").unwrap_or(0);
+    first..first + number("SIMULATION_SEEDS").unwrap_or(count)
+}
+
+#[test]
+fn every_guarantee_holds_under_seeded_faults() {
+    let seeds = seeds(QUICK_SEEDS.end);
+    let count = seeds.end - seeds.start;
+    let (mut failed, mut work) = (Vec::new(), [0; 3]);
+    for seed in seeds {
+        let journal = run(seed, |_| ());
+        if count == 1 {
+            println!("{}", journal.trace());
+        }
+        if let Some(violation) = journal.violations().first() {
+            println!("seed {seed}: {violation}");
+            failed.push(seed);
+        }
+        work.iter_mut().zip(journal.work()).for_each(|(sum, more)| *sum += more);
+    }
+    let [runs, replies, unanswered] = work;
+    println!("{count} seeds: {runs} jobs run, {replies} calls answered, {unanswered} not");
+    assert!(failed.is_empty(), "see one of {failed:?} with `scripts/simulate 1 SEED`");
+    assert!(count < QUICK_SEEDS.end || work.iter().all(|sum| *sum > count), "too little happened");
+}
+
+#[test]
+fn a_seed_gives_the_same_run_each_time() {
+    for seed in seeds(8) {
+        let [first, second] = [(); 2].map(|()| run(seed, |_| ()).trace());
+        for (number, (one, other)) in first.lines().zip(second.lines()).enumerate() {
+            assert_eq!(one, other, "seed {seed}, line {number}");
+        }
+        assert_eq!(first.len(), second.len(), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_store_that_acknowledges_before_it_writes_is_caught() {
+    let is_caught = |seed| {
+        let violations = run(seed, |settings| settings.acknowledges_early = true).violations();
+        violations.iter().any(|violation| violation.contains("acknowledged, and is lost"))
+    };
+    assert!(QUICK_SEEDS.into_iter().any(is_caught));
+}

@@ -1,0 +1,51 @@
+use std::collections::BTreeMap;
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::{Mutex, PoisonError};
+
+use serde_json::Value;
+
+use crate::version::repository;
+use crate::{ConfigDir, Process};
+
+/// The path of an example of the root package, built from the current source.
+///
+/// The first call for each name can block while Cargo builds it, so make it before starting
+/// anything that has a time-out.
+pub fn example(name: &str) -> PathBuf {
+    // scripts/test has just built them all, beside the `deps` folder that holds this test.
+    if env::var_os("SALTSTACK_SDK_EXAMPLES_BUILT").is_some() {
+        let test = env::current_exe().expect("the path of this test");
+        let path = test.ancestors().nth(2).expect("a target folder").join("examples").join(name);
+        assert!(path.exists(), "there is no example at {}", path.display());
+        return path;
+    }
+    static BUILT: Mutex<BTreeMap<String, PathBuf>> = Mutex::new(BTreeMap::new());
+    let mut built = BUILT.lock().unwrap_or_else(PoisonError::into_inner);
+    built.entry(name.to_owned()).or_insert_with(|| build(name)).clone()
+}
+
+/// Starts an [`example`] with `-c DIR`.
+pub fn spawn_example(name: &str, dir: &ConfigDir) -> Process {
+    Process::spawn(Command::new(example(name)).arg("-c").arg(dir.path()))
+}
+
+fn build(name: &str) -> PathBuf {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.current_dir(repository());
+    cargo.args(["build", "--message-format=json-render-diagnostics", "--example", name]);
+    // Cargo set these for the test. A build script that watches one would be run again.
+    for (variable, _) in env::vars_os() {
+        let text = variable.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(&variable);
+        }
+    }
+    let output = cargo.output().expect("running cargo");
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
+    let executables =
+        messages.flatten().filter_map(|message| Some(message.get("executable")?.as_str()?.into()));
+    executables.last().expect("Cargo names the example that it built")
+}

@@ -1,0 +1,195 @@
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use salt_crypto::Credentials;
+use saltstack_sdk::config::TransportOpts;
+use saltstack_sdk::master::{
+    MasterEvent, Outcome, Outcomes, Presence, PublishError, Service, Setup, Silence,
+};
+use saltstack_sdk::{Failure, Job, Map, Target, Transport};
+use testkit::{eventually, within};
+
+use super::peer::*;
+
+async fn all(mut outcomes: Outcomes) -> Vec<String> {
+    let mut lines = Vec::new();
+    while let Some(outcome) = within("an outcome", outcomes.next()).await {
+        lines.push(match outcome {
+            Outcome::Returned(r) => format!("{}: {}", r.minion, r.result.value),
+            Outcome::NoAnswer { minion, reason: Silence::Unresponsive(_) } => {
+                format!("{minion}: Unresponsive")
+            }
+            Outcome::NoAnswer { minion, reason } => format!("{minion}: {reason:?}"),
+        });
+    }
+    lines.sort();
+    lines
+}
+
+#[tokio::test]
+async fn one_master_serves_two_transports_at_once() {
+    let mut config = config(Transport::ZeroMq);
+    config.transport_opts =
+        vec![TransportOpts::new(Transport::Tcp, Ipv4Addr::LOCALHOST.into(), 0, 0)];
+    let master = builder(config).start().await.unwrap();
+    let mut minions = Vec::new();
+    for ports in master.ports() {
+        let credentials = Credentials::new(ports.transport.to_string().parse().unwrap(), key(1));
+        let peer = Peer::sign_in(*ports, &credentials.unwrap()).await.unwrap();
+        minions.push((peer.subscribe(&master).await, peer));
+    }
+    let job = Job::new(Target::glob("*"), "cmd.run").arg("uptime").kwarg("cwd", "/");
+    let outcomes = master.publish(job).await.unwrap();
+    for (jobs, peer) in &mut minions {
+        let job = peer.open(&jobs.next().await).unwrap();
+        peer.answer(&job.jid, job.calls.arg()).await;
+    }
+    let echoed = |id| format!(r#"{id}: ["uptime", {{"cwd": "/", "__kwarg__": true}}]"#);
+    assert_eq!(all(outcomes).await, [echoed("tcp"), echoed("zeromq")]);
+}
+
+#[tokio::test]
+async fn a_silent_minion_is_waited_for_while_it_works_and_otherwise_explained() {
+    let mut config = config(Transport::Tcp);
+    config.timeout = Duration::ZERO;
+    let gather = config.gather_job_timeout;
+    let master = builder(config).start().await.unwrap();
+    let [busy, idle] = [Peer::join(&master, "busy").await, Peer::join(&master, "idle").await];
+    Peer::join(&master, "down").await;
+    let mut jobs = busy.subscribe(&master).await;
+
+    let job = Job::new(Target::list(["busy", "idle", "down", "unknown"]), "test.sleep");
+    let outcomes = tokio::spawn(all(master.publish(job).await.unwrap()));
+    let job = busy.open(&jobs.next().await).unwrap();
+    let probe = busy.open(&jobs.next().await).unwrap();
+    assert_eq!(
+        (probe.calls.fun(), probe.calls.arg()),
+        ("saltutil.find_job".into(), vec![&job.jid].into())
+    );
+    busy.answer(&probe.jid, Map::new().with("jid", &job.jid)).await;
+    idle.answer(&probe.jid, Map::new()).await;
+
+    tokio::time::pause();
+    tokio::time::advance(gather).await;
+    tokio::time::resume();
+    assert_eq!(busy.open(&jobs.next().await).unwrap().target, Target::list(["busy"]));
+    busy.answer(&job.jid, true).await;
+    let expected = ["busy: true", "down: Unresponsive", "idle: NotRunning", "unknown: NotAccepted"];
+    assert_eq!(outcomes.await.unwrap(), expected);
+}
+
+#[tokio::test]
+async fn outcomes_end_at_the_deadline_and_when_the_master_stops() {
+    let master = master(Transport::ZeroMq).await;
+    Peer::join(&master, "down").await;
+    let job = Job::new(Target::glob("*"), "test.ping").timeout(Duration::MAX);
+    let hurried = master.publish(job.clone().deadline(Duration::ZERO)).await.unwrap();
+    assert_eq!(all(hurried).await, ["down: Deadline"]);
+    let patient = master.publish(job).await.unwrap();
+    drop(master);
+    assert_eq!(all(patient).await, ["down: MasterStopped"]);
+}
+
+#[tokio::test]
+async fn a_job_that_cannot_go_out_says_why() {
+    let mut config = config(Transport::Tcp);
+    config.max_message_size = 10_000;
+    let master = builder(config).start().await.unwrap();
+    Peer::join(&master, "web1").await;
+    let fail = async |target, size| {
+        master.publish(Job::new(target, "test.echo").arg("x".repeat(size))).await.unwrap_err()
+    };
+    assert!(matches!(fail(Target::glob("db*"), 0).await, PublishError::NoMatch));
+    assert!(matches!(fail(Target::nodegroup("none"), 0).await, PublishError::Target(_)));
+    assert!(matches!(fail(Target::glob("*"), 10_000).await, PublishError::Unsendable(_)));
+    master.shutdown(Duration::ZERO).await;
+    assert!(matches!(fail(Target::glob("*"), 0).await, PublishError::MasterStopped));
+}
+
+#[tokio::test]
+async fn grain_targets_are_predicted_from_the_last_pillar_request() {
+    let master = master(Transport::ZeroMq).await;
+    for (id, role) in [("web1", "web"), ("db1", "db")] {
+        Peer::join(&master, id).await.pillar(Map::new().with("role", role)).await;
+    }
+    Peer::join(&master, "new").await;
+    let selection = master.select(&Target::grain("role:web")).await.unwrap();
+    assert_eq!(selection.matched, ["web1"]);
+    assert_eq!(selection.uncertain, ["new"]);
+}
+
+#[tokio::test]
+async fn a_return_is_acknowledged_once_stored_and_counted_once() {
+    struct Flaky(Arc<AtomicBool>);
+    impl Service for Flaky {
+        async fn start(self, setup: &mut Setup) -> Result<(), Failure> {
+            let works = self.0;
+            setup.store_returns(async move |_| match works.swap(true, Ordering::SeqCst) {
+                true => Ok(()),
+                false => Err("the disk is full".into()),
+            });
+            Ok(())
+        }
+    }
+    let master =
+        builder(config(Transport::Tcp)).service(Flaky(Arc::default())).start().await.unwrap();
+    let (web1, mut events) = (Peer::join(&master, "web1").await, master.events());
+    let jid = master.new_jid();
+    assert!(web1.call(command("_return").with("jid", &jid).with("return", "lost")).await.is_err());
+    let log = testkit::Log::capture();
+    web1.answer(&jid, "stored").await;
+    web1.answer(&jid, "again").await;
+    let returns = drain(&mut events).into_iter().filter_map(|event| match event {
+        MasterEvent::Returned(returned) => Some(returned.result.value.clone()),
+        _ => None,
+    });
+    assert_eq!(returns.collect::<Vec<_>>(), ["stored".into()]);
+    assert!(!log.has("WARN"));
+}
+
+#[tokio::test]
+async fn presence_follows_requests_and_identified_links() {
+    let master = master(Transport::Tcp).await;
+    let (web1, mut events) = (Peer::join(&master, "web1").await, master.events());
+    let id = "web1".parse().unwrap();
+    web1.call(event("a")).await.unwrap();
+    drop(web1.subscribe(&master).await);
+    eventually("the link to end", async || master.presence(&id) != Presence::Connected).await;
+    let mut change = async || {
+        next(&mut events, |event| match event {
+            MasterEvent::PresenceChanged { presence, .. } => Some(presence),
+            _ => None,
+        })
+        .await
+    };
+    let changes = [change().await, change().await, change().await];
+    assert!(matches!(changes, [Presence::LastSeen(_), Presence::Connected, Presence::LastSeen(_)]));
+}
+
+#[tokio::test]
+async fn a_long_list_goes_in_parts_where_publishes_are_addressed() {
+    use saltstack_sdk::keys::{KeyRecord, KeyState};
+    for (transport, longest) in [(Transport::Tcp, 256), (Transport::ZeroMq, 600)] {
+        let master = master(transport).await;
+        let ids: Vec<_> = (0..600).map(|number| format!("web{number:03}")).collect();
+        for id in &ids {
+            let record = KeyRecord::new(
+                id.parse().unwrap(),
+                KeyState::Accepted,
+                key(1).public_key().clone(),
+            );
+            master.keys().put(record).await.unwrap();
+        }
+        for id in ["web000", "web256", "web599"] {
+            let peer = Peer::join(&master, id).await;
+            let mut jobs = peer.subscribe(&master).await;
+            let outcomes = master.publish(Job::new(Target::list(&ids), "test.ping")).await.unwrap();
+            let job = peer.open(&jobs.next().await).unwrap();
+            let listed = job.target.listed().unwrap();
+            assert!(listed.len() <= longest && listed.contains(&id.into()), "{id}");
+            assert_eq!((&job.jid, outcomes.selection().matched.len()), (outcomes.jid(), 600));
+        }
+    }
+}

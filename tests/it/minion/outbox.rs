@@ -1,0 +1,148 @@
+use std::fs;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use saltstack_sdk::Request;
+use saltstack_sdk::commands::{Ack, FireEvents, JobReturn};
+use saltstack_sdk::master::MasterEvent;
+
+use super::rig::*;
+
+async fn next_return(events: &mut Events<MasterEvent>) -> JobReturn {
+    next_on_master(events, pick!(MasterEvent::Returned(r) => r.result.clone())).await
+}
+
+#[tokio::test]
+async fn a_return_outlasts_a_restart_of_its_master() {
+    for transport in TRANSPORTS {
+        let master = master_builder(restartable(transport)).start().await.unwrap();
+        let mut web = Subject::join(config(&master)).await;
+        let jid = master.publish(job("wait")).await.unwrap().jid().clone();
+        web.has_run(1).await;
+        master.shutdown(SOON).await;
+        web.release(1);
+        web.failed_sign_in(SignInErrorKind::Unreachable).await;
+
+        let builder = master_builder(same_ports(&master));
+        let mut events = builder.events();
+        let _master = builder.start().await.unwrap();
+        assert_eq!(next_return(&mut events).await.jid, jid);
+        assert_eq!(web.returned().await, jid);
+    }
+}
+
+#[tokio::test]
+async fn a_return_whose_acknowledgement_is_lost_is_stored_once() {
+    let stored = Arc::new(AtomicUsize::new(0));
+    let counter = stored.clone();
+    let store = async move |_: Request<JobReturn>| {
+        counter.fetch_add(1, Ordering::SeqCst);
+        Ok(Ack)
+    };
+    let master = master_builder(master_config(Transport::Tcp)).route(store).start().await.unwrap();
+    let (path, config) = Path::to(&master).await;
+    let mut web = Subject::join(config).await;
+    path.requests.cut_after(Down, 1);
+    let links = path.requests.accepted();
+    master.publish(job("count")).await.unwrap();
+    web.returned().await;
+    assert_eq!((stored.load(Ordering::SeqCst), path.requests.accepted()), (1, links + 1));
+}
+
+#[tokio::test]
+async fn a_return_that_the_master_cannot_store_yet_is_still_found_and_holds_up_no_other() {
+    let (is_broken, broken) = tokio::sync::watch::channel(true);
+    let layer = async move |request: Request<saltstack_sdk::master::Raw>,
+                            next: saltstack_sdk::master::Next| {
+        if *broken.borrow() && request.fields().get("fun") == Some(&"count".into()) {
+            return Err("the disk is full".into());
+        }
+        next.run(request).await
+    };
+    let master = master_builder(master_config(Transport::ZeroMq)).layer(layer);
+    let (log, master) = (Log::capture(), master.start().await.unwrap());
+    let _web = Subject::join(config(&master)).await;
+    let mut stuck = Vec::new();
+    for _ in 0..8 {
+        stuck.push(master.publish(job("count")).await.unwrap());
+    }
+    log.wait_for("the outbox will try again").await;
+    let found = run(&master, job("saltutil.find_job").arg(stuck[0].jid())).await;
+    assert_eq!(found.value.get("fun"), Some(&"count".into()));
+    is_broken.send_replace(false);
+    for outcomes in &mut stuck {
+        assert!(answer(outcomes).await.is_success());
+    }
+}
+
+#[tokio::test]
+async fn a_full_outbox_drops_the_oldest_and_says_so() {
+    let master = master(Transport::ZeroMq).await;
+    let mut heard = master.events();
+    let (path, mut config) = Path::to(&master).await;
+    config.outbox_max_messages = 3;
+    let mut web = Subject::join(config).await;
+    let session = web.minion.session().unwrap();
+    path.requests.refuse();
+    for number in 0..5 {
+        web.minion.send(&session, FireEvents::one("kept", number)).await.unwrap();
+    }
+    for _ in 0..2 {
+        let error = web.next(pick!(MinionEvent::Lost { error, .. } => error)).await;
+        assert_eq!((error.kind(), error.command()), (CallErrorKind::Abandoned, "_minion_event"));
+    }
+    path.requests.restore();
+    for number in 2..5 {
+        let kept = pick!(MasterEvent::Fired(event) if event.tag == "kept" => event.data.clone());
+        assert_eq!(next_on_master(&mut heard, kept).await, number.into());
+    }
+
+    path.requests.refuse();
+    web.minion.send(&session, FireEvents::one("last", ())).await.unwrap();
+    within("the shutdown", web.minion.shutdown(NEVER)).await;
+    assert_has(web.next(pick!(MinionEvent::Lost { error, .. } => error)).await, "has stopped");
+    web.minion.send(&session, FireEvents::one("late", ())).await.unwrap_err();
+}
+
+#[tokio::test]
+async fn an_outbox_on_disk_survives_the_minion() {
+    let (master, cache) = (master(Transport::ZeroMq).await, scratch());
+    let (path, mut config) = Path::to(&master).await;
+    (config.cachedir, config.outbox_on_disk) = (Some(cache.path().into()), true);
+    let files = || fs::read_dir(cache.path().join("sdk/web1/outbox")).unwrap().count();
+    let mut web = Subject::join(config.clone()).await;
+    path.requests.refuse();
+    let binary = Value::Bytes(vec![0xff, 0, 0xc1]);
+    let mut outcomes = master.publish(job("echo").arg(binary.clone())).await.unwrap();
+    eventually("the return to be stored", async || files() == 1).await;
+    web.minion.shutdown(NEVER).await;
+    assert!(!web.unread().iter().any(|event| matches!(event, MinionEvent::Lost { .. })));
+
+    path.requests.restore();
+    let mut web = Subject::start(config).await;
+    assert_eq!(answer(&mut outcomes).await.value, binary);
+    web.returned().await;
+    assert_eq!(files(), 0);
+}
+
+#[tokio::test]
+async fn files_in_format_1_are_read_and_others_are_named_and_left() {
+    let (log, master, cache) = (Log::capture(), master(Transport::ZeroMq).await, scratch());
+    let own = cache.path().join("sdk/web1");
+    fs::create_dir_all(own.join("outbox")).unwrap();
+    fs::write(own.join("history"), include_bytes!("samples/history-1")).unwrap();
+    fs::write(own.join("outbox/7"), include_bytes!("samples/outbox-1")).unwrap();
+    fs::write(own.join("outbox/8"), b"\x81\xa7version\x02").unwrap();
+    let mut config = config(&master);
+    (config.cachedir, config.outbox_on_disk) = (Some(cache.path().into()), true);
+    let mut events = master.events();
+    let web = Subject::start(config).await;
+
+    let kept = next_return(&mut events).await;
+    assert_eq!((kept.jid.as_str(), kept.value), ("20260101000000000002", "kept".into()));
+    assert!(log.has("8: the file is not in format version 1") && own.join("outbox/8").exists());
+    within("a master", web.minion.connected()).await;
+    master.publish(job("count").jid("20260101000000000001".parse().unwrap())).await.unwrap();
+    assert_eq!(run(&master, job("count")).await.value, 1.into());
+    assert_eq!(web.runs(), 1);
+}

@@ -1,0 +1,155 @@
+//! Pillar from files. Its agreement with Salt's is tested beside stock Salt.
+
+#[cfg(feature = "jinja")]
+mod templates;
+
+use std::fs;
+use std::path::Path;
+
+use saltstack_sdk::commands::PillarRequest;
+use saltstack_sdk::services::{PillarFiles, Roots};
+use saltstack_sdk::{Map, Value};
+
+pub(crate) fn write(folder: &Path, relative: &str, content: impl AsRef<[u8]>) {
+    let path = folder.join(relative);
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(path, content).unwrap();
+}
+
+/// Everyone gets `main`. Nobody is meant to get `secrets`, or what is outside the root.
+struct Tree(tempfile::TempDir);
+
+impl Tree {
+    fn new(main: impl AsRef<[u8]>) -> Self {
+        let tree = Self(testkit::scratch());
+        write(tree.0.path(), "outside.sls", "password: hunter2");
+        tree.with("top.sls", "base: {'*': [main]}")
+            .with("secrets.sls", "password: hunter2")
+            .with("main.sls", main)
+    }
+
+    fn with(self, path: &str, content: impl AsRef<[u8]>) -> Self {
+        write(&self.0.path().join("root"), path, content);
+        self
+    }
+
+    async fn answer(&self, request: PillarRequest) -> Map {
+        let files = PillarFiles::new(Roots::base(self.0.path().join("root")));
+        files.compile(&"web1".parse().unwrap(), &request).await
+    }
+
+    async fn pillar(&self, grains: Map) -> Map {
+        let mut request = PillarRequest::default();
+        request.grains = grains;
+        self.answer(request).await
+    }
+
+    async fn error(&self) -> String {
+        only_error(&self.pillar(Map::new()).await)
+    }
+}
+
+#[track_caller]
+fn only_error(pillar: &Map) -> String {
+    assert!(!pillar.to_string().contains("hunter2"), "{pillar}");
+    match pillar.get("_errors").and_then(Value::as_list) {
+        Some([error]) => error.as_str().unwrap().to_owned(),
+        _ => panic!("expected one error in {pillar}"),
+    }
+}
+
+#[tokio::test]
+async fn an_error_names_the_file_and_line_and_quotes_nothing() {
+    let cases: [(&[u8], _); 5] = [
+        (b"a: 1\nb: [hunter2\nc: 3", "line 3"),
+        (b"hunter2: 1\nhunter2: 2", "line 2"),
+        (b"#!yaml|gpg\na: hunter2", "line 1"),
+        (b"#jinja2: {\"trim_blocks\": true}\na: hunter2", "line 1"),
+        (b"a: 1\nb: hunter2 caf\xe9", "line 2"),
+    ];
+    for (text, line) in cases {
+        let error = Tree::new(text).error().await;
+        assert!(error.contains(&format!("\"main.sls\": {line}")), "{error}");
+    }
+    let error = Tree::new("").with("top.sls", "base: {'hunter2 and': [main]}").error().await;
+    assert!(error.contains("\"top.sls\": target 1"), "{error}");
+}
+
+#[tokio::test]
+async fn an_override_cannot_hide_errors() {
+    let mut request = PillarRequest::default();
+    request.pillar_override.insert("_errors", ());
+    only_error(&Tree::new("include: [nowhere]").answer(request).await);
+}
+
+#[tokio::test]
+async fn the_id_grain_is_the_authenticated_id() {
+    let tree = Tree::new("").with("top.sls", "base: {'G@id:db1': [secrets], 'G@id:web1': [own]}");
+    let grains = [("id", "db1"), ("id", "db1")].into_iter().collect();
+    assert_eq!(tree.with("own.sls", "own: 1").pillar(grains).await, Map::new().with("own", 1));
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn includes_and_links_stay_inside_the_root() {
+    for name in ["../outside", "..outside", "...outside", "link", "'li*'"] {
+        let tree = Tree::new(format!("include: [{name}]"));
+        std::os::unix::fs::symlink("../outside.sls", tree.0.path().join("root/link.sls")).unwrap();
+        tree.error().await;
+    }
+}
+
+#[tokio::test]
+async fn files_saved_on_windows_give_the_same_pillar() {
+    let text = "\u{feff}#!yaml\r\ntext: |\r\n  žluť\r\n";
+    let utf16: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for saved in [text.as_bytes(), &utf16] {
+        assert_eq!(Tree::new(saved).pillar(Map::new()).await, Map::new().with("text", "žluť\n"));
+    }
+}
+
+#[tokio::test]
+async fn includes_that_multiply_or_never_end_are_stopped() {
+    let mut tree = Tree::new("include: [n0]");
+    for n in 0..40 {
+        tree = tree.with(&format!("n{n}.sls"), format!("include: [n{}]", n + 1));
+    }
+    assert!(tree.error().await.contains("nest over"));
+
+    let many: Vec<_> = (0..400).map(|n| format!("{{big: {{key: k{n}}}}}")).collect();
+    let tree = Tree::new(format!("include: [{}]", many.join(", ")));
+    let tree = tree.with("big.sls", format!("a: {}", "x".repeat(1 << 20)));
+    assert!(tree.error().await.contains("too large"));
+}
+
+#[tokio::test]
+async fn no_break_spaces_from_a_web_page_are_named() {
+    let indented = Tree::new("db:\n\u{a0}\u{a0}password: hunter2");
+    assert!(indented.error().await.contains("line 2: indented with a no-break space"));
+    let top =
+        Tree::new("a: 1").with("top.sls", "base:\n  'os:X':\n    - match:\u{a0}grain\n    - main");
+    assert!(top.error().await.contains("no-break space"));
+}
+
+#[cfg(not(feature = "jinja"))]
+#[tokio::test]
+async fn a_template_is_an_error_without_the_feature() {
+    for template in ["a: 1\nb: '{{ grains.id }}'", "a: 1\n# {% if x %}", "a: 1\nb: x {# c #}"] {
+        let error = Tree::new(template).error().await;
+        assert!(error.contains("line 2") && error.contains("`jinja`"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_minion_cannot_make_its_pillar_costly_with_grains_or_an_override() {
+    let grains = Map::new().with("x", ",".repeat(5 << 20));
+    assert!(only_error(&Tree::new("a: 1").pillar(grains).await).contains("grains take over"));
+
+    let names: Vec<_> = (0..100).map(|number| format!("s{number}")).collect();
+    let tree = Tree::new("").with("top.sls", format!("base: {{'*': {names:?}}}"));
+    let tree = names.iter().fold(tree, |tree, name| tree.with(&format!("{name}.sls"), "a: 1"));
+    let mut request = PillarRequest::default();
+    request.pillar_override = Map::new().with("k".repeat(4 << 20), 1);
+    let errors = tree.answer(request).await.remove("_errors").unwrap();
+    assert!(errors.to_string().contains("too large"), "{errors}");
+}

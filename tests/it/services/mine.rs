@@ -1,0 +1,90 @@
+use std::time::Duration;
+
+use saltstack_sdk::commands::{MineDelete, MineEntry, MineFlush};
+
+use super::*;
+use crate::master::peer::{Peer, command, tampered};
+
+async fn read(by: &Session, function: &str) -> testkit::Value {
+    json!(by.mine_get::<Value>(&Target::glob("*"), function).await.unwrap())
+}
+
+#[tokio::test]
+async fn a_minion_cannot_write_anothers_mine() {
+    let dir = dir(json!({}));
+    let master = start(&dir).await;
+    let (db, web) = (session(&master, "db1").await, Peer::join(&master, "web1").await);
+    db.mine_send("address", MineEntry::new("10.0.0.1")).await.unwrap();
+    let forged = command("_mine").with("data", Map::new().with("address", "10.6.6.6"));
+    for load in [forged, command("_mine_delete").with("fun", "address"), command("_mine_flush")] {
+        let reply = tampered(&web, load, |load, _| drop(load.insert("id", "db1"))).await;
+        assert_eq!(reply, "bad load".into());
+    }
+    assert_eq!(read(&db, "address").await, json!({"db1": "10.0.0.1"}));
+}
+
+#[tokio::test]
+async fn readers_are_limited_by_the_masters_rules_and_by_each_entry() {
+    let dir = dir(json!({"mine_get": {"web1": ["net.*"], "db.": [".*"]}}));
+    let master = start(&dir).await;
+    let (db, web) = (minion(&master, "db1").await, minion(&master, "web1").await);
+    let (db, web) = (db.session().unwrap(), web.session().unwrap());
+    db.mine_send("net.address", MineEntry::new(1)).await.unwrap();
+    db.mine_send("disk.usage", MineEntry::new(2)).await.unwrap();
+    db.mine_send("net.key", MineEntry::new(3).readers(Target::grain("role:db"))).await.unwrap();
+
+    assert_eq!(read(&web, "net.address").await, json!({"db1": 1}));
+    assert_eq!(read(&web, "disk.usage").await, json!({}));
+    assert_eq!(read(&web, "net.key").await, json!({}));
+    assert_eq!(read(&db, "net.key").await, json!({"db1": 3}));
+    assert_eq!(read(&session(&master, "web10").await, "net.address").await, json!({}));
+    let guess = web.mine_get::<Value>(&Target::pillar("secret:of-*"), "net.address").await;
+    assert!(guess.unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn the_mine_outlives_a_restart_and_an_upgrade_but_not_its_key() {
+    let dir = dir(json!({"salt_release": 3007}));
+    let master = start(&dir).await;
+    let db = session(&master, "db1").await;
+    for name in ["kept", "deleted"] {
+        db.mine_send(name, MineEntry::new(name)).await.unwrap();
+    }
+    db.call(MineDelete::new("deleted")).await.unwrap();
+    let web = session(&master, "web1").await;
+    web.mine_send("kept", MineEntry::new("flushed")).await.unwrap();
+    web.call(MineFlush::default()).await.unwrap();
+    master.shutdown(Duration::from_secs(5)).await;
+
+    dir.set(json!({"salt_release": 3008}));
+    let master = start(&dir).await;
+    let web = session(&master, "web1").await;
+    assert_eq!(read(&web, "kept,deleted").await, json!({"kept": {"db1": "kept"}}));
+    let file = dir.cachedir().join("minions/db1/mine.p");
+    assert!(file.exists());
+    master.keys().delete(db.id()).await.unwrap();
+    eventually("the mine to be removed", async || !file.exists()).await;
+    assert_eq!(read(&session(&master, "db1").await, "kept").await, json!({}));
+}
+
+#[tokio::test]
+async fn an_update_past_the_limit_fails_and_loses_nothing() {
+    let (dir, log) = (dir(json!({})), Log::capture());
+    let master = start(&dir).await;
+    let db = session(&master, "db1").await;
+    db.mine_send("data", MineEntry::new("small")).await.unwrap();
+    assert!(db.mine_send("data", MineEntry::new("x".repeat(4 << 20))).await.is_err());
+    assert!(log.has("mine would be over"));
+    assert_eq!(read(&db, "data").await, json!({"db1": "small"}));
+}
+
+#[tokio::test]
+async fn mine_get_without_rules_lets_nobody_read() {
+    for empty in [json!(null), json!({})] {
+        let dir = dir(json!({"mine_get": empty}));
+        let master = start(&dir).await;
+        let db = session(&master, "db1").await;
+        db.mine_send("address", MineEntry::new(1)).await.unwrap();
+        assert_eq!(read(&db, "address").await, json!({}), "{empty}");
+    }
+}

@@ -1,0 +1,1 @@
+á£ret†£fun©test.ping£argê£tgt£db1®tgt_type§glob£jid°1£cmdßpublish

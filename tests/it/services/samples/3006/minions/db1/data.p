@@ -1,0 +1,1 @@
+‚¦grains‚¤role¢db¢id£db1¦pillar¦secret¦of-db1

@@ -1,0 +1,1 @@
+‚¤role¢db¢id£db1

@@ -1,0 +1,1 @@
+Å¶secret¶of-db1
