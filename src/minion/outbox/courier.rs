@@ -20,6 +20,8 @@ const WINDOW: usize = 4;
 const MAX_REFUSALS: u32 = 20;
 /// The longest pause between attempts at one message.
 const MAX_PAUSE: Duration = Duration::from_secs(300);
+/// Bytes a second of the slowest link that a message is given time for.
+const SLOWEST_LINK: f64 = 4000.0;
 
 impl Outbox {
     pub(in crate::minion) async fn deliver(&self) {
@@ -59,7 +61,9 @@ impl Outbox {
 
     /// An error means that no message can get through now.
     async fn attempt(&self, number: u64, mut message: Message) -> Result<(), CallError> {
-        let reply = message.exchange.attempt(&self.session).await;
+        let size = message.exchange.load().len();
+        let timeout = timeout(self.session.config(), size, message.silences);
+        let reply = message.exchange.attempt(&self.session.with_timeout(timeout)).await;
         let error = match reply.and_then(|reply| self.check(&message, reply)) {
             Ok(()) => {
                 if let Some(Purpose::Return { jid, .. }) = self.finish(number).await {
@@ -112,6 +116,13 @@ impl Outbox {
     }
 }
 
+/// Each attempt starts from the first byte, so on a slow link equal ones would all fail.
+fn timeout(config: &MinionConfig, size: usize, silences: u32) -> Duration {
+    let first = config.request_channel_timeout;
+    let longest = first.saturating_add(Duration::from_secs_f64(size as f64 / SLOWEST_LINK));
+    first.saturating_mul(2_u32.saturating_pow(silences)).min(longest)
+}
+
 /// Silence may be an outage, after which the message is wanted soon.
 fn pause(config: &MinionConfig, refusals: u32, silences: u32) -> Duration {
     let first = config.recon_default.max(Duration::from_millis(10));
@@ -132,5 +143,13 @@ mod tests {
         assert!((4..=8).contains(&seconds(0, 4)));
         assert!((5..=10).contains(&seconds(0, u32::MAX)));
         assert_eq!((seconds(5, 0), seconds(MAX_REFUSALS, 0)), (32, 300));
+    }
+
+    #[test]
+    fn only_a_large_message_gets_more_time_after_silence() {
+        let config = MinionConfig::new("web1".parse().unwrap(), "salt".parse().unwrap());
+        let seconds = |size| [0, 1, 2, u32::MAX].map(|n| timeout(&config, size, n).as_secs());
+        assert_eq!(seconds(500), [60; 4]);
+        assert_eq!(seconds(4_000_000), [60, 120, 240, 1060]);
     }
 }

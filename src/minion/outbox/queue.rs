@@ -10,6 +10,10 @@ use tokio::time::Instant;
 use super::{Message, Purpose};
 use crate::minion::metrics::{self, Held};
 
+/// Larger messages go one at a time. On a slow link, several would take every place and share the
+/// bandwidth until all of them time out.
+const BULK_BYTES: usize = 256 << 10;
+
 #[derive(Default)]
 pub(super) struct Queue {
     entries: BTreeMap<u64, Entry>,
@@ -78,19 +82,24 @@ impl Queue {
     /// The messages that nothing but time holds back. A call waits for the calls before it, except
     /// those that the master has refused.
     fn unblocked(&self) -> impl Iterator<Item = (u64, Option<Instant>)> {
+        let is_bulk = |entry: &Entry| entry.bytes > BULK_BYTES;
+        let bulk_waits = self.entries.values().any(|e| is_bulk(e) && e.message.is_none());
         let mut calls_wait = false;
         self.entries.iter().filter_map(move |(number, entry)| {
             let is_call = matches!(entry.purpose, Purpose::Call(_));
-            let is_blocked = is_call && calls_wait;
+            let is_blocked = (is_call && calls_wait) || (is_bulk(entry) && bulk_waits);
             calls_wait |= is_call && entry.message.as_ref().is_none_or(|m| m.refusals == 0);
             let due = entry.not_before.max(self.paused_until);
             (entry.message.is_some() && !is_blocked).then_some((*number, due))
         })
     }
 
+    /// The oldest of those that met silence least often, so that stuck ones starve no other.
     pub(super) fn take_due(&mut self) -> Option<(u64, Message)> {
         let now = Some(Instant::now());
-        let (number, _) = self.unblocked().find(|(_, due)| *due <= now)?;
+        let due = self.unblocked().filter(|(_, due)| *due <= now).map(|(number, _)| number);
+        let number =
+            due.min_by_key(|number| Some(self.get(*number)?.message.as_ref()?.silences))?;
         Some((number, self.entries.get_mut(&number)?.message.take()?))
     }
 
@@ -117,5 +126,42 @@ impl Queue {
     pub(super) fn end_pauses(&mut self) {
         self.paused_until = None;
         self.entries.values_mut().for_each(|entry| entry.not_before = None);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::minion::session::Exchange;
+
+    fn returns(sizes: &[usize]) -> Queue {
+        let mut queue = Queue::default();
+        for &size in sizes {
+            let purpose = Purpose::Return { jid: "1".parse().unwrap(), fun: "work".into() };
+            let message = Message::new(Exchange::resume("_return", vec![0; size].into()), &purpose);
+            queue.push(purpose, message, None);
+        }
+        queue
+    }
+
+    fn take_all(queue: &mut Queue) -> Vec<u64> {
+        std::iter::from_fn(|| queue.take_due()).map(|(number, _)| number).collect()
+    }
+
+    #[test]
+    fn large_returns_take_turns_and_small_ones_pass_them() {
+        let mut queue = returns(&[1 << 20, 1 << 20, 100, 100]);
+        assert_eq!(take_all(&mut queue), [0, 2, 3]);
+        assert_eq!(queue.next_due(), None);
+        queue.remove(0);
+        assert_eq!(take_all(&mut queue), [1]);
+    }
+
+    #[test]
+    fn a_return_that_got_no_reply_goes_after_those_not_yet_tried() {
+        let mut queue = returns(&[100; 3]);
+        let (number, message) = queue.take_due().unwrap();
+        queue.put_back(number, Message { silences: 1, ..message }, Duration::ZERO);
+        assert_eq!(take_all(&mut queue), [1, 2, 0]);
     }
 }

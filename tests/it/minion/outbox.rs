@@ -76,6 +76,17 @@ async fn a_return_that_the_master_cannot_store_yet_is_still_found_and_holds_up_n
 }
 
 #[tokio::test]
+async fn a_large_return_gets_through_a_link_that_is_too_slow_for_its_first_attempt() {
+    let master = master(Transport::Tcp).await;
+    let (path, mut config) = Path::to(&master).await;
+    config.request_channel_timeout = Duration::from_millis(300);
+    let mut web = Subject::join(config).await;
+    path.requests.delay(Down, Duration::from_millis(400));
+    let outcomes = master.publish(job("echo").arg("x".repeat(300_000))).await.unwrap();
+    assert_eq!(web.returned().await, *outcomes.jid());
+}
+
+#[tokio::test]
 async fn a_full_outbox_drops_the_oldest_and_says_so() {
     let master = master(Transport::ZeroMq).await;
     let mut heard = master.events();
