@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use salt_crypto::{Credentials, PrivateKey};
 use salt_proto::{Map, Transport};
-use salt_transport::{Backoff, Endpoint, RequestClient, Subscriber, Topics};
+use salt_transport::{Backoff, Endpoint, Subscriber, Topics};
 use tokio::sync::watch;
 
 use super::sharing::{Feed, Requests, SharedLinks};
@@ -123,7 +123,7 @@ impl Profile {
         let endpoint = self.endpoint(master, master.port.unwrap_or(self.config.master_port));
         match &self.shared_links {
             Some(shared) => shared.requests(endpoint, &self.config),
-            None => Requests::Own(RequestClient::new(endpoint, self.config.link_options())),
+            None => Requests::own(endpoint, &self.config),
         }
     }
 

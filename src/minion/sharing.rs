@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use salt_proto::Transport;
 use salt_transport::{
@@ -12,6 +13,7 @@ use salt_transport::{
     Topics,
 };
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::Events;
@@ -22,6 +24,8 @@ use crate::events::Bus;
 const TURNS: usize = 16;
 /// How many of them one minion may have, so that its slow requests hold up no other's.
 const TURNS_PER_MINION: usize = 4;
+/// Places on a minion's own links that are kept free: for a sign-in, and for a check of the master.
+const KEPT_FREE: usize = 2;
 
 /// Connections that several minions share. Clones are the same set.
 ///
@@ -123,10 +127,9 @@ impl<T> Registry<T> {
     }
 }
 
-/// One minion's way to one master's request port.
+/// One minion's way to one master's request port, with the turns that its requests may take.
 pub(super) enum Requests {
-    Own(RequestClient),
-    /// With this minion's share of the turns.
+    Own(RequestClient, Semaphore),
     Shared(Arc<Pool>, Semaphore),
 }
 
@@ -136,6 +139,14 @@ pub(super) struct Pool {
 }
 
 impl Requests {
+    pub(super) fn own(endpoint: Endpoint, config: &MinionConfig) -> Self {
+        let mut options = config.link_options();
+        options.max_request_links += KEPT_FREE;
+        let client = RequestClient::new(endpoint, options);
+        let turns = Semaphore::new(client.concurrency() - KEPT_FREE);
+        Self::Own(client, turns)
+    }
+
     /// On shared links `timeout` applies to the wait for a turn, and then afresh. Otherwise a long
     /// queue would send the master only requests that are about to be given up.
     pub(super) async fn request(
@@ -161,16 +172,18 @@ impl Requests {
         timeout: Duration,
         own_share: bool,
     ) -> Result<Bytes, RequestError> {
-        let mut _turn = None;
-        if let Self::Shared(pool, share) = self {
-            let turn = async {
-                let own = if own_share { Some(share.acquire().await) } else { None };
-                (own, pool.turns.acquire().await)
-            };
-            let late = |_| RequestError::unsent(Error::TimedOut("a turn on the shared links"));
-            _turn = Some(tokio::time::timeout(timeout, turn).await.map_err(late)?);
-        }
-        self.client().request(envelope, timeout).await
+        let (share, pool, awaited) = match self {
+            Self::Own(_, share) => (share, None, "a turn on the minion's links"),
+            Self::Shared(pool, share) => (share, Some(pool), "a turn on the shared links"),
+        };
+        let turns = async {
+            let own = OptionFuture::from(own_share.then(|| share.acquire())).await;
+            (own, OptionFuture::from(pool.map(|pool| pool.turns.acquire())).await)
+        };
+        let (since, late) = (Instant::now(), |_| RequestError::unsent(Error::TimedOut(awaited)));
+        let _turns = tokio::time::timeout(timeout, turns).await.map_err(late)?;
+        let spent = if pool.is_some() { Duration::ZERO } else { since.elapsed() };
+        self.client().request(envelope, timeout.saturating_sub(spent)).await
     }
 
     pub(super) fn retire_links(&self) {
@@ -179,7 +192,7 @@ impl Requests {
 
     fn client(&self) -> &RequestClient {
         match self {
-            Self::Own(client) => client,
+            Self::Own(client, _) => client,
             Self::Shared(pool, _) => &pool.client,
         }
     }

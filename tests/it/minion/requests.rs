@@ -82,6 +82,28 @@ async fn an_error_says_whether_the_request_may_have_been_carried_out() {
 }
 
 #[tokio::test]
+async fn a_sign_in_does_not_wait_behind_requests_that_take_every_turn() {
+    for (transport, turns) in [(Transport::ZeroMq, 8), (Transport::Tcp, 254)] {
+        let entered = Arc::new(AtomicUsize::new(0));
+        let counter = Arc::clone(&entered);
+        let stuck = async move |_: Request<Lease>| {
+            counter.fetch_add(1, Ordering::SeqCst);
+            std::future::pending().await
+        };
+        let master = master_builder(master_config(transport)).route(stuck).start().await.unwrap();
+        let session = connect(config(&master)).await.with_timeout(NEVER);
+        let sign_in = async {
+            eventually("the handlers", async || entered.load(Ordering::SeqCst) >= turns).await;
+            session.sign_in_again().await.unwrap();
+        };
+        tokio::select! {
+            _ = join_all((0..300).map(|_| session.call(lease("dmz")))) => panic!("the calls ended"),
+            () = sign_in => {}
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_recorded_reply_or_pillar_is_refused() {
     let master = leasing(master_config(Transport::ZeroMq)).await;
     let (Path { requests, .. }, config) = Path::to(&master).await;
