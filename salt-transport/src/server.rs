@@ -116,9 +116,32 @@ impl Responder {
 
     /// Queues the reply, which must be one packed value. Its size is the caller's to limit.
     pub fn send(self, reply: Bytes) {
+        self.send_with(reply, |last| last);
+    }
+
+    /// Like [`send`](Self::send), and keeps `held` until the reply is written or the link ends.
+    /// It is dropped under the link's lock.
+    #[doc(hidden)]
+    pub fn send_holding(self, reply: Bytes, held: impl Send + 'static) {
+        self.send_with(reply, |bytes| Bytes::from_owner(Holding { bytes, _held: held }));
+    }
+
+    fn send_with(self, reply: Bytes, wrap_last: impl FnOnce(Bytes) -> Bytes) {
         match self.framing.encode(&self.route, reply) {
-            Ok(pieces) => self.claim.link().send(pieces),
+            Ok([whole, rest]) if rest.is_empty() => self.claim.link().send([wrap_last(whole)]),
+            Ok([head, body]) => self.claim.link().send([head, wrap_last(body)]),
             Err(error) => tracing::error!(%error, "a reply is not valid MessagePack"),
         }
+    }
+}
+
+struct Holding<T> {
+    bytes: Bytes,
+    _held: T,
+}
+
+impl<T> AsRef<[u8]> for Holding<T> {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
     }
 }

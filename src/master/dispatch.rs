@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytes::Bytes;
+use futures_util::future::OptionFuture;
 use salt_crypto::request::{Checks, OpenError, Opened, ReplySealer, Sealed, SignatureState};
 use salt_crypto::request::{bad_load, plain_error};
 use salt_proto::commands::{JobReturn, PillarRequest};
@@ -13,7 +14,8 @@ use salt_transport::{Incoming, Responder};
 use tracing::{Instrument, debug, field, info_span, warn};
 
 use super::anonymous::Queue;
-use super::metrics::{self, Held, Stopwatch, refused};
+use super::in_flight::{InFlight, MAX_IN_FLIGHT};
+use super::metrics::{self, Stopwatch, refused};
 use super::replay::{Answer, Sighting};
 use super::request::Origin;
 use super::roster::Member;
@@ -23,9 +25,6 @@ use crate::Failure;
 use crate::keys::Gate;
 use crate::lane::Lane;
 use crate::tasks::{MAX_INLINE_BYTES, contain, sized, weight};
-
-/// Requests of one minion that are being handled. A stock minion has one for each running job.
-const MAX_IN_FLIGHT: usize = 256;
 
 pub(super) struct Dispatcher {
     pub(super) master: Master,
@@ -77,8 +76,12 @@ impl Dispatcher {
             Ok(sealed) => {
                 let (this, size) = (Arc::clone(self), packed.len());
                 self.master.shared.life.requests.spawn(async move {
-                    let reply = this.serve(sealed, size, &responder).await;
-                    responder.send(reply.unwrap_or_else(bad_load));
+                    match this.serve(sealed, size, &responder).await {
+                        // Otherwise a minion that reads no replies could pile them up on new links.
+                        Some((reply, Some(place))) => responder.send_holding(reply, place),
+                        Some((reply, None)) => responder.send(reply),
+                        None => responder.send(bad_load()),
+                    }
                 });
             }
             Err(error) => {
@@ -90,9 +93,22 @@ impl Dispatcher {
     }
 
     /// `None` if the sender did not prove who it is.
-    async fn serve(&self, sealed: Sealed, size: usize, link: &Responder) -> Option<Bytes> {
+    async fn serve(
+        &self,
+        sealed: Sealed,
+        size: usize,
+        link: &Responder,
+    ) -> Option<(Bytes, Option<InFlight>)> {
         let (shared, peer) = (&self.master.shared, link.peer());
-        let Some(member) = shared.member(sealed.claimed_id().as_str()) else {
+        let accepted = || shared.member(sealed.claimed_id().as_str());
+        let claimed = accepted();
+        let room = claimed.as_ref().map(|member| {
+            member.allowance.room_for(size, shared.is_sealed_by(member, &sealed, size))
+        });
+        let room = OptionFuture::from(room).await;
+        // The key may have been deleted during a wait.
+        let member = if matches!(room, Some(Some(_))) { accepted() } else { claimed.clone() };
+        let Some(member) = member else {
             warn!(minion = %sealed.claimed_id(), %peer, "refused a request: the minion's key is not accepted");
             refused("not_accepted");
             return None;
@@ -114,11 +130,19 @@ impl Dispatcher {
         };
         link.authenticate();
         let span = info_span!("request", minion = %member.id, command = %Excerpt::of(&opened.cmd), jid = jid_of(&opened));
-        let origin = Origin { master: self.master.clone(), member, peer, size };
+        let origin =
+            Origin { master: self.master.clone(), member: Arc::clone(&member), peer, size };
         let (command, stopwatch) = (self.label(&opened.cmd), Stopwatch::start());
-        let reply = self.answer(origin, opened).instrument(span).await;
+        let place = InFlight::enter(&member);
+        let reply = if place.is_some() {
+            self.answer(origin, opened).instrument(span).await
+        } else {
+            warn!(parent: &span, "refused a request: the minion has {MAX_IN_FLIGHT} under way");
+            refused("too_many");
+            plain_error("this minion has too many requests under way")
+        };
         metrics::request_answered(command, stopwatch);
-        Some(reply)
+        Some((reply, place))
     }
 
     /// A peer must not be able to make up labels.
@@ -130,11 +154,6 @@ impl Dispatcher {
     async fn answer(&self, origin: Origin, opened: Opened) -> Bytes {
         let Opened { cmd, nonce, signature, load, sealer, .. } = opened;
         let (shared, member) = (&self.master.shared, Arc::clone(&origin.member));
-        let Some(_in_flight) = InFlight::enter(&member) else {
-            warn!("refused a request: the minion has {MAX_IN_FLIGHT} under way");
-            refused("too_many");
-            return plain_error("this minion has too many requests under way");
-        };
         let Some(route) = self.router.find(&cmd) else {
             warn!("refused a request: no service handles this command");
             refused("unknown_command");
@@ -242,6 +261,15 @@ pub(super) fn or_plain_error(sealed: Result<Bytes, salt_crypto::SealError>) -> B
 }
 
 impl Shared {
+    async fn is_sealed_by(&self, member: &Arc<Member>, sealed: &Sealed, size: usize) -> bool {
+        let (secrets, member, sealed) = (self.vault.secrets(), Arc::clone(member), sealed.clone());
+        sized(size, move || {
+            let mut keys = secrets.epochs().map(|epoch| epoch.session_key(&member.id, &member.key));
+            keys.any(|key| sealed.is_sealed_with(&key))
+        })
+        .await
+    }
+
     fn open_request(&self, sealed: &Sealed, member: &Member) -> Result<Opened, OpenError> {
         let mut checks = Checks::new().verify_signature(self.checks_signatures());
         if let Some(ttl) = self.config.request_server_ttl {
@@ -269,26 +297,5 @@ impl Shared {
             SignatureState::Invalid => Err("its signature does not match the minion's key"),
             SignatureState::Absent | SignatureState::Unchecked | SignatureState::Valid => Ok(()),
         }
-    }
-}
-
-struct InFlight<'a> {
-    member: &'a Member,
-    _gauge: Held,
-}
-
-impl<'a> InFlight<'a> {
-    fn enter(member: &'a Member) -> Option<Self> {
-        let in_flight = &mut member.state().in_flight;
-        (*in_flight < MAX_IN_FLIGHT).then(|| {
-            *in_flight += 1;
-            Self { member, _gauge: metrics::request_in_flight() }
-        })
-    }
-}
-
-impl Drop for InFlight<'_> {
-    fn drop(&mut self) {
-        self.member.state().in_flight -= 1;
     }
 }

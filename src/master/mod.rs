@@ -12,6 +12,7 @@ mod error;
 mod event;
 mod following;
 mod handle;
+mod in_flight;
 mod jid;
 mod job;
 mod key_tools;

@@ -8,6 +8,7 @@ use parking_lot::{Mutex, MutexGuard, RwLock};
 use salt_crypto::{MinionCache, PublicKey};
 use salt_proto::MinionId;
 
+use super::in_flight::Allowance;
 use super::replay::ReplayWindow;
 use super::returns::RecentReturns;
 use super::{MinionData, Presence, Shared};
@@ -21,12 +22,12 @@ pub(super) struct Member {
     pub(super) id: MinionId,
     pub(super) key: PublicKey,
     pub(super) cache: MinionCache,
+    pub(super) allowance: Allowance,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 pub(super) struct State {
-    pub(super) in_flight: usize,
     pub(super) replay: ReplayWindow,
     pub(super) returns: RecentReturns,
     pub(super) data: Option<MinionData>,
@@ -90,6 +91,7 @@ impl Shared {
             id: id.clone(),
             key,
             cache: MinionCache::new(),
+            allowance: Allowance::new(),
             state: Mutex::default(),
         });
         members.insert(id, Arc::clone(&member));

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// A request whose sender is claimed, and not yet proven.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Sealed {
     id: MinionId,
     ciphertext: Bytes,
@@ -175,6 +175,12 @@ impl Sealed {
     /// Whose keys to open it with.
     pub fn claimed_id(&self) -> &MinionId {
         &self.id
+    }
+
+    /// Whether its MAC is under this key. Nothing is decrypted or unpacked.
+    #[doc(hidden)]
+    pub fn is_sealed_with(&self, session_key: &SymmetricKey) -> bool {
+        session_key.authenticate(&self.ciphertext).is_some()
     }
 
     /// Opens the request with the session key and the accepted key of the claimed minion.

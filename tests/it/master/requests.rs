@@ -3,6 +3,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use salt_crypto::request::ReplyError;
+use salt_proto::frame::tcp;
 use salt_proto::{Envelope, Load, msgpack};
 use saltstack_sdk::commands::PillarRequest;
 use saltstack_sdk::master::{Next, Raw, Service, Setup};
@@ -140,6 +141,70 @@ async fn one_minions_waiting_requests_are_capped_and_hold_up_nobody() {
         assert_eq!(call.await.unwrap(), reply("ok", "127.0.0.1"));
     }
     assert_eq!(greedy.call(event("a")).await, Ok(Value::Nil));
+}
+
+#[tokio::test]
+async fn replies_that_a_minion_does_not_read_count_against_its_cap() {
+    let (entered, gate) = (Arc::new(Semaphore::new(0)), Arc::new(Semaphore::new(0)));
+    let (count, wait) = (Arc::clone(&entered), Arc::clone(&gate));
+    let large = async move |_: Request<Raw>| {
+        count.add_permits(1);
+        wait.acquire().await?.forget();
+        Ok("x".repeat(200_000).into())
+    };
+    let master = builder(config(Transport::Tcp)).fallback(large).start().await.unwrap();
+    let (log, greedy) = (Log::capture(), Peer::join(&master, "greedy").await);
+    let ask_on_a_new_link = async || {
+        let mut link = TcpStream::connect(master.local_addr()).await.unwrap();
+        for id in 0..256 {
+            let frame = tcp::encode(&tcp::request_route(id), &greedy.seal(command("large")).0);
+            link.write_all(&frame.unwrap().concat()).await.unwrap();
+        }
+        link
+    };
+    let first = ask_on_a_new_link().await;
+    eventually("the handlers to wait", async || entered.available_permits() == 256).await;
+    gate.add_permits(256);
+    // Each handler that ends queues its reply before anything else runs on this thread.
+    assert_eq!(Peer::join(&master, "web1").await.call(event("a")).await, Ok(Value::Nil));
+
+    let _second = ask_on_a_new_link().await;
+    log.wait_for("the minion has 256 under way").await;
+    drop(first);
+    eventually("a free place", async || greedy.call(event("a")).await.is_ok()).await;
+}
+
+/// `is_deleted` says whether the key goes while some of them wait.
+async fn served_of_36_large(is_deleted: bool) -> usize {
+    let (entered, gate) = (Arc::new(Semaphore::new(0)), Arc::new(Semaphore::new(0)));
+    let (count, wait) = (Arc::clone(&entered), Arc::clone(&gate));
+    let slow = async move |_: Request<Lease>| {
+        count.add_permits(1);
+        Ok(wait.acquire().await.map(|_| Ipv4Addr::LOCALHOST)?)
+    };
+    let master = builder(config(Transport::Tcp)).route(slow).start().await.unwrap();
+    let (greedy, pool) = (Peer::join(&master, "greedy").await, "x".repeat(250_000));
+    let large = futures_util::future::join_all((0..36).map(|_| greedy.call(lease(&pool))));
+    let (replies, ()) = tokio::join!(large, async {
+        eventually("the handlers to wait", async || entered.available_permits() >= 33).await;
+        // This follows the large ones on their link.
+        assert_eq!(greedy.call(event("a")).await, Ok(Value::Nil));
+        assert_eq!(entered.available_permits(), 33);
+        let mut forged = Envelope::unpack(&greedy.seal(event("a")).0).unwrap();
+        forged.load = Load::Sealed(vec![0xff; 1 << 20].into());
+        let refusal = greedy.send(forged.pack().unwrap()).await;
+        assert_eq!(msgpack::unpack(&refusal), Ok("bad load".into()), "it takes no place in line");
+        if is_deleted {
+            master.keys().delete(&"greedy".parse().unwrap()).await.unwrap();
+        }
+        gate.add_permits(1);
+    });
+    replies.into_iter().filter(|it| *it == reply("ok", "127.0.0.1")).count()
+}
+
+#[tokio::test]
+async fn one_minions_large_requests_are_opened_a_few_at_a_time_and_only_while_it_has_its_key() {
+    assert_eq!((served_of_36_large(false).await, served_of_36_large(true).await), (36, 33));
 }
 
 #[tokio::test]
