@@ -60,8 +60,8 @@ pub enum PublishError {
     /// The job is too large, or cannot be packed.
     #[error("the job cannot be sent")]
     Unsendable(#[source] BoxError),
-    /// The subscribers cannot keep up, the cluster could not agree in time, or the operator cannot
-    /// reach its master. Trying again is safe.
+    /// The subscribers cannot keep up, the cluster could not agree in time, or the operator's master
+    /// is out of reach or could not store the job. Trying again is safe.
     #[error(transparent)]
     Unavailable(BoxError),
     /// The job was handed over and not confirmed. A cluster may yet send it, within a minute.

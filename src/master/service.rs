@@ -115,7 +115,7 @@ impl Setup {
     /// that the job was given to asks.
     ///
     /// That includes the `test.ping` before a batched job and each `saltutil.find_job` about a slow
-    /// one, which name the same user.
+    /// one, which name the same user. A minion that may not be asked is given up.
     pub fn before_publish<F, Fut>(&mut self, handler: F) -> &mut Self
     where
         F: FnOnce(Arc<Published>) -> Fut + Clone + Send + Sync + 'static,

@@ -186,10 +186,11 @@ impl<S: Sender> Tracker<S> {
         if let Err(error) = &sent {
             tracing::warn!(jid = %self.jid(), %error, "cannot ask about the job");
         }
-        let is_outage = matches!(sent, Err(PublishError::Unavailable(_)));
-        self.unsent_probes = if is_outage { self.unsent_probes + 1 } else { 0 };
-        // A minion that was not asked has not failed to answer.
-        if !is_outage || self.unsent_probes > MAX_UNSENT_PROBES {
+        // A minion that was not asked has not failed to answer, if a later attempt could succeed.
+        let is_unsent =
+            !matches!(sent, Ok(_) | Err(PublishError::NoMatch | PublishError::Refused(_)));
+        self.unsent_probes = if is_unsent { self.unsent_probes + 1 } else { 0 };
+        if !is_unsent || self.unsent_probes > MAX_UNSENT_PROBES {
             self.probe = Some(Probe { following, unanswered, idle: BTreeSet::new() });
         }
         self.next_probe = after(sender.config().gather_job_timeout);
@@ -223,7 +224,7 @@ mod tests {
         followers: Followers,
         jids: JidSource,
         sent: Mutex<Vec<String>>,
-        can_ask: bool,
+        cannot_ask: Option<fn() -> PublishError>,
     }
 
     impl Sender for Silent {
@@ -252,17 +253,17 @@ mod tests {
             let function = &job.calls.as_slice()[0].function;
             self.sent.lock().push(format!("{function} {}", names.join(",")));
             assert_eq!(job.fields.get("user"), Some(&"ada".into()));
-            if !self.can_ask && function != "work" {
-                return Err(PublishError::Unavailable("an outage".into()));
+            if let Some(error) = self.cannot_ask.filter(|_| function != "work") {
+                return Err(error());
             }
             let matched = names.iter().map(|name| name.parse().unwrap()).collect();
             Ok(Selection { matched, ..Selection::default() })
         }
     }
 
-    fn fleet(can_ask: bool) -> Arc<Silent> {
+    fn fleet(cannot_ask: Option<fn() -> PublishError>) -> Arc<Silent> {
         let (config, followers, jids, sent) = Default::default();
-        Arc::new(Silent { config, followers, jids, sent, can_ask })
+        Arc::new(Silent { config, followers, jids, sent, cannot_ask })
     }
 
     fn job(id: &str) -> Job {
@@ -271,16 +272,21 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_minion_that_cannot_be_asked_is_waited_for_through_an_outage_but_not_for_ever() {
-        let (fleet, since) = (fleet(false), Instant::now());
-        let mut tracker = Tracker::new(&fleet, &job("web1"));
-        tracker.send(job("web1")).await.unwrap();
-        assert!(matches!(tracker.next().await, Some(Outcome::NoAnswer { .. })));
-        assert_eq!(since.elapsed().as_secs() / 60, 5);
+        let minutes_waited = async |error: fn() -> PublishError| {
+            let (fleet, since) = (fleet(Some(error)), Instant::now());
+            let mut tracker = Tracker::new(&fleet, &job("web1"));
+            tracker.send(job("web1")).await.unwrap();
+            assert!(matches!(tracker.next().await, Some(Outcome::NoAnswer { .. })));
+            since.elapsed().as_secs() / 60
+        };
+        assert_eq!(minutes_waited(|| PublishError::Unavailable("an outage".into())).await, 5);
+        assert_eq!(minutes_waited(|| PublishError::NotStored("a full disk".into())).await, 5);
+        assert_eq!(minutes_waited(|| PublishError::NoMatch).await, 0);
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_later_batch_gets_its_whole_timeout_before_it_is_asked_about_the_job() {
-        let fleet = fleet(true);
+        let fleet = fleet(None);
         let mut tracker = Tracker::new(&fleet, &job("web1"));
         tracker.send(job("web1")).await.unwrap();
         tokio::time::advance(fleet.config.timeout - Duration::from_millis(1)).await;

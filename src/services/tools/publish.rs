@@ -86,7 +86,9 @@ pub(super) async fn serve(request: ClearRequest, users: &Users) -> Result<Value,
             // For our operator. Salt's tools read only the text.
             let outcome = match cause {
                 PublishError::InDoubt(_) => "in_doubt",
-                PublishError::Unavailable(_) | PublishError::MasterStopped => "unavailable",
+                PublishError::Unavailable(_)
+                | PublishError::NotStored(_)
+                | PublishError::MasterStopped => "unavailable",
                 _ => "refused",
             };
             let text = Failure::from(cause).to_string();
