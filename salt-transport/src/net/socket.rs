@@ -4,11 +4,13 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 use tokio::net::TcpStream;
 #[cfg(not(test))]
 use tokio::net::lookup_host;
-use tokio::time::timeout;
+use tokio::time::sleep;
 
 use super::Stream;
 use crate::{IpVersions, Keepalive, LinkOptions};
@@ -17,8 +19,8 @@ use tests::lookup_host;
 
 /// Room for a fleet that reconnects at once. The kernel may cap it lower.
 const ACCEPT_BACKLOG: i32 = 16_384;
-/// How long a black-holed address may hold up the host's other addresses.
-const ADDRESS_TIMEOUT: Duration = Duration::from_secs(4);
+/// How long an address is tried alone. Several black-holed ones must fit in a sign-in's 5 s.
+const HEAD_START: Duration = Duration::from_millis(500);
 
 pub(super) fn listen(address: SocketAddr) -> io::Result<std::net::TcpListener> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
@@ -38,16 +40,32 @@ pub(super) async fn connect(host: &str, port: u16, options: &LinkOptions) -> io:
         (options.ip_versions == IpVersions::V4Only, options.ip_versions == IpVersions::V6First);
     let mut addresses: Vec<_> = found.filter(|found| found.is_ipv4() || !ipv4_only).collect();
     addresses.sort_by_key(|address| address.is_ipv6() != ipv6_first);
-    let last = addresses.pop().ok_or_else(|| match ipv4_only {
-        true => io::Error::other("the host has no IPv4 address, and `ipv6` is false"),
-        false => io::Error::other("the host has no address"),
-    })?;
-    for address in addresses {
-        if let Ok(Ok(stream)) = timeout(ADDRESS_TIMEOUT, dial(address)).await {
-            return Ok(configure(stream, options));
+    match race(addresses.into_iter().map(dial)).await {
+        Some(stream) => Ok(configure(stream?, options)),
+        None if ipv4_only => {
+            Err(io::Error::other("the host has no IPv4 address, and `ipv6` is false"))
+        }
+        None => Err(io::Error::other("the host has no address")),
+    }
+}
+
+/// Starts each attempt when the one before has failed or had its head start. Gives the first
+/// success, or the last failure.
+async fn race<T>(
+    mut waiting: impl ExactSizeIterator<Item = impl Future<Output = io::Result<T>>>,
+) -> Option<io::Result<T>> {
+    let (mut under_way, mut failure) = (FuturesUnordered::new(), None);
+    loop {
+        under_way.extend(waiting.next());
+        tokio::select! {
+            biased;
+            outcome = under_way.next() => match outcome {
+                Some(Err(error)) => failure = Some(Err(error)),
+                outcome => return outcome.or(failure),
+            },
+            () = sleep(HEAD_START), if waiting.len() > 0 => {}
         }
     }
-    Ok(configure(dial(last).await?, options))
 }
 
 async fn dial(address: SocketAddr) -> io::Result<TcpStream> {
@@ -146,6 +164,19 @@ mod tests {
         drop(v6);
         RECORDS.set(vec![V4, V6]);
         endpoint.probe(&options).await.unwrap();
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn black_holed_addresses_hold_up_a_working_one_only_briefly() {
+        let attempt = async |answers_after: u64| {
+            sleep(Duration::from_secs(answers_after)).await;
+            Ok(answers_after)
+        };
+        let winner = async |delays: &[u64]| race(delays.iter().copied().map(attempt)).await;
+        let since = tokio::time::Instant::now();
+        assert_eq!(winner(&[900, 900, 900, 900, 1]).await.unwrap().unwrap(), 1);
+        assert_eq!(since.elapsed().as_secs(), 3);
+        assert_eq!(winner(&[3, 900]).await.unwrap().unwrap(), 3, "a slow one is not given up");
     }
 
     #[tokio::test]
