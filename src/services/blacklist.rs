@@ -9,14 +9,14 @@ use crate::config::{ConfigError, Options};
 const OPTION: &str = "publisher_acl_blacklist";
 
 #[derive(Debug)]
-pub(super) struct Blacklist {
+pub(crate) struct Blacklist {
     #[cfg_attr(not(unix), expect(dead_code, reason = "only Unix has local users' jobs"))]
     pub(super) users: Vec<Pattern>,
     functions: Vec<Pattern>,
 }
 
 impl Blacklist {
-    pub(super) fn read(options: &Options) -> Result<Self, ConfigError> {
+    pub(crate) fn read(options: &Options) -> Result<Self, ConfigError> {
         let mut lists = options.get::<Map>(OPTION)?.unwrap_or_default();
         let invalid = || options.invalid(OPTION, "lists under `users` and `modules`");
         let mut list = |key| -> Result<Vec<_>, ConfigError> {
@@ -27,7 +27,7 @@ impl Blacklist {
         if lists.is_empty() { Ok(blacklist) } else { Err(invalid()) }
     }
 
-    pub(super) fn forbids(&self, calls: &Calls) -> bool {
+    pub(crate) fn forbids(&self, calls: &Calls) -> bool {
         let is_listed = |name| self.functions.iter().any(|pattern| pattern.matches(name, true));
         calls.as_slice().iter().any(|call| is_listed(&call.function))
     }

@@ -3,7 +3,7 @@
 //! Each is built on the public API, so that you can replace it, or one of its routes, with your own.
 
 pub(crate) mod access;
-mod blacklist;
+pub(crate) mod blacklist;
 mod data_cache;
 mod files;
 mod job_cache;

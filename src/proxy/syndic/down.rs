@@ -7,6 +7,7 @@ use salt_proto::{Calls, Jid, Publication, Target, Value};
 
 use crate::master::PublishError;
 use crate::services::access::{self, Permit};
+use crate::services::blacklist::Blacklist;
 use crate::{Failure, Job, Master, Session};
 
 /// The jobs whose sender is remembered. The returns of an older one go where events go.
@@ -36,11 +37,15 @@ impl Origins {
 
 pub(super) async fn relay(
     master: &Master,
+    blacklist: &Blacklist,
     origins: &Origins,
     from: Session,
     publication: Publication,
 ) -> Result<(), Failure> {
     let Publication { jid, mut target, calls, mut fields, .. } = publication;
+    if blacklist.forbids(&calls) {
+        return Err("`publisher_acl_blacklist` forbids it".into());
+    }
     // Empty for a user whom no rule limits.
     let rules = match fields.remove("auth_list").unwrap_or_default() {
         Value::Nil => Vec::new(),

@@ -14,6 +14,7 @@ use self::up::Forwarder;
 use crate::config::{ConfigError, MinionConfig};
 use crate::master::{self, MasterBuilder};
 use crate::minion::{self, MinionBuilder};
+use crate::services::blacklist::Blacklist;
 use crate::tasks::{Tasks, after};
 use crate::{Master, Minion};
 
@@ -67,8 +68,9 @@ impl Syndic {
     pub async fn start(lower: MasterBuilder, upper: MinionBuilder) -> Result<Self, SyndicError> {
         let (events, origins) = (lower.events(), Arc::<Origins>::default());
         let master = lower.start().await?;
+        let blacklist = Arc::new(Blacklist::read(&master.config().options)?);
         let (below, jobs) = (master.clone(), Arc::clone(&origins));
-        let relay = async move |from, job| down::relay(&below, &jobs, from, job).await;
+        let relay = async move |from, job| down::relay(&below, &blacklist, &jobs, from, job).await;
         let minion = upper.relay(relay).start().await?;
 
         let config = minion.sessions().next().map(|session| batch_time(session.config()));

@@ -137,6 +137,18 @@ async fn an_auth_list_limits_functions_and_minions() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn its_own_blacklist_binds_the_master_above() {
+    let network = &Network::new();
+    let (top, mut lower) =
+        (top(network).start().await.unwrap(), master_config(network, "site", ZeroMq));
+    lower.options.set("publisher_acl_blacklist", parse_yaml("{modules: ['sl*']}").unwrap());
+    let _site = syndic(Master::builder(lower), upper_half(network, "site", "top", ZeroMq)).await;
+    let _web1 = web(network, "web1", "site").await;
+    assert_eq!(answering(&top, ping("web*")).await, ["web1"]);
+    assert!(answering(&top, Job::new(Target::glob("web*"), "sleep").arg(0)).await.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
 async fn returns_and_events_go_up_in_batches_after_an_outage_and_at_a_shutdown() {
     let network = &Network::new();
     let (count, requests) = tokio::sync::watch::channel(0);

@@ -30,8 +30,10 @@ pub(super) async fn serve(request: ClearRequest, users: &Users) -> Result<Value,
     };
     // A stock syndic has the master's own key, and passes on the rules of the user above it. The
     // master there could judge them only against the minions that it knows.
-    let delegated = match option("auth_list").map(read_rules).transpose() {
-        Ok(rules) => rules.filter(|rules| !rules.is_empty()),
+    // Only an empty list means no limits: one of `@runner` alone allows no job.
+    let written = option("auth_list").filter(|list| list.as_list().is_none_or(|l| !l.is_empty()));
+    let delegated = match written.map(read_rules).transpose() {
+        Ok(rules) => rules,
         Err(cause) => return Ok(error(format!("cannot read the job's `auth_list`: {cause}"))),
     };
     let limits = caller.rules.clone().or(delegated.as_ref().map(Vec::from_iter));

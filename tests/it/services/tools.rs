@@ -106,6 +106,7 @@ async fn a_job_from_a_stock_syndic_is_held_to_the_rules_of_the_user_above() {
     assert_eq!(relay("root", "*", limited.clone()).await["error"]["name"], "AuthorizationError");
     assert_eq!(relay("root", "web*", limited).await["load"]["minions"], json!(["web1"]));
     assert_eq!(relay("root", "*", json!([])).await["load"]["minions"], json!(["db1", "web1"]));
+    assert_eq!(relay("root", "*", json!(["@runner"])).await["error"]["name"], "AuthorizationError");
     assert!(relay("root", "*", json!([1])).await["error"].to_string().contains("auth_list"));
     assert_eq!(relay("nobody", "*", json!([".*"])).await["error"]["name"], "AuthorizationError");
 }
