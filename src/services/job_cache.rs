@@ -99,7 +99,13 @@ impl JobCache {
     ) -> io::Result<()> {
         let (folder, _turn) = (self.folder_of(jid), self.describing.lock());
         let mut minions: BTreeSet<_> = minions.cloned().collect();
-        if folder.join(LOAD_FILE).exists() {
+        let load_file = folder.join(LOAD_FILE);
+        if load_file.exists() {
+            // A cluster's member can get a return before its job, and has then made up a load.
+            let is_made_up = || packed::read(&load_file).is_none_or(|old| old.get("cmd").is_none());
+            if load.get("cmd").is_some() && is_made_up() {
+                packed::write(&load_file, &load.into(), FILE_MODE)?;
+            }
             let earlier = packed::read(&folder.join(MINIONS_FILE)).unwrap_or_default();
             minions.extend(earlier.decode::<Vec<MinionId>>().unwrap_or_default());
         } else {
@@ -108,7 +114,7 @@ impl JobCache {
                     .and_then(|()| fs::write(folder.join(JID_FILE), jid.as_str()))
             };
             create().map_err(|error| cannot("create", &folder, &error))?;
-            packed::write(&folder.join(LOAD_FILE), &load.into(), FILE_MODE)?;
+            packed::write(&load_file, &load.into(), FILE_MODE)?;
         }
         packed::write(&folder.join(MINIONS_FILE), &minions.iter().collect(), FILE_MODE)
     }

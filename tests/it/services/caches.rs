@@ -52,6 +52,18 @@ async fn a_return_that_cannot_be_stored_is_not_acknowledged() {
 }
 
 #[tokio::test]
+async fn a_job_that_is_stored_after_its_return_is_still_described_as_it_was_sent() {
+    let (dir, jid) = (dir(json!({})), "20260101000000000000");
+    let master = start(&dir).await;
+    assert!(send_return(&session(&master, "web1").await, jid, "early").await);
+    for target in ["w*", "we*"] {
+        let job = Job::new(Target::glob(target), "test.echo").jid(jid.parse().unwrap());
+        master.publish(job).await.unwrap();
+        assert_eq!(unpack(&job_folder(&dir, jid).join(".load.p"))["tgt"], "w*");
+    }
+}
+
+#[tokio::test]
 async fn odd_jids_and_ids_stay_inside_their_jobs_folder() {
     let (dir, jid) = (dir(json!({})), "20260101000000000000");
     let master = start(&dir).await;
