@@ -9,6 +9,7 @@ mod connect;
 mod error;
 mod founding;
 mod key_store;
+mod lag;
 mod memo;
 mod reader;
 pub(crate) mod records;

@@ -13,8 +13,8 @@ use bytes::Bytes;
 use parking_lot::MutexGuard;
 use salt_proto::MinionId;
 use tokio::sync::{Mutex, watch};
-use tokio::time::Instant;
 
+use super::lag::Lag;
 use super::memo::Revocation;
 use super::reader::{Delivery, Reader};
 use super::records::{self, MinionKeys, Secrets};
@@ -37,8 +37,7 @@ pub(crate) struct State {
     writing: Mutex<()>,
     timeout: Duration,
     cut_off: AtomicBool,
-    /// Since when NATS has had fewer records than the table.
-    behind_since: parking_lot::Mutex<Option<Instant>>,
+    lag: parking_lot::Mutex<Lag>,
 }
 
 #[derive(Default)]
@@ -93,8 +92,8 @@ impl State {
         identity: Bytes,
         timeout: Duration,
     ) -> Self {
-        let (table, settled, writing, cut_off, behind_since) = Default::default();
-        Self { stream, sealer, identity, table, settled, writing, timeout, cut_off, behind_since }
+        let (table, settled, writing, cut_off, lag) = Default::default();
+        Self { stream, sealer, identity, table, settled, writing, timeout, cut_off, lag }
     }
 
     pub(crate) fn table(&self) -> MutexGuard<'_, Table> {
@@ -127,30 +126,17 @@ impl State {
         let (head, identity) = tokio::try_join!(self.stream.head(), self.stream.last(&subject))?;
         let is_ours = identity.is_some_and(|(_, sealed)| sealed == self.identity);
         let head = head.filter(|_| is_ours).ok_or(Error::Replaced)?;
-        self.check_not_behind(head < known)?;
+        self.lag.lock().judge(head < known, self.timeout)?;
         let _ = self.changes().wait_for(|settled| *settled >= head).await;
         Ok(head)
     }
 
-    /// A leader that was just elected can be behind for a moment. A NATS that stays behind has
-    /// gone back in time, and is not believed again even when it has grown.
-    fn check_not_behind(&self, is_behind: bool) -> Result<(), Error> {
-        let mut since = self.behind_since.lock();
-        if since.is_some_and(|since| since.elapsed() > self.timeout) {
-            return Err(Error::Replaced);
-        }
-        *since = is_behind.then(|| since.unwrap_or_else(Instant::now));
-        match is_behind {
-            true => Err(Error::unavailable("NATS has fewer records than this member has read")),
-            false => Ok(()),
-        }
-    }
-
-    /// Whether a revocation is still in force, as it also is if nothing at all is held for the id.
+    /// Whether a revocation is still in force. An id's record is only ever replaced, so one that is
+    /// missing or damaged may hide a step back in time.
     pub(super) fn upholds(&self, Revocation { token, place }: &Revocation) -> bool {
         let table = self.table();
         let minion = table.by_subject.get(&self.stream.subject(&format!("key.{token}")));
-        minion.is_none_or(|minion| table.revoked_at(minion) >= *place)
+        minion.map_or(0, |minion| table.revoked_at(minion)) >= *place
     }
 
     /// Stores the secrets that `decide` gives, as [`update`](Self::update) does.

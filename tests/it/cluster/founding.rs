@@ -15,6 +15,21 @@ fn in_folder(mut config: MasterConfig, folder: &Path) -> MasterConfig {
     config
 }
 
+async fn take_snapshot(nats: &mut Nats, snapshot: &Path) {
+    nats.process().terminate().await;
+    assert!(
+        Command::new("cp").arg("-a").arg(nats.store()).arg(snapshot).status().unwrap().success()
+    );
+    nats.restart().await;
+}
+
+async fn go_back_to(nats: &mut Nats, snapshot: &Path) {
+    nats.process().kill().await;
+    fs::remove_dir_all(nats.store()).unwrap();
+    fs::rename(snapshot, nats.store()).unwrap();
+    nats.restart().await;
+}
+
 async fn seed(folder: &Path, records: &[KeyRecord]) {
     let keys = Keys::open(DirectoryKeyStore::open(folder).await.unwrap()).await.unwrap();
     for record in records {
@@ -163,20 +178,13 @@ async fn an_older_empty_or_different_store_is_refused_and_an_export_restores_the
     for name in ["kept", "gone"] {
         first.keys().put(record(name, KeyState::Accepted)).await.unwrap();
     }
-    nats.process().terminate().await;
-    assert!(
-        Command::new("cp").arg("-a").arg(nats.store()).arg(&snapshot).status().unwrap().success()
-    );
-    nats.restart().await;
+    take_snapshot(&mut nats, &snapshot).await;
     first.keys().delete(&id("gone")).await.unwrap();
     drop(first);
     drop(member(own.clone()).await);
     MasterKeys::open(&own).await.unwrap().export(&backup).await.unwrap();
 
-    nats.process().kill().await;
-    fs::remove_dir_all(nats.store()).unwrap();
-    fs::rename(snapshot, nats.store()).unwrap();
-    nats.restart().await;
+    go_back_to(&mut nats, &snapshot).await;
     assert_has(refusal(own.clone()).await, "gone back to an older state");
 
     // A new member knows no better, and makes the older state grow.
@@ -198,6 +206,29 @@ async fn an_older_empty_or_different_store_is_refused_and_an_export_restores_the
 
     fs::remove_file(folder.path().join("nats_cluster")).unwrap();
     assert_eq!(member(own).await.keys().list(), restored.keys().list());
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn an_older_store_is_refused_even_if_it_never_knew_the_last_key_that_was_deleted() {
+    let (mut nats, folder, spare) = (Nats::start("").await, scratch(), scratch());
+    let (own, snapshot) = (in_folder(config(nats.port()), folder.path()), spare.path().join("old"));
+    let first = member(own.clone()).await;
+    first.keys().put(record("gone", KeyState::Accepted)).await.unwrap();
+    take_snapshot(&mut nats, &snapshot).await;
+    first.keys().put(record("brief", KeyState::Accepted)).await.unwrap();
+    for name in ["gone", "brief"] {
+        first.keys().delete(&id(name)).await.unwrap();
+    }
+    drop(first);
+    drop(member(own.clone()).await);
+
+    go_back_to(&mut nats, &snapshot).await;
+    let newcomer = member(config(nats.port())).await;
+    for name in ["a", "b", "c", "d", "e"] {
+        newcomer.keys().put(record(name, KeyState::Pending)).await.unwrap();
+    }
+    assert_has(refusal(own).await, "gone back to an older state");
 }
 
 #[tokio::test]

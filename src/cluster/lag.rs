@@ -1,0 +1,54 @@
+//! Telling a NATS that is behind for a moment from one that has gone back in time.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::Error;
+
+/// Whether NATS has had fewer records than this member has read.
+#[derive(Default)]
+pub(super) enum Lag {
+    #[default]
+    None,
+    /// A leader that was just elected can be behind for a moment.
+    Since(Instant),
+    /// It is not believed again, even when it has grown.
+    Lasting,
+}
+
+impl Lag {
+    /// Takes one answer of NATS. Time without an answer proves nothing.
+    pub(super) fn judge(&mut self, is_behind: bool, patience: Duration) -> Result<(), Error> {
+        *self = match *self {
+            Self::Lasting => Self::Lasting,
+            _ if !is_behind => Self::None,
+            Self::None => Self::Since(Instant::now()),
+            Self::Since(since) if since.elapsed() > patience => Self::Lasting,
+            Self::Since(since) => Self::Since(since),
+        };
+        match self {
+            Self::None => Ok(()),
+            Self::Since(_) => {
+                Err(Error::unavailable("NATS has fewer records than this member has read"))
+            }
+            Self::Lasting => Err(Error::Replaced),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_nats_that_is_still_behind_later_is_given_up() {
+        let (mut lag, patience) = (Lag::default(), Duration::from_secs(15));
+        for is_still_behind in [false, true] {
+            assert!(matches!(lag.judge(true, patience), Err(Error::Unavailable(_))));
+            tokio::time::advance(patience * 2).await;
+            assert_eq!(lag.judge(is_still_behind, patience).is_err(), is_still_behind);
+        }
+        assert!(matches!(lag.judge(false, patience), Err(Error::Replaced)));
+    }
+}
