@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use salt_proto::Publication;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
 use super::secrets::refused;
@@ -24,6 +24,8 @@ const JOBS: &str = "job";
 pub(super) const OTHERS: &str = "other";
 /// A job that a member reads later than this does not go out: whoever sent it has given up.
 const JOB_LIFE: Duration = Duration::from_mins(1);
+/// Between attempts to queue a job for subscribers that are all behind.
+const BACKLOG_PAUSE: Duration = Duration::from_millis(100);
 /// Anything older is stored, but is no longer announced. Repeats are recognised for longer.
 const NEWS_LIFE: Duration = Duration::from_mins(10);
 /// The returns that may wait for NATS at once.
@@ -174,15 +176,21 @@ impl Seat {
     async fn take_job(&self, job: Job, sent: Stamp) -> Result<(), Failure> {
         let (shared, serial, published) = (&self.shared, job.serial, published(job)?);
         tell_services(&shared.running()?.hooks.store_jobs, &published).await;
-        if sent.age() > JOB_LIFE {
-            let (jid, age) = (&published.job.jid, sent.age());
-            return Err(
-                format!("job {jid} has expired: it is {age:?} old, or a clock is wrong").into()
-            );
+        let jid = &published.job.jid;
+        while sent.age() <= JOB_LIFE {
+            let mut turn = shared.serial.turn().await;
+            turn.skip_to(serial);
+            match shared.send_published(&mut turn, &published, shared.vault.secrets()).await {
+                // Other members have sent it, so it is too late to refuse it.
+                Err(error @ PublishError::Unavailable(_)) => warn!(%jid, %error, "the job waits"),
+                outcome => return Ok(outcome?),
+            }
+            // Changes of keys wait for the turn.
+            drop(turn);
+            sleep(BACKLOG_PAUSE).await;
         }
-        let mut turn = shared.serial.turn().await;
-        turn.skip_to(serial);
-        Ok(shared.send_published(&mut turn, &published, shared.vault.secrets()).await?)
+        Err(format!("job {jid} has expired: it is {:?} old, or a clock is wrong", sent.age())
+            .into())
     }
 
     /// `recent` has the returns that no minion's own memory of jids would recognise.

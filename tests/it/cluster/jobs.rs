@@ -148,6 +148,41 @@ async fn records_over_the_payload_limit_arrive_and_a_new_member_catches_up_on_th
 
 #[tokio::test]
 #[ignore = "needs nats-server"]
+async fn a_job_waits_for_room_on_a_member_whose_subscribers_are_all_slow() {
+    let (nats, log) = (Nats::start("").await, Log::capture());
+    let mut limits = saltstack_sdk::master::ServerLimits::default();
+    (limits.publish_backlog, limits.publish_patience) = (1 << 20, Duration::from_millis(20));
+    let master = peer::builder(config(nats.port())).limits(limits).start().await.unwrap();
+    let web1 = peer::Peer::join(&master, "web1").await;
+    let mut jobs = web1.subscribe(&master).await;
+    let is_full = || log.has("the job waits");
+    let publish = async {
+        let mut jids = Vec::new();
+        while !is_full() {
+            let outcomes = master.publish(echo("web1", "x".repeat(1 << 20))).await.unwrap();
+            jids.push(outcomes.jid().clone());
+        }
+        jids
+    };
+    let mut arrived = Vec::new();
+    let read = async {
+        log.wait_for("the job waits").await;
+        loop {
+            arrived.push(web1.open(&jobs.next().await).unwrap().jid);
+        }
+    };
+    let sent = tokio::select! {
+        sent = publish => sent,
+        () = read => unreachable!(),
+    };
+    while arrived.len() < sent.len() {
+        arrived.push(web1.open(&jobs.next().await).unwrap().jid);
+    }
+    assert_eq!(arrived, sent);
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
 async fn events_presence_grains_the_mine_and_peers_work_across_members() {
     let (nats, stored) = (Nats::start("").await, Stored::default());
     let (a, b, c) =
