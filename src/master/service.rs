@@ -53,6 +53,7 @@ pub(super) struct Hooks {
     pub(super) before_publish: Vec<Hook<Arc<Published>, ()>>,
     pub(super) store_jobs: Vec<Hook<Arc<Published>, ()>>,
     pub(super) replicas: HashMap<String, Hook<(MinionId, Value), ()>>,
+    pub(super) seeds: HashMap<String, Hook<MinionId, Option<Value>>>,
     pub(super) store_returns: Vec<Hook<Arc<Returned>, ()>>,
 }
 
@@ -150,6 +151,19 @@ impl Setup {
         let (name, membership) = (format!("service {name}"), self.master.shared.cluster.clone()?);
         self.hooks.replicas.insert(name.clone(), hook(move |(minion, value)| apply(minion, value)));
         Some(Replica { name, membership })
+    }
+
+    /// Gives the cluster what a service had stored before this master joined it.
+    ///
+    /// Before the first request is served, `stored` is asked about each accepted minion that has no
+    /// value in the cluster and never had another key. A failure keeps the master from starting.
+    pub fn seed_replica<F, Fut>(&mut self, replica: &Replica, stored: F) -> &mut Self
+    where
+        F: FnOnce(MinionId) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<Option<Value>, Failure>> + Send + 'static,
+    {
+        self.hooks.seeds.insert(replica.name.clone(), hook(stored));
+        self
     }
 
     /// Stores each return before it is acknowledged or reported. After a failure the minion may

@@ -86,6 +86,18 @@ impl Mine {
         }
     }
 
+    /// Blocks. Removes the files of minions for which the cluster has no entries.
+    fn remove_outdated_files(&self, master: &Master) {
+        for minion in super::accepted(master) {
+            let _turn = self.writing.lock();
+            // One that cannot be read was never offered to the cluster.
+            if !self.minions.read().contains_key(&minion) && self.load(&minion).is_some() {
+                // Removing cannot fail.
+                let _ = self.save(&minion, &Entries::new());
+            }
+        }
+    }
+
     /// Blocks. A change that fails leaves the mine as it was.
     fn change(&self, minion: &MinionId, change: impl FnOnce(&mut Entries)) -> Result<(), Failure> {
         let _turn = self.writing.lock();
@@ -96,24 +108,41 @@ impl Mine {
             return Ok(());
         }
         check_size(&entries)?;
-        if let Some((cachedir, release)) = &self.disk {
-            let [path, superseded] =
-                release.and_other().map(|release| release.cache_file(cachedir, BANK, minion));
-            let content = to_map(&entries);
-            if content.is_empty() {
-                packed::remove(&path);
-            } else {
-                packed::write(&path, &content.into(), OWNER_FILE)?;
-            }
-            packed::remove(&superseded);
+        self.save(minion, &entries)?;
+        self.keep(minion, entries);
+        Ok(())
+    }
+
+    /// Blocks. The cluster's entries hold even if they cannot be saved: the next change builds on them.
+    fn adopt(&self, minion: &MinionId, entries: Entries) -> Result<(), Failure> {
+        let _turn = self.writing.lock();
+        let known = self.minions.read().get(minion).cloned();
+        let is_saved = known.or_else(|| self.load(minion)).is_some_and(|known| known == entries);
+        let saved = if is_saved { Ok(()) } else { self.save(minion, &entries) };
+        self.keep(minion, entries);
+        saved
+    }
+
+    fn save(&self, minion: &MinionId, entries: &Entries) -> Result<(), Failure> {
+        let Some((cachedir, release)) = &self.disk else { return Ok(()) };
+        let [path, superseded] =
+            release.and_other().map(|release| release.cache_file(cachedir, BANK, minion));
+        if entries.is_empty() {
+            packed::remove(&path);
+        } else {
+            packed::write(&path, &to_map(entries).into(), OWNER_FILE)?;
         }
+        packed::remove(&superseded);
+        Ok(())
+    }
+
+    fn keep(&self, minion: &MinionId, entries: Entries) {
         let mut minions = self.minions.write();
         if entries.is_empty() {
             minions.remove(minion)
         } else {
             minions.insert(minion.clone(), entries)
         };
-        Ok(())
     }
 
     async fn change_own<C: Send + Sync + 'static>(
@@ -256,10 +285,13 @@ impl Service for Mine {
         let (mut events, master) = (setup.master().events(), setup.master().clone());
         let this = blocking(move || {
             self.remove_orphans(&master);
-            let stored = super::accepted(&master)
-                .into_iter()
-                .filter_map(|minion| Some((minion.clone(), self.load(&minion)?)));
-            *self.minions.get_mut() = stored.collect();
+            // A cluster may know better than the files.
+            if master.config().nats_cluster.is_none() {
+                let stored = super::accepted(&master)
+                    .into_iter()
+                    .filter_map(|minion| Some((minion.clone(), self.load(&minion)?)));
+                *self.minions.get_mut() = stored.collect();
+            }
             Arc::new(self)
         })
         .await;
@@ -275,13 +307,18 @@ impl Service for Mine {
         });
         let mine = Arc::clone(&this);
         let replica = setup.replicate(BANK, move |minion, value| {
-            blocking(move || {
-                let new = pack(value.decode()?)?;
-                mine.change(&minion, |entries| *entries = new)
-            })
+            blocking(move || mine.adopt(&minion, pack(value.decode()?)?))
         });
-        replica.into_iter().for_each(|replica| _ = this.replica.set(replica));
         let master = setup.master().clone();
+        if let Some(replica) = replica {
+            let mine = Arc::clone(&this);
+            setup.seed_replica(&replica, move |minion| {
+                blocking(move || Ok(mine.load(&minion).map(|entries| to_map(&entries).into())))
+            });
+            let _ = this.replica.set(replica);
+            let (mine, master) = (Arc::clone(&this), master.clone());
+            setup.spawn(blocking(move || mine.remove_outdated_files(&master)));
+        }
         setup.spawn(async move {
             while let Some(event) = events.next().await {
                 match event {

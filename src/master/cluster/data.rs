@@ -18,8 +18,8 @@ use crate::master::roster::Member;
 use crate::master::{MasterEvent, MinionData};
 
 /// The bank of grains and pillar.
-const MINION_DATA: &str = "minion";
-const SHARED_AT_ONCE: usize = 16;
+pub(super) const MINION_DATA: &str = "minion";
+pub(super) const SHARED_AT_ONCE: usize = 16;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) async fn read_all(
@@ -43,15 +43,21 @@ impl Membership {
         minion: &MinionId,
         next: impl Fn() -> Result<Value, Failure>,
     ) -> Result<(), Failure> {
-        self.store_datum(bank, minion, || Packed::new(&next().map_err(Error::invalid)?)).await
+        let next = || Packed::new(&next().map_err(Error::invalid)?).map(Some);
+        Ok(self.store_datum(bank, minion, next).await?)
     }
 
-    async fn store_datum(
+    pub(super) fn has_datum(&self, bank: &str, minion: &MinionId) -> bool {
+        self.data_versions.lock().contains_key(&(bank.to_owned(), minion.clone()))
+    }
+
+    /// Stores nothing if `next` gives `None`.
+    pub(super) async fn store_datum(
         &self,
         bank: &str,
         minion: &MinionId,
-        next: impl Fn() -> Result<Packed, Error>,
-    ) -> Result<(), Failure> {
+        next: impl Fn() -> Result<Option<Packed>, Error>,
+    ) -> Result<(), Error> {
         let (data, slot) = (&self.cluster.data, (bank.to_owned(), minion.clone()));
         let topic = format!("{}.{}", data.token(minion.as_str()), data.token(bank));
         let attempt = || async {
@@ -61,11 +67,12 @@ impl Membership {
             let known = self.data_versions.lock().get(&slot).copied().unwrap_or(0);
             let version = Stamp::now().0.max(known.saturating_add(1));
             let ((bank, minion), after) = (slot.clone(), self.state_applied());
-            let datum = Datum { bank, minion, version, after, value: next()? };
+            let Some(value) = next()? else { return Ok(()) };
+            let datum = Datum { bank, minion, version, after, value };
             reached(&self.applied.data, data.send(&topic, &datum, Some(last)).await?).await;
             Ok(())
         };
-        Ok(self.cluster.state.agree(attempt).await?)
+        self.cluster.state.agree(attempt).await
     }
 }
 
@@ -126,13 +133,8 @@ impl Seat {
         Ok(())
     }
 
-    /// Sends what minions have told this member, beginning with what it had before it joined.
+    /// Sends what minions have told this member.
     pub(super) async fn share_data(self) {
-        for member in self.shared.roster.all() {
-            let slot = (MINION_DATA.to_owned(), member.id.clone());
-            let is_missing = !self.own.data_versions.lock().contains_key(&slot);
-            member.state().data_is_unshared |= is_missing;
-        }
         loop {
             let mut members = self.shared.roster.all();
             members.retain(|member| member.state().data_is_unshared);
@@ -157,7 +159,7 @@ impl Seat {
         while is_current() {
             match self
                 .own
-                .store_datum(MINION_DATA, &member.id, || Packed::new(&data.to_packed()))
+                .store_datum(MINION_DATA, &member.id, || Packed::new(&data.to_packed()).map(Some))
                 .await
             {
                 Ok(()) => return,

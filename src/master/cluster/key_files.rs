@@ -13,7 +13,7 @@ use tokio::time::sleep;
 use tracing::{error, warn};
 
 use super::Seat;
-use crate::keys::{Changed, DirectoryKeyStore, KeyError, KeyRecord, KeyStore, Keys};
+use crate::keys::{Changed, DirectoryKeyStore, KeyError, KeyRecord, KeyState, KeyStore, Keys};
 use crate::master::MasterEvent;
 use crate::{Events, Failure};
 
@@ -25,11 +25,17 @@ fn of(keys: &Keys, id: &MinionId) -> Vec<KeyRecord> {
     keys.get(id).into_iter().chain(keys.get_denied(id)).collect()
 }
 
-/// On first joining, saves the decisions of this member's that the cluster lacks.
-pub(super) async fn save_own_keys(pki_dir: &Path, keys: &Keys) -> Result<(), KeyError> {
+/// On first joining, saves the decisions of this member's that the cluster lacks. Gives the ids for
+/// which it had accepted a key that the cluster has not.
+pub(super) async fn save_own_keys(
+    pki_dir: &Path,
+    keys: &Keys,
+) -> Result<BTreeSet<MinionId>, KeyError> {
     let mut own = Keys::open(DirectoryKeyStore::open(pki_dir).await?).await?.list();
     own.retain(|record| !of(keys, record.id()).contains(record));
-    save(pki_dir, own).await
+    let accepted = own.iter().filter(|record| record.state() == KeyState::Accepted);
+    let foreign = accepted.map(|record| record.id().clone()).collect();
+    save(pki_dir, own).await.map(|()| foreign)
 }
 
 async fn save(pki_dir: &Path, mut records: Vec<KeyRecord>) -> Result<(), KeyError> {

@@ -10,8 +10,9 @@ mod key_files;
 mod log;
 mod news;
 mod secrets;
+mod seeding;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
@@ -56,6 +57,8 @@ pub(super) struct Membership {
     room_for_returns: Semaphore,
     /// Held by the reader of what the log had before this member started.
     reading_history: tokio::sync::Mutex<()>,
+    /// The ids that had other keys on this master before it joined.
+    foreign: BTreeSet<MinionId>,
 }
 
 #[derive(Default)]
@@ -94,9 +97,10 @@ pub(super) async fn join(
     let vault = Vault::holding(master, secrets::import(identity, &secrets)?);
     let (data, data_inbox) = data::read_all(&cluster, config).await?;
     let log = cluster.state.agree(|| cluster.log.head()).await?;
+    let mut foreign = BTreeSet::new();
     if let Some(pki_dir) = &master.pki_dir {
         if !is_known {
-            key_files::save_own_keys(pki_dir, &keys).await?;
+            foreign = key_files::save_own_keys(pki_dir, &keys).await?;
         }
         memo.write(pki_dir).await?;
     }
@@ -122,6 +126,7 @@ pub(super) async fn join(
         last_ticket: Default::default(),
         room_for_returns: Semaphore::new(log::MAX_WAITING_RETURN_BYTES),
         reading_history: Default::default(),
+        foreign,
     });
     Ok((keys, vault, Joined { membership, memo, data, data_inbox }))
 }
@@ -143,6 +148,7 @@ impl Joined {
         }
         membership.applied.data.send_replace(data_inbox.place());
         spawn(Box::pin(seat().follow_data(data_inbox)));
+        seat().seed().await?;
         let (missed_from, missed_to) = (memo.log, *membership.applied.log.borrow());
         spawn(Box::pin(seat().follow_log(missed_to)));
         shared.spawn_until_closing(seat().read_history(missed_from, missed_to, memo));

@@ -1,5 +1,6 @@
 //! Clusters of our masters on a real NATS server, with our minions.
 
+mod data;
 mod founding;
 mod jobs;
 mod keys;
