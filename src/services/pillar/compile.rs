@@ -8,6 +8,7 @@ use salt_proto::target::Subject;
 use salt_proto::{Excerpt, Map, MinionId, Value};
 
 use super::include::{Include, MAX_NESTING, malformed_include, or_itself};
+use super::merge::as_dictionary;
 use super::options::Settings;
 use super::render::{Exposure, Page, Templates, render};
 use super::top::{Scope, Top};
@@ -27,12 +28,13 @@ const MAX_GRAINS_BYTES: usize = 4 << 20;
 const MAX_NAME_BYTES: usize = 1024;
 
 pub(super) fn pillar(settings: &Settings, minion: &MinionId, request: PillarRequest) -> Map {
-    let PillarRequest { mut grains, saltenv, pillarenv, pillar_override, .. } = request;
+    let PillarRequest { grains, saltenv, pillarenv, pillar_override, .. } = request;
     if map_weight(&grains) > MAX_GRAINS_BYTES {
         let error = format!("The minion's grains take over {} MiB.", MAX_GRAINS_BYTES >> 20);
         tracing::warn!(%minion, "pillar error: {error}");
         return Map::new().with(PillarRequest::ERRORS, vec![error]);
     }
+    let (mut grains, pillar_override) = (as_dictionary(grains), as_dictionary(pillar_override));
     grains.remove("id");
     grains.insert("id", minion);
     let fallback = if settings.pillarenv_from_saltenv { &saltenv } else { &settings.pillarenv };

@@ -53,6 +53,24 @@ impl Merging {
     }
 }
 
+/// A minion's map as Python would hold it, at every level: no list or map is a key, and a key that
+/// repeats has its first place and its last value. Repeats would make later work quadratic.
+pub(super) fn as_dictionary(map: Map) -> Map {
+    fn within(value: Value) -> Value {
+        match value {
+            Value::Map(map) => as_dictionary(map).into(),
+            Value::List(items) => items.into_iter().map(within).collect(),
+            other => other,
+        }
+    }
+    let is_hashable = |(key, _): &(Value, Value)| !matches!(key, Value::List(_) | Value::Map(_));
+    let entries = map.into_iter().filter(is_hashable).map(|(key, value)| (key, within(value)));
+    let mut dictionary = Map::new();
+    let last_wins = Merging { strategy: MergeStrategy::Overwrite, lists: false };
+    last_wins.merge(&mut dictionary, entries.collect());
+    dictionary
+}
+
 /// The same text for values that Salt takes as equal. Its maps differ if their order does.
 fn identity(value: &Value) -> String {
     match value {

@@ -190,8 +190,27 @@ async fn rendering_is_bounded_in_work_and_size() {
         ("{% set s = 'x' * grains.x %}{{ s.replace('x', s) }}", "too much work"),
         ("{% set s = 'x' * grains.x %}{{ s.join(s) }}", "too much work"),
         ("{{ '{:>99999999999}'.format(1) }}", "line 1"),
+        (
+            "{% set l = range(grains.x) | list %}{% for a in range(200) %}{{ l | traverse('a') }}{% endfor %}",
+            "too much work",
+        ),
     ] {
         let error = only_error(&Tree::new(template).pillar(grain(99_999)).await);
         assert!(error.contains(cause), "{template}: {error}");
     }
+}
+
+#[tokio::test]
+async fn a_key_that_a_minion_repeats_counts_once() {
+    let repeats = |key: Value| Map::from_iter((0..3).map(|number| (key.clone(), number)));
+    let mut request = saltstack_sdk::commands::PillarRequest::default();
+    request.grains = repeats("a".into()).with("nan", vec![repeats(f64::NAN.into())]);
+    request.grains.extend(repeats(vec![1].into()));
+    request.pillar_override =
+        ["b", "c"].map(|key| ("over", Map::new().with(key, 1))).into_iter().collect();
+    let tree = Tree::new(
+        "keys: {{ grains | list }}\na: {{ grains.a }}\nnan: {{ grains.nan[0] | length }}",
+    );
+    let expected = parse_yaml("{over: {c: 1}, keys: [a, nan, id], a: 2, nan: 1}").unwrap();
+    assert_eq!(Value::from(tree.answer(request).await), expected);
 }

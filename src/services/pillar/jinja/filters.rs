@@ -45,9 +45,9 @@ const FILTERS: &[(&str, Filter)] = &[
     ("safe", |_, _, value, _| Ok(value.clone())),
     ("to_bool", |_, _, value, _| Ok(to_bool(value).into())),
     ("is_list", |_, _, value, _| Ok(is_list(value).into())),
-    ("traverse", |_, _, value, args| {
+    ("traverse", |_, state, value, args| {
         let [key, default, delimiter] = bind(args, ["key", "default", "delimiter"])?;
-        Ok(traverse(value, &key, &delimiter).unwrap_or_else(|| or(default, ())))
+        Ok(traverse(state, value, &key, &delimiter)?.unwrap_or_else(|| or(default, ())))
     }),
     ("unique", |_, state, value, args| {
         bind(args, []).and_then(|[]| distinct(state, value.try_iter()?))

@@ -154,11 +154,12 @@ impl Functions {
             "grains.get" => {
                 let [key, default, delimiter, _] =
                     bind(args, ["key", "default", "delimiter", "ordered"])?;
-                Ok(traverse(&self.grains, &key, &delimiter).unwrap_or_else(|| or(default, "")))
+                Ok(traverse(state, &self.grains, &key, &delimiter)?
+                    .unwrap_or_else(|| or(default, "")))
             }
             "grains.has_value" => {
                 let [key] = bind(args, ["key"])?;
-                Ok(traverse(&self.grains, &key, &Value::UNDEFINED).is_some().into())
+                Ok(traverse(state, &self.grains, &key, &Value::UNDEFINED)?.is_some().into())
             }
             "grains.items" => bind(args, []).map(|[]| self.grains.clone()),
             "grains.filter_by" => self.filter_by(state, args),
@@ -175,7 +176,7 @@ impl Functions {
         let [choices, grain, merge, default, base] =
             bind(args, ["lookup_dict", "grain", "merge", "default", "base"])?;
         let patterns = entries(&choices)?;
-        let found = traverse(&self.grains, &or(grain, "os_family"), &Value::UNDEFINED);
+        let found = traverse(state, &self.grains, &or(grain, "os_family"), &Value::UNDEFINED)?;
         let candidates = match found {
             Some(list) if list.kind() == ValueKind::Seq => list.try_iter()?.collect(),
             one => Vec::from_iter(one),

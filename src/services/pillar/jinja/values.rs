@@ -121,7 +121,12 @@ pub(super) fn text(value: &Value) -> Result<&str, Error> {
 }
 
 /// Follows a path such as `a:b:0`, as Salt's `traverse` does.
-pub(super) fn traverse(start: &Value, path: &Value, delimiter: &Value) -> Option<Value> {
+pub(super) fn traverse(
+    state: &State<'_, '_>,
+    start: &Value,
+    path: &Value,
+    delimiter: &Value,
+) -> Result<Option<Value>, Error> {
     let step = |from: Value, step: &str| {
         let get =
             |map: &Value, key: Value| map.get_item(&key).ok().filter(|found| !found.is_undefined());
@@ -140,5 +145,13 @@ pub(super) fn traverse(start: &Value, path: &Value, delimiter: &Value) -> Option
             _ => None,
         }
     };
-    path.to_string().split(delimiter.as_str().unwrap_or(":")).try_fold(start.clone(), step)
+    let (path, mut reached) = (path.to_string(), start.clone());
+    for name in path.split(delimiter.as_str().unwrap_or(":")) {
+        // A list is searched for a map that has the name.
+        let searched = reached.len().filter(|_| reached.kind() == ValueKind::Seq).unwrap_or(0);
+        charge(state, (searched + 1).saturating_mul(size_of::<Value>() + name.len()))?;
+        let Some(next) = step(reached, name) else { return Ok(None) };
+        reached = next;
+    }
+    Ok(Some(reached))
 }
