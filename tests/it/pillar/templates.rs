@@ -74,6 +74,7 @@ async fn a_grain_cannot_shape_the_document_within_a_line() {
         ("a: {{ grains.x }}.example.org", "b #"),
         ("a:\n  b: 1\n{{ grains.x }}: 2", "  admin"),
         ("a:\n  {{ grains.x }}", "- b"),
+        ("{{ grains.x }}:\n  admin: true", "<<"),
         ("a:\n  {{ grains.x | trim }}", " - b"),
         ("a:\n{{ grains.x | indent(2, true) }}", "- b"),
         ("a:\n  b: 1\n{{ grains.x.split('.')[1] }}: 2", "q.  admin"),
@@ -116,6 +117,11 @@ async fn a_dash_or_a_space_in_a_grain_changes_no_honest_template() {
         ("x: {{ grains.x | json | base64_encode }}", "ImEtYiBjIg=="),
         ("x: {{ (grains.x | json | md5) == ('\"a-b c\"' | md5) }} so", "True so"),
         ("x: |-\n{{ grains.x | indent(2, true) }}", "a-b c"),
+        ("{% set d = {'include': 'e'} %}x: {{ grains.x }} {{ d.include }}", "a-b c e"),
+        (
+            "{% set d = {'to_include': 'e'} %}include: []\nx: {{ grains.x }} {{ d.to_include }}",
+            "a-b c e",
+        ),
     ] {
         assert_eq!(Tree::new(template).pillar(grain("a-b c")).await, grain(expected), "{template}");
     }

@@ -16,7 +16,7 @@ use salt_proto::Value;
 
 /// What YAML or a filter can take for the end of a line. One may be turned into another.
 const BREAKS: &str = "\n\r\u{b}\u{c}\u{1c}\u{1d}\u{1e}\u{85}\u{2028}\u{2029}";
-const INDICATORS: &str = "\"'\\,[]{}#:*&!|>?";
+const INDICATORS: &str = "\"'\\,[]{}#:*&!|<>?";
 /// Common in text, and special only where a line or a value starts.
 const LEADING: &str = " \t-";
 /// Unicode keeps the 32 code points from here for a program's internal use.
@@ -98,7 +98,8 @@ fn syntax(text: &str) -> impl Iterator<Item = (char, Option<u32>)> {
 #[derive(Clone, Debug)]
 pub(super) enum Guard {
     Watching(Arc<Mutex<Exposure>>),
-    Shielding(Exposure),
+    /// With whether the first rendering had an `include`. Marks can break a template's look-ups.
+    Shielding(Exposure, bool),
 }
 
 impl Guard {
@@ -109,17 +110,17 @@ impl Guard {
     /// The guard for a second rendering, if the first one's data needs checking.
     pub(super) fn shielding(exposure: Exposure, data: &Value) -> Option<Self> {
         let may_include = exposure.has_read && data.get(INCLUDE).is_some();
-        (exposure.specials != 0 || may_include).then_some(Self::Shielding(exposure))
+        (exposure.specials != 0 || may_include).then_some(Self::Shielding(exposure, may_include))
     }
 
     pub(super) fn is_shielding(&self) -> bool {
-        matches!(self, Self::Shielding(_))
+        matches!(self, Self::Shielding(..))
     }
 
     pub(super) fn exposure(&self) -> Exposure {
         match self {
             Self::Watching(seen) => *seen.lock(),
-            Self::Shielding(exposure) => *exposure,
+            Self::Shielding(exposure, _) => *exposure,
         }
     }
 
@@ -155,13 +156,13 @@ impl Guard {
 
     /// Text that an expression prints bare.
     pub(super) fn shield(&self, text: &str) -> String {
-        let Self::Shielding(exposure) = self else { return text.to_owned() };
+        let Self::Shielding(exposure, _) = self else { return text.to_owned() };
         syntax(text).map(|(c, index)| stand_in(*exposure, index).unwrap_or(c)).collect()
     }
 
     /// A list or map as Python or a serializer spells it, with any minion's words inside quotes.
     pub(super) fn shield_within_quotes(&self, text: &str) -> String {
-        let Self::Shielding(exposure) = self else { return text.to_owned() };
+        let Self::Shielding(exposure, _) = self else { return text.to_owned() };
         let (mut quote, mut is_escaped) = (None, false);
         let shield = |c: char| {
             match (quote, c) {
@@ -179,13 +180,15 @@ impl Guard {
 
     /// In a file that another loads, only a key at the start of a line can be the document's own.
     pub(super) fn mark_includes<'a>(&self, source: &'a str, is_document: bool) -> Cow<'a, str> {
-        if !self.is_shielding() {
+        if !matches!(self, Self::Shielding(_, true)) {
             return source.into();
         }
         let (mut marked, mut rest) = (String::new(), source);
         while let Some((before, after)) = rest.split_once(INCLUDE) {
             marked.push_str(before);
-            let is_placed = is_document || marked.is_empty() || marked.ends_with('\n');
+            let is_placed = (is_document && !marked.ends_with('_'))
+                || marked.is_empty()
+                || marked.ends_with('\n');
             marked.push_str(INCLUDE);
             let is_key = after.trim_start_matches(['"', '\'', ' ']).starts_with(':');
             marked.extend((is_placed && is_key).then_some(AUTHORS_MARK));
