@@ -16,6 +16,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Parser;
+use saltstack_sdk::commands::PillarRequest;
 use saltstack_sdk::config::MinionConfig;
 use saltstack_sdk::minion::{Context, MinionBuilder, MinionEvent};
 use saltstack_sdk::proxy::DeviceHost;
@@ -70,6 +71,9 @@ async fn serve(options: &common::Options) -> Result<(), Failure> {
 /// Makes the host's devices those of the pillar.
 async fn update(host: &DeviceHost, control: &Minion, lamps: SocketAddr) -> Result<(), Failure> {
     let pillar = control.pillar().unwrap_or_default();
+    if pillar.get(PillarRequest::ERRORS).is_some() {
+        return Err("the pillar has errors, so it may lack some".into());
+    }
     let listed = pillar.get("devices").ok_or("the pillar has no `devices`")?;
     let listed: BTreeMap<MinionId, Option<Map>> = listed.clone().decode()?;
     for gone in host.devices().iter().filter(|device| !listed.contains_key(device.id())) {
