@@ -61,6 +61,9 @@ pub struct MasterConfig {
     /// Whether the autosign files may be writable by their group.
     pub permissive_pki_access: bool,
     /// The most minions to serve. `None` is no limit.
+    ///
+    /// A minion counts from its sign-in until its key is removed, its TCP publish link ends, or it
+    /// has not signed in for 48 hours.
     pub max_minions: Option<usize>,
     /// The most keys that may await a decision, 10,000: anyone who reaches the port can add one.
     /// Not a Salt option.

@@ -24,10 +24,12 @@ impl Case {
     /// The answer when the id holds `entry`, and the record to store first.
     pub(super) fn plan(&self, entry: &Entry) -> (Admission, Option<KeyRecord>) {
         let (admission, record) = self.outcome(entry.main.as_ref());
+        // Rejecting a pending key counts too, or strangers could fill the one cap through the other.
+        let is_over_cap = |state| {
+            entry.records().all(|held| held.state() != state) && !self.quota.has_room(state, 0)
+        };
         match record.filter(|record| entry.records().all(|held| held != record)) {
-            Some(record) if adds(entry, &record) && !self.quota.has_room(record.state(), 0) => {
-                (unrecorded(admission), None)
-            }
+            Some(record) if is_over_cap(record.state()) => (unrecorded(admission), None),
             record => (admission, record),
         }
     }

@@ -1,6 +1,6 @@
 //! The lines of an autosign or autoreject file.
 
-use salt_proto::target::{Glob, Regex};
+use salt_proto::target::{Glob, Regex, TargetError};
 
 /// The lines that count: trimmed, and neither blank nor comments.
 pub(super) fn entries(text: &str) -> impl Iterator<Item = &str> {
@@ -13,7 +13,8 @@ pub(super) struct Patterns(Vec<Pattern>);
 enum Pattern {
     /// A host name, as in long inventories, which is not worth compiling.
     Plain(String),
-    Both(Glob, Option<Box<Regex>>),
+    /// Without an expression comes the answer for it: no if Python refuses it too, else unknown.
+    Both(Glob, Result<Box<Regex>, Option<bool>>),
 }
 
 impl Patterns {
@@ -21,7 +22,7 @@ impl Patterns {
         Self(entries(text).map(Pattern::new).collect())
     }
 
-    /// `None` if nothing matched but an expression was too costly to finish.
+    /// `None` if nothing matched but an expression is unsupported, or too costly to finish.
     pub(super) fn matches(&self, id: &str) -> Option<bool> {
         let mut answer = Some(false);
         for pattern in &self.0 {
@@ -41,7 +42,9 @@ impl Pattern {
             return Self::Plain(line.to_owned());
         }
         // Salt adds its anchors without a group, so `a|b` takes every id that starts with `a`.
-        Self::Both(Glob::new(line), Regex::prefix(&format!(r"\A{line}\Z")).ok().map(Box::new))
+        let regex = Regex::prefix(&format!(r"{line}\Z")).map(Box::new);
+        let answer = |error| matches!(error, TargetError::InvalidRegex(..)).then_some(false);
+        Self::Both(Glob::new(line), regex.map_err(answer))
     }
 
     fn matches(&self, id: &str) -> Option<bool> {
@@ -53,7 +56,7 @@ impl Pattern {
             }
             Self::Both(glob, _) if glob.matches(id) => Some(true),
             Self::Both(_, regex) => {
-                regex.as_ref().map_or(Some(false), |regex| regex.try_matches(id))
+                regex.as_ref().map_or_else(|answer| *answer, |regex| regex.try_matches(id))
             }
         }
     }

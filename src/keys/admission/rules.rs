@@ -92,7 +92,10 @@ impl Rules {
         match file.matches(id)? {
             Some(false) => Ok(false),
             Some(true) => self.check_writers(&file.path).map(|()| true),
-            None => Err(KeyError::unusable(&file.path, "an expression takes too long on this id")),
+            None => Err(KeyError::unusable(
+                &file.path,
+                "an expression is not supported, or takes too long on this id",
+            )),
         }
     }
 

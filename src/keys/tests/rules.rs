@@ -71,7 +71,11 @@ async fn autoreject_beats_auto_accept_and_spares_accepted_keys() {
 
     assert_eq!(master.admit("web1", 0).await, "accepted");
     assert_eq!(master.admit("other", 0).await, "accepted");
-    for (name, stored) in [("web2", Some(Rejected)), ("web3", Some(Rejected)), ("web4", None)] {
+    master.keys.put(record("web5", Pending, 0)).await.unwrap();
+    let rejected = Some(Rejected);
+    for (name, stored) in
+        [("web2", rejected), ("web3", rejected), ("web4", None), ("web5", Some(Pending))]
+    {
         assert_eq!(master.admit(name, 0).await, "rejected");
         assert_eq!(master.state(name), stored);
     }
@@ -86,6 +90,10 @@ async fn a_faulty_autoreject_file_does_not_let_its_ids_in() {
     let master = Fixture::in_memory(&config).await;
     write(&path, b"web*\ncaf\xe9\n", 0o644);
     assert_eq!(master.admit("web1", 0).await, "pending");
+    write(&path, "w(.{9999}){9999}", 0o644);
+    assert_eq!(master.admit("web1", 0).await, "pending");
+    write(&path, "(?i)TEST-.*\n*.lab", 0o644);
+    assert_eq!(master.admit("test-1", 0).await, "rejected");
     write(&path, "web*", 0o666);
     assert_eq!(master.admit("web1", 0).await, "pending");
     assert_eq!(master.admit("db1", 0).await, "accepted");
