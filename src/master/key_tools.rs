@@ -6,7 +6,7 @@ use salt_crypto::{PrivateKey, PublicKey};
 use salt_proto::{MinionId, Value};
 
 use crate::config::{ClusterConfig, MasterConfig, Part, is_set};
-use crate::keys::{DirectoryKeyStore, KeyError, Keys, MasterPki, write_master_pair};
+use crate::keys::{DirectoryKeyStore, KeyError, KeyState, Keys, MasterPki, write_master_pair};
 use crate::tasks::blocking;
 
 /// A master's own key pair and its minions' keys, wherever its configuration keeps them: in
@@ -98,7 +98,8 @@ impl MasterKeys {
     /// Writes the key pair and every minion's key into a new or empty folder, which a master, stock
     /// or not, can use as its `pki_dir`. A signing key and its signatures are not among them.
     ///
-    /// If the future is dropped, the folder may be incomplete.
+    /// An accepted key that cannot be read is an error. After one, or if the future is dropped, the
+    /// folder may be incomplete.
     pub async fn export(&self, folder: impl AsRef<Path>) -> Result<(), KeyError> {
         let folder = folder.as_ref().to_owned();
         let listed = folder.clone();
@@ -109,6 +110,12 @@ impl MasterKeys {
         self.minions.reload().await?;
         let copy = Keys::open(DirectoryKeyStore::open(&folder).await?).await?;
         for record in self.minions.list() {
+            if let Some(reason) = record.damage()
+                && record.state() == KeyState::Accepted
+                && record.to_pem().is_empty()
+            {
+                return Err(KeyError::Damaged { id: record.id().clone(), reason: reason.into() });
+            }
             copy.put(record).await?;
         }
         let Some(key) = self.key_pair.clone() else { return Ok(()) };

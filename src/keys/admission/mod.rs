@@ -113,7 +113,8 @@ impl Gate {
         let shown = KeyRecord::new(id.clone(), KeyState::Pending, key.clone());
         let case = Case { shown, ruling, quota: Arc::clone(&self.quota) };
         match case.plan(&entry) {
-            (admission, None) => Ok(admission),
+            // Editing reads the key again, and a fault of the file system may have passed.
+            (admission, None) if !matches!(admission, Admission::Failed(_)) => Ok(admission),
             _ => self.keys.ledger.edit(id, |edit| case.settle(edit)).await,
         }
     }

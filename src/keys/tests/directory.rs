@@ -46,6 +46,22 @@ async fn one_key_saved_in_different_ways_is_the_same_key() {
 }
 
 #[tokio::test]
+async fn a_key_that_cannot_be_read_fails_an_export_and_is_read_again_at_a_sign_in() {
+    let (dir, elsewhere) = (tempdir().unwrap(), tempdir().unwrap());
+    let real = elsewhere.path().join("web1");
+    fs::create_dir(dir.path().join("minions")).unwrap();
+    std::os::unix::fs::symlink(&real, dir.path().join("minions/web1")).unwrap();
+    let master = Fixture::on_disk(&config_in(dir.path())).await;
+    assert!(master.admit("web1", 0).await.starts_with("failed"));
+    let keys = crate::master::MasterKeys::new(master.keys.clone(), None);
+    let error = keys.export(elsewhere.path()).await.unwrap_err();
+    assert!(error.to_string().contains("minion web1 is unusable"), "{error}");
+
+    write(&real, key(0).to_pem(), 0o644);
+    assert_eq!(master.admit("web1", 0).await, "accepted");
+}
+
+#[tokio::test]
 async fn a_bad_key_file_refuses_only_its_minion_and_is_named() {
     let (log, dir) = (Log::capture(), tempdir().unwrap());
     let (folder, pem) = (dir.path().join("minions"), key(0).to_pem());
