@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use salt_crypto::{EpochSecret, MasterIdentity, PrivateKey, SymmetricKey};
 use salt_proto::{Call, Calls, Publication, Target};
 use salt_transport::Audience;
@@ -20,6 +20,8 @@ use crate::tasks::{FOREVER, blocking};
 /// How long the last epoch's session keys still work: longer than a request takes with all its
 /// retries. After it a minion is told to sign in again, and resends.
 pub(super) const EPOCH_OVERLAP: Duration = Duration::from_mins(5);
+/// How long after removing a key `salt-key` may take to leave its request for a rotation.
+const DROP_FILE_LAG: Duration = Duration::from_mins(1);
 
 /// The secrets at one moment. A single master stores only the key pair.
 #[derive(Clone)]
@@ -47,6 +49,8 @@ pub(super) struct Vault {
     secrets: RwLock<Arc<Secrets>>,
     /// Someone who should not holds the publish key.
     retired: AtomicBool,
+    /// When a removed key last retired it, until a request of `salt-key` is put down to that.
+    last_removal: Mutex<Option<Instant>>,
     new_epoch: Notify,
     pki: MasterPki,
 }
@@ -76,6 +80,7 @@ impl Vault {
         Self {
             secrets: Arc::new(secrets).into(),
             retired: false.into(),
+            last_removal: Mutex::default(),
             new_epoch: Notify::new(),
             pki: MasterPki::new(config),
         }
@@ -88,6 +93,7 @@ impl Vault {
     /// Has the publish key replaced before its next use, so that many removals cost one rotation.
     pub(super) fn retire_publish_key(&self) {
         self.retired.store(true, Ordering::SeqCst);
+        *self.last_removal.lock() = Some(Instant::now());
     }
 
     pub(super) fn change(&self, change: impl FnOnce(&mut Secrets)) {
@@ -162,7 +168,14 @@ impl Shared {
         let mut drop_file = DropFile::watch(&cachedir, &self.config.id).await;
         loop {
             drop_file.requested().await;
-            self.vault.retire_publish_key();
+            // The removal behind it rotates too, and a second rotation would cost minions a job.
+            let is_current = self.keys.reload().await.is_ok();
+            let removal = self.vault.last_removal.lock().take();
+            if is_current && removal.is_some_and(|at| at.elapsed() < DROP_FILE_LAG) {
+                tracing::debug!("a removed key has caused the rotation that salt-key asks for");
+            } else {
+                self.vault.retired.store(true, Ordering::SeqCst);
+            }
         }
     }
 

@@ -96,7 +96,7 @@ async fn keys_rotate_each_publish_session() {
 
 #[cfg(unix)]
 #[tokio::test]
-async fn a_drop_file_rotates_the_publish_key() {
+async fn a_drop_file_rotates_the_publish_key_unless_its_removal_has() {
     use std::os::unix::fs::PermissionsExt;
 
     let (dir, mut config) = (scratch(), config(Transport::Tcp));
@@ -104,16 +104,28 @@ async fn a_drop_file_rotates_the_publish_key() {
     let master = builder(config).start().await.unwrap();
     Peer::join(&master, "web1").await;
     let mut events = master.events();
-    let staged = dir.path().join(".dfn-next");
-    std::fs::write(&staged, &master.config().id).unwrap();
-    std::fs::set_permissions(&staged, PermissionsExt::from_mode(0o400)).unwrap();
-    std::fs::rename(staged, dir.path().join(".dfn")).unwrap();
+    let leave_drop_file = || {
+        let staged = dir.path().join(".dfn-next");
+        std::fs::write(&staged, &master.config().id).unwrap();
+        std::fs::set_permissions(&staged, PermissionsExt::from_mode(0o400)).unwrap();
+        std::fs::rename(staged, dir.path().join(".dfn")).unwrap();
+    };
+    leave_drop_file();
     eventually("a rotation", async || {
         ping_all(&master).await;
         rotations(&mut events) == 1
     })
     .await;
     assert!(!dir.path().join(".dfn").exists());
+
+    let log = testkit::Log::capture();
+    Peer::join(&master, "web2").await;
+    master.keys().delete(&"web2".parse().unwrap()).await.unwrap();
+    ping_all(&master).await;
+    leave_drop_file();
+    log.wait_for("has caused the rotation").await;
+    ping_all(&master).await;
+    assert_eq!(rotations(&mut events), 1);
 }
 
 #[tokio::test]
