@@ -110,6 +110,18 @@ impl Uplink {
         self.fetched.lock().as_ref().map(|fetched| Arc::clone(&fetched.pillar))
     }
 
+    /// In failover, one master takes up where another left off.
+    fn last_pillar(&self) -> Option<Arc<Map>> {
+        match self.session.config().master_type {
+            MasterType::Failover => self.session.profile().latest_pillar.lock().clone(),
+            _ => self.pillar(),
+        }
+    }
+
+    pub(super) fn has_last_pillar(&self) -> bool {
+        self.pillar().zip(self.last_pillar()).is_some_and(|(own, last)| Arc::ptr_eq(&own, &last))
+    }
+
     pub(super) fn has_present_grains(&self) -> bool {
         let grains = self.session.profile().grains();
         self.fetched.lock().as_ref().is_some_and(|last| Arc::ptr_eq(&last.for_grains, &grains))
@@ -122,7 +134,7 @@ impl Uplink {
         if pillar.get(PillarRequest::ERRORS).is_some() {
             warn!("the master could not render all of the pillar: see its log");
             // A mistake on the master must not lift a blackout.
-            let last = self.pillar().unwrap_or_default();
+            let last = self.last_pillar().unwrap_or_default();
             if last.get("minion_blackout").is_some_and(is_set) {
                 for name in ["minion_blackout", "minion_blackout_whitelist"] {
                     pillar.remove(name);
@@ -130,7 +142,9 @@ impl Uplink {
                 }
             }
         }
-        *self.fetched.lock() = Some(Fetched { pillar: Arc::new(pillar), for_grains });
+        let pillar = Arc::new(pillar);
+        *self.session.profile().latest_pillar.lock() = Some(Arc::clone(&pillar));
+        *self.fetched.lock() = Some(Fetched { pillar, for_grains });
         self.emit(MinionEvent::PillarRefreshed { master: self.session.master().clone() });
         Ok(())
     }

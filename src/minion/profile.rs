@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use salt_crypto::{Credentials, PrivateKey};
 use salt_proto::{Map, Transport};
 use salt_transport::{Backoff, Endpoint, Subscriber, Topics};
@@ -32,6 +33,8 @@ pub(super) struct Profile {
     pub(super) config: MinionConfig,
     pub(super) master_keys: MasterKeys,
     pub(super) grains: watch::Sender<Arc<Map>>,
+    /// The last that was fetched, from any master.
+    pub(super) latest_pillar: Mutex<Option<Arc<Map>>>,
     pub(super) events: Arc<Bus<MinionEvent>>,
     dialer: Dialer,
     shared_links: Option<SharedLinks>,
@@ -79,6 +82,7 @@ impl Profile {
             config,
             master_keys,
             grains,
+            latest_pillar: Mutex::default(),
             events,
             dialer,
             shared_links,

@@ -66,8 +66,9 @@ impl Link {
         }
         let grant = uplink.session.sign_in().await?;
         let mut link = Box::pin(Self::subscribe(core, uplink, grant)).await?;
-        // Targets and blackouts depend on the pillar, so jobs wait for the first one.
-        if uplink.pillar().is_none() {
+        // Targets and blackouts depend on the pillar, so jobs wait for the first one, and for a
+        // new one after a failover.
+        if !uplink.has_last_pillar() {
             Box::pin(uplink.refresh_pillar()).await?;
             link.has_fresh_pillar = true;
         }

@@ -104,6 +104,22 @@ async fn failover_leaves_a_silent_master_and_fails_back() {
 }
 
 #[tokio::test]
+async fn failing_over_to_a_pillar_with_errors_lifts_no_blackout() {
+    let serving = async |pillar: Map| {
+        let builder = master_builder(master_config(Transport::ZeroMq));
+        builder.pillar(async move |_| Ok(pillar)).start().await.unwrap()
+    };
+    let a = serving(Map::new().with("minion_blackout", true)).await;
+    let b = serving(Map::new().with("_errors", vec!["a typo"])).await;
+    let mut config = for_both(a.local_addr().into(), &b);
+    config.master_type = MasterType::Failover;
+    let mut web = Subject::join(config).await;
+    a.shutdown(SOON).await;
+    assert_eq!(web.connected().await, b.local_addr().into());
+    assert_has(failure(&b, job("count")).await, "blackout");
+}
+
+#[tokio::test]
 async fn random_master_spreads_minions_over_the_masters() {
     let (a, b) = (master(Transport::Tcp).await, master(Transport::Tcp).await);
     let mut config = for_both(a.local_addr().into(), &b);
