@@ -76,7 +76,7 @@ impl MinionBuilder {
     /// Makes the minion a syndic's upper half: it runs nothing, and hands every publication to
     /// `relay`, whoever it targets, with the session of the master that sent it.
     ///
-    /// A master's next publication waits until `relay` returns. The start event is a syndic's, and
+    /// The link's next publication waits until `relay` returns. The start event is a syndic's, and
     /// so is the topic under `zmq_filtering`. Send results up with [`Minion::send`]. A job's
     /// `auth_list` is not checked: [`Syndic`](crate::proxy::Syndic) does that.
     pub fn relay<F, Fut>(mut self, relay: F) -> Self

@@ -9,7 +9,7 @@ use salt_proto::target::Subject;
 use salt_proto::{Map, Publication};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
-use tracing::{debug, info, warn};
+use tracing::{Instrument, debug, info, warn};
 
 use super::history::History;
 use super::jobs::{self, Functions, Jobs};
@@ -57,12 +57,18 @@ impl Core {
     /// Acts on a publication that a master is known to have sent.
     pub(super) async fn dispatch(self: &Arc<Self>, uplink: &Arc<Uplink>, job: Publication) {
         let jid = job.jid.clone();
-        if let Some(relay) = &self.relay {
+        if self.relay.is_some() {
             // Salt publishes each batch of a batched job under the same jid.
             if self.history.admit(&format!("{jid} {}", job.target.tgt())) {
-                self.history.save().await;
-                let relayed = contain(async { relay((uplink.session.clone(), job)).await }).await;
-                relayed.unwrap_or_else(|error| warn!(%jid, "cannot relay a job: {error}"));
+                let (core, from) = (Arc::clone(self), uplink.session.clone());
+                let pass_on = async move {
+                    let Some(relay) = &core.relay else { return };
+                    core.history.save().await;
+                    let relayed = contain(async { relay((from, job)).await }).await;
+                    relayed.unwrap_or_else(|error| warn!(%jid, "cannot relay a job: {error}"));
+                };
+                // It counts as seen now, so it must outlive its link.
+                self.jobs.run_detached(pass_on.in_current_span()).await;
             }
         } else if self.is_targeted(uplink, &job) {
             match self.history.admit(jid.as_str()) {

@@ -154,6 +154,11 @@ impl Jobs {
         self.cancel.cancel();
     }
 
+    /// Runs work for as long as jobs may run, even if the future is dropped.
+    pub(super) async fn run_detached(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.run(self.cancel.clone().run_until_cancelled_owned(work)).await;
+    }
+
     fn enter(&self, job: &Arc<Job>) -> bool {
         let mut known = self.known.lock();
         let has_room = known.len() < MAX_JOBS;

@@ -225,3 +225,26 @@ async fn dropping_the_last_handle_cancels_jobs_and_ends_every_task() {
     within("the end of the events", async { while web.events.next().await.is_some() {} }).await;
     eventually("the tasks to end", async || alive_tasks() <= before).await;
 }
+
+#[tokio::test]
+async fn a_job_that_is_being_relayed_outlives_its_link() {
+    let (master, (stage, mut stages)) = (master(Transport::Tcp).await, watch::channel(0));
+    let steps = stage.clone();
+    let relay = async move |_, _| {
+        steps.send_replace(1);
+        steps.subscribe().wait_for(|stage| *stage == 2).await?;
+        steps.send_replace(3);
+        Ok(())
+    };
+    let mut web = Subject::start_with(config(&master), |builder| builder.relay(relay)).await;
+    web.connected().await;
+    master.publish(job("count")).await.unwrap();
+    within("the relay", stages.wait_for(|stage| *stage == 1)).await.unwrap();
+    tokio::join!(web.minion.shutdown(NEVER), async {
+        let is_linked =
+            || master.presence(web.minion.id()) == saltstack_sdk::master::Presence::Connected;
+        eventually("the link to end", async || !is_linked()).await;
+        stage.send_replace(2);
+    });
+    assert_eq!(*stages.borrow(), 3);
+}
