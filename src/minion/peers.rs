@@ -6,7 +6,7 @@ use std::time::Duration;
 use salt_proto::commands::{
     GetPeerReturns, MineEntry, MineGet, MineUpdate, PeerPublish, PeerReturn,
 };
-use salt_proto::{Arguments, Command, Layout, MinionId, Target};
+use salt_proto::{Arguments, Command, MinionId, Target};
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep_until};
 
@@ -34,13 +34,30 @@ impl Session {
 
     /// The values that the minions of a target have left under a function's name, as far as this
     /// minion may read them. Dropping the future changes nothing.
+    ///
+    /// So that no minion can fail the call for all, a value that is not a `T` is left out, with a
+    /// warning. It is an error only if no value is one.
     pub async fn mine_get<T: DeserializeOwned>(
         &self,
         target: &Target,
         function: &str,
     ) -> Result<BTreeMap<MinionId, T>, CallError> {
-        let values = self.call(MineGet::new(target, function)).await?;
-        self.decode(MineGet::NAME, Layout::Flat, values.into())
+        let (mut values, mut misfit) = (BTreeMap::new(), None);
+        for (id, value) in self.call(MineGet::new(target, function)).await? {
+            // A stock master admits ids that nobody can target.
+            let Ok(owner) = id.decode::<MinionId>() else { continue };
+            match value.decode() {
+                Ok(value) => _ = values.insert(owner, value),
+                Err(error) => {
+                    tracing::warn!(%owner, function, "left out a value of the mine that has the wrong type");
+                    misfit = Some(error);
+                }
+            }
+        }
+        match misfit.filter(|_| values.is_empty()) {
+            Some(error) => Err(self.error(MineGet::NAME, CallErrorKind::UnexpectedReply, error)),
+            None => Ok(values),
+        }
     }
 
     /// Runs a function on other minions, as the master's `peer` rules allow, and waits up to

@@ -24,6 +24,18 @@ async fn a_minion_cannot_write_anothers_mine() {
 }
 
 #[tokio::test]
+async fn a_value_of_the_wrong_type_costs_only_itself() {
+    let dir = dir(json!({}));
+    let master = start(&dir).await;
+    let (db, web, all) =
+        (session(&master, "db1").await, session(&master, "web1").await, Target::glob("*"));
+    web.mine_send("port", MineEntry::new("http")).await.unwrap();
+    db.mine_get::<u16>(&all, "port").await.unwrap_err();
+    db.mine_send("port", MineEntry::new(5432)).await.unwrap();
+    assert_eq!(json!(db.mine_get::<u16>(&all, "port").await.unwrap()), json!({"db1": 5432}));
+}
+
+#[tokio::test]
 async fn readers_are_limited_by_the_masters_rules_and_by_each_entry() {
     let dir = dir(json!({"mine_get": {"web1": ["net.*"], "db.": [".*"]}}));
     let master = start(&dir).await;
