@@ -8,6 +8,7 @@
 
 mod broker;
 mod devices;
+mod foreign;
 #[cfg(test)]
 mod rig;
 mod syndic;

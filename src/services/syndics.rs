@@ -175,6 +175,7 @@ impl Report<'_> {
     }
 
     async fn take_returns(mut self, batch: SyndicReturn) -> Result<Ack, Failure> {
+        let mut outcome = Ok(Ack);
         for entry in batch.into_returns() {
             match entry {
                 Err(error) => self.refuse(|| format!("a malformed return: {error}")),
@@ -182,15 +183,17 @@ impl Report<'_> {
                     let digest = self.memory.hasher.hash_one((&minion, &result.jid));
                     let is_unique = !result.is_uncached();
                     if self.may_speak_for(&minion) && !self.memory.returns.contains(&digest) {
-                        self.master.report_return(minion, result).await?;
-                        if is_unique {
-                            self.memory.remember(digest);
+                        match self.master.report_return(minion, result).await {
+                            Ok(()) if is_unique => self.memory.remember(digest),
+                            Ok(()) => {}
+                            // The batch comes again, and this one must hold up no other.
+                            Err(error) => outcome = outcome.and(Err(error)),
                         }
                     }
                 }
             }
         }
-        Ok(Ack)
+        outcome
     }
 
     fn take_event(&mut self, TaggedData { tag, mut data, .. }: TaggedData) {

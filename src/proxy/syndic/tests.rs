@@ -11,6 +11,7 @@ use crate::Transport::{Tcp, ZeroMq};
 use crate::config::{MasterConfig, MinionConfig, parse_yaml};
 use crate::master::{FiredEvent, MasterBuilder, MasterEvent, Outcome, Silence};
 use crate::minion::Context;
+use crate::proxy::foreign::may_break_salt;
 use crate::proxy::rig::*;
 use crate::services::Syndics;
 use crate::{Events, Job, Map, Master, Minion, MinionId, Request, Target, Transport, Value};
@@ -212,6 +213,37 @@ async fn what_nests_too_deep_to_go_up_costs_nothing_else_in_its_batch() {
     let [event, failure, good] = &heard(&mut events).await[..] else { panic!() };
     assert_eq!([event, good], ["web2 fired myco/done: 1", "web2 returned 1"]);
     assert!(failure.starts_with("web1") && failure.contains("cannot send its return"), "{failure}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_return_that_the_master_above_cannot_read_or_store_costs_no_other() {
+    struct Picky;
+    impl crate::master::Service for Picky {
+        async fn start(self, setup: &mut crate::master::Setup) -> Result<(), crate::Failure> {
+            setup.store_returns(async |it| match it.result.value.as_str() {
+                Some("unwanted") => Err("it does not fit".into()),
+                _ => Ok(()),
+            });
+            Ok(())
+        }
+    }
+    let as_salt = async |request: Request<crate::master::Raw>, next: crate::master::Next| {
+        match may_break_salt(&request.fields().clone().into()) {
+            true => Err("ValueError".into()),
+            false => next.run(request).await,
+        }
+    };
+    let network = &Network::new();
+    let (top, site, _minions) = tree(network, top(network).service(Picky).layer(as_salt)).await;
+    let mut events = top.events();
+    heard(&mut events).await;
+    for odd in [Value::Ext(78, b"no date".into()), "unwanted".into()] {
+        for (name, value) in [("web1", odd), ("web2", 1.into())] {
+            let result = JobReturn::new(top.new_jid(), value);
+            site.master().report_return(id(name), result).await.unwrap();
+        }
+        assert_eq!(heard(&mut events).await, ["web2 returned 1"]);
+    }
 }
 
 #[tokio::test(start_paused = true)]

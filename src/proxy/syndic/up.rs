@@ -14,6 +14,7 @@ use super::down::Origins;
 use crate::config::{MasterAddress, MasterType};
 use crate::master::{MasterEvent, Returned};
 use crate::minion::CallError;
+use crate::proxy::foreign::may_break_salt;
 use crate::tasks::{after, weight};
 use crate::{Events, Minion, Session};
 
@@ -72,7 +73,8 @@ impl Forwarder {
             MasterEvent::Returned(returned) => {
                 let JobReturn { jid, value, fields, .. } = &returned.result;
                 let Some(to) = self.origins.of(jid).or(self.present.clone()) else { return };
-                let bytes = weight(value) + fields.iter().map(|(_, v)| weight(v)).sum::<usize>();
+                let parts = fields.iter().flat_map(|(name, field)| [name, field]).chain([value]);
+                let bytes = parts.map(charge).fold(0, usize::saturating_add);
                 self.room(to, bytes).await.returns.push(returned);
             }
             MasterEvent::Fired(fired) => {
@@ -110,7 +112,7 @@ impl Forwarder {
 
     async fn push_event(&mut self, to: Session, tag: String, data: Map) {
         let data = Value::from(data);
-        self.room(to, weight(&data)).await.events.push(TaggedData::new(tag, data));
+        self.room(to, charge(&data)).await.events.push(TaggedData::new(tag, data));
     }
 
     /// A master's batch, with room for one more item of this size.
@@ -119,11 +121,11 @@ impl Forwarder {
         let batch = batch.or_insert(Batch { to, events: vec![], returns: vec![], bytes: 0 });
         let max_bytes = MAX_BATCH_BYTES.min(batch.to.config().max_message_size / 2);
         if batch.events.len() + batch.returns.len() >= MAX_BATCH_ITEMS
-            || batch.bytes + bytes > max_bytes
+            || batch.bytes.saturating_add(bytes) > max_bytes
         {
             batch.flush(&self.minion).await;
         }
-        batch.bytes += bytes;
+        batch.bytes = batch.bytes.saturating_add(bytes);
         batch
     }
 }
@@ -160,6 +162,11 @@ impl Batch {
             }
         }
     }
+}
+
+/// How much of a batch a value takes: all of it, if the master above may refuse the whole for it.
+fn charge(value: &Value) -> usize {
+    if may_break_salt(value) { usize::MAX } else { weight(value) }
 }
 
 /// Says why the real return does not come.
