@@ -5,16 +5,18 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use salt_crypto::request::{looks_sealed, plain_error};
+use salt_proto::msgpack::{self, Limits};
 use salt_proto::{Envelope, Load, MinionId};
 use salt_transport::meter::{Held, count};
 use salt_transport::{Incoming, Responder};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, warn};
 
 use super::SignInAttempt;
 use super::uplink::Route;
 use crate::hook::Hook;
+use crate::proxy::foreign::may_break_salt;
 use crate::tasks::{Tasks, contain};
 
 /// Requests that wait or are under way, one each for a large site. As many sign-ins again may.
@@ -28,6 +30,12 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(300);
 /// Failures to connect, by one request, after which the upstream is given up.
 const CONNECT_ATTEMPTS: u32 = 3;
 const CONNECT_PAUSE: Duration = Duration::from_millis(500);
+/// An upstream that replied this recently is kept: only new links to it fail.
+const RECENT: Duration = Duration::from_secs(10);
+/// Bytes of replies that minions have yet to read.
+pub(super) const MAX_UNREAD_BYTES: usize = 256 << 20;
+/// Smaller replies are bounded by each link, and still pass when that room is taken.
+const SMALL_REPLY_BYTES: usize = 4 << 10;
 
 pub(super) struct Forwarder {
     route: watch::Receiver<Option<Arc<Route>>>,
@@ -36,6 +44,7 @@ pub(super) struct Forwarder {
     /// Apart, so that a storm of sign-ins cannot fill the queue of returns.
     clear_places: Arc<Semaphore>,
     sealed_places: Arc<Semaphore>,
+    unread_bytes: Arc<Semaphore>,
 }
 
 /// What the outside of an envelope shows.
@@ -53,7 +62,8 @@ impl Forwarder {
         tasks: Tasks,
     ) -> Self {
         let [clear_places, sealed_places] = [(); 2].map(|()| Semaphore::new(MAX_QUEUED).into());
-        Self { route, screen, tasks, clear_places, sealed_places }
+        let unread_bytes = Semaphore::new(MAX_UNREAD_BYTES).into();
+        Self { route, screen, tasks, clear_places, sealed_places, unread_bytes }
     }
 
     pub(super) fn receive(self: &Arc<Self>, Incoming { envelope, responder, .. }: Incoming) {
@@ -87,9 +97,20 @@ impl Forwarder {
                 if matches!(kind, Kind::Sealed) && looks_sealed(&reply) {
                     responder.authenticate();
                 }
-                responder.send(reply);
+                self.pass_down(reply, responder);
             }
             Err(reason) => give_up(responder, reason),
+        }
+    }
+
+    fn pass_down(&self, reply: Bytes, responder: Responder) {
+        if reply.len() <= SMALL_REPLY_BYTES {
+            return responder.send(reply);
+        }
+        let bytes = reply.len().min(MAX_UNREAD_BYTES) as u32;
+        match Arc::clone(&self.unread_bytes).try_acquire_many_owned(bytes) {
+            Ok(room) => responder.send_holding(reply, room),
+            Err(_) => give_up(responder, "too many replies are unread"),
         }
     }
 
@@ -130,7 +151,10 @@ impl Forwarder {
                 return Err("its sender has left");
             }
             match route.client.request(envelope.clone(), REPLY_TIMEOUT).await {
-                Ok(reply) => return Ok(reply),
+                Ok(reply) => {
+                    *route.last_reply.lock() = Some(Instant::now());
+                    return Ok(reply);
+                }
                 Err(error) if error.may_have_arrived() => {
                     return Err("the upstream did not answer");
                 }
@@ -138,7 +162,9 @@ impl Forwarder {
             }
             drop(turn);
             if failures == CONNECT_ATTEMPTS {
-                route.unreachable.notify_one();
+                if route.last_reply.lock().is_none_or(|at| at.elapsed() > RECENT) {
+                    route.unreachable.notify_one();
+                }
                 return Err("the upstream cannot be reached");
             }
             sleep(CONNECT_PAUSE).await;
@@ -153,6 +179,8 @@ impl Forwarder {
 
 impl Kind {
     fn of(packed: &Bytes) -> Option<Self> {
+        // A stock TCP master would close the link that the whole site shares.
+        msgpack::unpack_within(packed, Limits::CLEAR).ok().filter(|all| !may_break_salt(all))?;
         match Envelope::unpack(packed).ok()?.load {
             Load::Sealed(_) => Some(Self::Sealed),
             // Salt reads some other types as text, which would let a sign-in pass unseen.

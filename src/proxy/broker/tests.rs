@@ -15,7 +15,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::requests::MAX_QUEUED;
+use super::requests::{MAX_QUEUED, MAX_UNREAD_BYTES};
 use super::{Broker, BrokerBuilder, BrokerError, SignInAttempt};
 use crate::Master;
 use crate::config::{TransportOpts, Upstream};
@@ -45,13 +45,18 @@ struct Fake {
 
 impl Fake {
     fn start(network: &Network, host: &str) -> Self {
+        Self::with_limits(network, host, Default::default())
+    }
+
+    /// The limits are the request port's.
+    fn with_limits(network: &Network, host: &str, limits: salt_transport::ServerLimits) -> Self {
         let listen = |port| network.host(host).listen(ZeroMq, port).unwrap();
         let (options, capacity) = (LinkOptions::default, Capacity::default);
         let (sender, requests) = mpsc::unbounded_channel();
         let forward = move |incoming| drop(sender.send(incoming));
         Self {
             publisher: Publisher::start(listen(4505), options(), capacity(), true, |_, _| None),
-            _server: RequestServer::start(listen(4506), options(), capacity(), forward),
+            _server: RequestServer::start(listen(4506), options(), Capacity::new(limits), forward),
             requests,
         }
     }
@@ -231,6 +236,45 @@ async fn an_upstream_whose_request_port_is_closed_is_left_too() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_upstream_that_replies_is_kept_when_it_takes_no_more_links() {
+    let network = &Network::new();
+    let mut limits = salt_transport::ServerLimits::default();
+    limits.max_connections = 1;
+    let mut master = Fake::with_limits(network, "master", limits);
+    let _broker = broker(network, "broker", ZeroMq, ("master", ZeroMq)).start().await.unwrap();
+    let mut jobs = subscribe(endpoint(network, ZeroMq, "broker", 4505)).await;
+    let minion = client(network, ZeroMq);
+    let (reply, ()) = tokio::join!(minion.request(sealed(), LONG), async {
+        master.requests.recv().await.unwrap().responder.send(sealed());
+    });
+    reply.unwrap();
+    let (first, second) =
+        tokio::join!(minion.request(sealed(), LONG), minion.request(sealed(), LONG));
+    assert!(first.is_err() && second.is_err() && master.requests.len() == 1);
+    assert!(timeout(LONG, jobs.next()).await.is_err(), "the publish link stays");
+}
+
+#[tokio::test(start_paused = true)]
+async fn replies_that_nobody_reads_are_bounded() {
+    let (network, log) = (&Network::new(), testkit::Log::capture());
+    let mut master = Fake::start(network, "master");
+    let _broker = broker(network, "broker", Tcp, ("master", ZeroMq)).start().await.unwrap();
+    let (minion, mut requests) = (client(network, Tcp), JoinSet::new());
+    for minion in std::iter::repeat_n(minion, 5) {
+        requests.spawn(async move { minion.request(sealed(), Duration::from_mins(1)).await });
+    }
+    sleep(Duration::from_secs(1)).await;
+    network.silence("site", "broker");
+    let reply = Value::Bytes(vec![0xff; MAX_UNREAD_BYTES / 4 - 100]);
+    let reply = Bytes::from(msgpack::pack(&reply).unwrap());
+    for count in 1..=5 {
+        master.requests.recv().await.unwrap().responder.send(reply.clone());
+        sleep(Duration::from_secs(1)).await;
+        assert_eq!(log.has("too many replies are unread"), count == 5);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_hook_sees_every_sign_in_and_refuses_by_id() {
     let network = &Network::new();
     let (mut master, seen) = (Fake::start(network, "master"), Arc::new(Mutex::new(Vec::new())));
@@ -245,7 +289,10 @@ async fn the_hook_sees_every_sign_in_and_refuses_by_id() {
     let minion = client(network, ZeroMq);
     let disguised = clear(Value::Ext(1, b"_auth".to_vec()), "web1");
     let refused = ["web1", "panic", "../lab1"].map(|id| clear("_auth", id));
-    for request in refused.into_iter().chain([disguised, "junk".into()]) {
+    let unhashable = msgpack::unpack(&sealed()).unwrap().into_map().unwrap();
+    let unhashable = unhashable.with("z", Map::new().with(vec![1], 0));
+    let unhashable = msgpack::pack(&unhashable.into()).unwrap().into();
+    for request in refused.into_iter().chain([disguised, unhashable, "junk".into()]) {
         let reply = msgpack::unpack(&minion.request(request, LONG).await.unwrap()).unwrap();
         assert!(reply.get("error").is_some(), "{reply}");
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::{join_all, select_all};
+use parking_lot::Mutex;
 use salt_proto::{MinionId, Transport};
 use salt_transport::{
     Audience, Backoff, Capacity, Endpoint, Error, LinkOptions, Listener, PublishTunnel, Publisher,
@@ -54,6 +55,7 @@ pub(super) struct Route {
     pub(super) sign_in_turns: Semaphore,
     /// Told when the request port cannot be reached.
     pub(super) unreachable: Notify,
+    pub(super) last_reply: Mutex<Option<Instant>>,
 }
 
 /// Why an upstream could not be used, or was given up.
@@ -170,6 +172,7 @@ impl Uplink {
             turns: Semaphore::new(client.concurrency()),
             sign_in_turns: Semaphore::new(client.concurrency() / 2),
             unreachable: Notify::new(),
+            last_reply: Mutex::default(),
             client,
         });
         *since = Some(Instant::now());
