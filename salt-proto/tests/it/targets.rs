@@ -306,3 +306,14 @@ fn a_whole_fleet_can_be_named() {
         assert!(!matcher.matches(&Subject::new("web10000.example.com")));
     }
 }
+
+#[test]
+fn wide_classes_that_ignore_case_are_charged_for_their_width() {
+    use salt_proto::target::Regex;
+    for class in [r"[\0-\U0010ffff]", r"[\s\S]"] {
+        assert!(Regex::prefix(&format!("(?i){class}")).unwrap().matches("a"));
+        assert!(Regex::prefix(&class.repeat(40)).is_ok());
+        let costly = Regex::prefix(&format!("(?i){}", class.repeat(40)));
+        assert!(matches!(costly, Err(TargetError::TooComplex(_))), "{class}");
+    }
+}

@@ -65,6 +65,9 @@ impl Parser<'_> {
             let first = self.member()?;
             let is_range = !self.rest.starts_with("-]") && self.eat("-");
             let last = if is_range { Some(self.member()?) } else { None };
+            if self.flags.ignore_case {
+                self.folded = self.folded.saturating_add(span(&first, last.as_ref()));
+            }
             let piece = match (first, last) {
                 (Member::Class(class), None) => class,
                 (Member::Code(code), None) => self.literal(code),
@@ -133,6 +136,15 @@ impl Parser<'_> {
         };
         let negation = if letter.is_ascii_uppercase() { "^" } else { "" };
         Piece::one_character(format!("[{negation}{members}]"), size)
+    }
+}
+
+/// About how many code points a member, or a range up to `last`, has.
+fn span(first: &Member, last: Option<&Member>) -> usize {
+    match (first, last) {
+        (Member::Code(low), Some(Member::Code(high))) => high.saturating_sub(*low) as usize,
+        (Member::Class(class), _) if class.text.starts_with("[^") => char::MAX as usize,
+        _ => 0,
     }
 }
 

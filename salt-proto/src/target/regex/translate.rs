@@ -27,6 +27,7 @@ pub(super) fn translate(pattern: &str) -> Result<Translation<'_>, TargetError> {
         groups: vec![],
         conditions: BTreeSet::new(),
         before_look_behind: None,
+        folded: 0,
     };
     parser.leading_flags()?;
     let piece = parser.alternatives(0)?;
@@ -43,7 +44,7 @@ pub(super) fn translate(pattern: &str) -> Result<Translation<'_>, TargetError> {
     let group_names = parser.groups.iter().map(|group| group.name).collect();
     Ok(Translation {
         text: format!("(?{case}:{}){named}", piece.text),
-        size: piece.size,
+        size: piece.size.saturating_add(parser.folded / FOLDED_PER_UNIT),
         group_names,
     })
 }
@@ -51,7 +52,7 @@ pub(super) fn translate(pattern: &str) -> Result<Translation<'_>, TargetError> {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Flags {
     pub(super) ascii: bool,
-    ignore_case: bool,
+    pub(super) ignore_case: bool,
     multiline: bool,
     dot_all: bool,
     verbose: bool,
@@ -85,6 +86,8 @@ pub(super) struct Parser<'a> {
     conditions: BTreeSet<usize>,
     /// Inside a look-behind, the number of groups that came before it.
     before_look_behind: Option<usize>,
+    /// Code points in classes that ignore case. The engine visits each when it compiles.
+    pub(super) folded: usize,
 }
 
 struct Group<'a> {
@@ -98,6 +101,9 @@ const MAX_GROUPS: usize = 1000;
 
 /// The engine compiles the inside of each look-around as an expression of its own.
 const LOOK_SIZE: usize = 100;
+
+/// Leaves a target room for some thirty classes such as `[\s\S]` that ignore case.
+const FOLDED_PER_UNIT: usize = 64;
 
 /// `.` becomes the states that decode one character of UTF-8.
 pub(super) const ANY_SIZE: usize = 20;
