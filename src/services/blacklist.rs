@@ -1,6 +1,6 @@
 //! Salt's `publisher_acl_blacklist`, which overrules every access rule.
 
-use salt_proto::target::{Glob, Regex};
+use salt_proto::target::{Glob, Regex, TargetError};
 use salt_proto::{Calls, Map};
 
 use super::texts;
@@ -21,7 +21,9 @@ impl Blacklist {
         let invalid = || options.invalid(OPTION, "lists under `users` and `modules`");
         let mut list = |key| -> Result<Vec<_>, ConfigError> {
             let names = texts(lists.remove(key).unwrap_or_default()).ok_or_else(invalid)?;
-            Ok(names.iter().map(|name| Pattern::new(name)).collect())
+            let patterns = names.iter().map(|name| Pattern::denying(name));
+            let unsupported = |error| options.invalid(OPTION, format!("other patterns: {error}"));
+            patterns.collect::<Result<_, _>>().map_err(unsupported)
         };
         let blacklist = Self { users: list("users")?, functions: list("modules")? };
         if lists.is_empty() { Ok(blacklist) } else { Err(invalid()) }
@@ -43,6 +45,16 @@ pub(super) struct Pattern {
 }
 
 impl Pattern {
+    /// Salt adds its anchors without a group, so `cmd|file` bans all that starts with `cmd`.
+    fn denying(text: &str) -> Result<Self, TargetError> {
+        let regex = match Regex::prefix(&format!(r"{text}\Z")) {
+            Err(TargetError::InvalidRegex(..)) => None,
+            regex => Some(regex?),
+        };
+        Ok(Self { text: text.into(), glob: Glob::new(text), regex })
+    }
+
+    #[cfg(unix)]
     pub(super) fn new(text: &str) -> Self {
         Self { text: text.into(), glob: Glob::new(text), regex: Regex::whole(text).ok() }
     }

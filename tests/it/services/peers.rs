@@ -140,7 +140,7 @@ async fn rules_limit_senders_functions_arguments_and_targets() {
 
 #[tokio::test]
 async fn the_blacklist_of_functions_holds_for_peers_too() {
-    let blacklist = json!({"modules": ["cmd.*"]});
+    let blacklist = json!({"modules": [r"cmd\.|file\..*", "*.kill"]});
     let dir = dir(json!({"peer": {".*": [".*"]}, "publisher_acl_blacklist": blacklist}));
     let master = start(&dir).await;
     let web = session(&master, "web1").await;
