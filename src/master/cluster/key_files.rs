@@ -15,6 +15,7 @@ use tracing::{error, warn};
 use super::Seat;
 use crate::keys::{Changed, DirectoryKeyStore, KeyError, KeyRecord, KeyState, KeyStore, Keys};
 use crate::master::MasterEvent;
+use crate::tasks::blocking;
 use crate::{Events, Failure};
 
 /// Inside `pki_dir`, for the keys that the copy would otherwise overwrite.
@@ -25,17 +26,25 @@ fn of(keys: &Keys, id: &MinionId) -> Vec<KeyRecord> {
     keys.get(id).into_iter().chain(keys.get_denied(id)).collect()
 }
 
-/// On first joining, saves the decisions of this member's that the cluster lacks. Gives the ids for
-/// which it had accepted a key that the cluster has not.
-pub(super) async fn save_own_keys(
+/// On first joining, saves the decisions of this member's that the cluster lacks.
+pub(super) async fn save_own_keys(pki_dir: &Path, keys: &Keys) -> Result<(), KeyError> {
+    let mut own = Keys::open(DirectoryKeyStore::open(pki_dir).await?).await?.list();
+    own.retain(|record| !of(keys, record.id()).contains(record));
+    save(pki_dir, own).await
+}
+
+/// The ids for which this member had accepted a key that the cluster has not.
+pub(super) async fn foreign_ids(
     pki_dir: &Path,
     keys: &Keys,
 ) -> Result<BTreeSet<MinionId>, KeyError> {
-    let mut own = Keys::open(DirectoryKeyStore::open(pki_dir).await?).await?.list();
-    own.retain(|record| !of(keys, record.id()).contains(record));
-    let accepted = own.iter().filter(|record| record.state() == KeyState::Accepted);
-    let foreign = accepted.map(|record| record.id().clone()).collect();
-    save(pki_dir, own).await.map(|()| foreign)
+    let folder = pki_dir.join(SAVED);
+    let Some(folder) = blocking(move || folder.exists().then_some(folder)).await else {
+        return Ok(BTreeSet::new());
+    };
+    let mut saved = Keys::open(DirectoryKeyStore::open(folder).await?).await?.list();
+    saved.retain(|it| it.state() == KeyState::Accepted && !of(keys, it.id()).contains(it));
+    Ok(saved.iter().map(|record| record.id().clone()).collect())
 }
 
 async fn save(pki_dir: &Path, mut records: Vec<KeyRecord>) -> Result<(), KeyError> {

@@ -100,8 +100,9 @@ pub(super) async fn join(
     let mut foreign = BTreeSet::new();
     if let Some(pki_dir) = &master.pki_dir {
         if !is_known {
-            foreign = key_files::save_own_keys(pki_dir, &keys).await?;
+            key_files::save_own_keys(pki_dir, &keys).await?;
         }
+        foreign = key_files::foreign_ids(pki_dir, &keys).await?;
         memo.write(pki_dir).await?;
     }
     let key = cluster.key_pair.public_key().fingerprint(FingerprintForm::Body);

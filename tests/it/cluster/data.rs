@@ -83,5 +83,8 @@ async fn a_newcomer_brings_no_mine_of_an_id_that_it_knew_by_another_key() {
     founder.keys().put(other_key).await.unwrap();
 
     let joining = with(with_folders(config(nats.port()), folder.path()), |it| it.found = false);
+    let mut port_in_use = joining.clone();
+    port_in_use.ret_port = founder.local_addr().port();
+    assert_has(refusal(port_in_use).await, "listen");
     assert_eq!(owners(&with_caches(joining).await, "old").await, 0);
 }
