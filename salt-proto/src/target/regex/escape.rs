@@ -6,8 +6,8 @@ use crate::target::TargetError;
 /// A class such as `\w` covers hundreds of Unicode ranges.
 const UNICODE_CLASS_SIZE: usize = 1000;
 
-/// A class that no character is in.
-pub(super) const NOTHING: &str = r"[^\x{0}-\x{10ffff}]";
+/// A class that no character is in. Negating all of Unicode would have its case folded first.
+pub(super) const NOTHING: &str = "[a&&b]";
 
 /// What can stand both inside and outside a class.
 enum Member {
