@@ -91,7 +91,13 @@ impl StockMinion {
         let tools = dir.tools(version);
         // The keep-alive parent is one more Python process, and would hide a crash.
         let args = [LOGGING, &["--disable-keepalive"]].concat();
-        Self { process: tools.spawn("salt-minion", &args), tools, dir }
+        let mut command = tools.command("salt-minion", &args);
+        if version == Version::V3007 && dir.get("transport") == "tcp" {
+            // Python 3.11 can lose the cancellation of a link that the minion gave up. That link
+            // then signs in beside the new one, and the minion never returns a job again.
+            command.env("TESTKIT_KEEP_CANCELLATIONS", "1");
+        }
+        Self { process: Process::spawn(&mut command), tools, dir }
     }
 
     /// Waits until it has signed in, fetched its pillar and announced its start.

@@ -1,3 +1,5 @@
+use std::process::Command;
+
 use serde_json::{Value, json};
 
 use crate::{ConfigDir, Output, Process, Version, eventually};
@@ -62,9 +64,13 @@ impl Tools {
 
     /// Starts a command or daemon with `-c DIR` and these arguments.
     pub fn spawn(&self, program: &str, args: &[&str]) -> Process {
+        Process::spawn(&mut self.command(program, args))
+    }
+
+    pub(crate) fn command(&self, program: &str, args: &[&str]) -> Command {
         let mut command = self.version.command(program);
         command.current_dir(self.dir.path()).arg("-c").arg(self.dir.path()).args(args);
-        Process::spawn(&mut command)
+        command
     }
 }
 
