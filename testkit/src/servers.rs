@@ -4,7 +4,7 @@ use std::fs;
 use std::net::{Ipv4Addr, TcpStream};
 use std::path::PathBuf;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -12,6 +12,9 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
 use crate::version::cache;
 use crate::{Process, eventually, eventually_some, free_port, scratch};
+
+/// More than the 9 seconds that a NATS server waits at most before it calls an election.
+const ELECTION_TIME: Duration = Duration::from_secs(15);
 
 fn program(name: &str) -> Command {
     let launcher = cache().join(name).join("run");
@@ -21,6 +24,22 @@ fn program(name: &str) -> Command {
 
 fn listens(port: u16) -> bool {
     TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_ok()
+}
+
+/// The names of the JetStream leader and of the servers that keep up with it, from monitoring ports.
+async fn jetstream_group(monitors: [u16; 3]) -> Vec<String> {
+    for port in monitors {
+        let report = http_get(port, "/jsz").await.map(|(_, body)| body).unwrap_or_default();
+        let report: Value = serde_json::from_str(&report).unwrap_or_default();
+        let Some(group) = report.get("meta_cluster") else { continue };
+        // Only the leader lists the others.
+        if let Some(others) = group["replicas"].as_array() {
+            let current = others.iter().filter(|other| other["current"] == true);
+            let names = current.map(|other| &other["name"]).chain([&group["leader"]]);
+            return names.filter_map(Value::as_str).map(str::to_owned).collect();
+        }
+    }
+    Vec::new()
 }
 
 /// One NATS server with JetStream.
@@ -45,20 +64,37 @@ impl Nats {
         Self { process: Self::run(&dir).await, dir, port }
     }
 
-    /// Starts three servers, and waits until they have chosen a leader.
+    /// Starts three servers, and waits until they can keep three replicas of a stream.
     pub async fn cluster() -> [Self; 3] {
-        let ports = [(); 3].map(|()| free_port());
-        let routes = ports.map(|port| format!("nats://127.0.0.1:{port}"));
-        let [a, b, c] = ports.map(|port| {
-            format!("cluster {{ name: test, listen: \"127.0.0.1:{port}\", routes: {routes:?} }}")
+        let ports = [(); 3].map(|()| (free_port(), free_port()));
+        let routes = ports.map(|(route, _)| format!("nats://127.0.0.1:{route}"));
+        let monitors = ports.map(|(_, monitor)| monitor);
+        let [a, b, c] = ports.map(|(route, monitor)| {
+            format!(
+                "http: \"127.0.0.1:{monitor}\"\n\
+                 cluster {{ name: test, listen: \"127.0.0.1:{route}\", routes: {routes:?} }}"
+            )
         });
-        let nodes =
+        let mut nodes =
             <[Self; 3]>::from(tokio::join!(Self::start(&a), Self::start(&b), Self::start(&c)));
-        let leads = |node: &Self| {
-            !node.process.lines_with("new JetStream cluster metadata leader").is_empty()
-        };
-        eventually("NATS to choose a leader", async || nodes.iter().any(leads)).await;
+        // Some first elections of nats-server 2.10 leave a server out until it starts again.
+        let mut since = Instant::now();
+        eventually("NATS to form a group of three", async || {
+            let group = jetstream_group(monitors).await;
+            if group.len() < nodes.len() && since.elapsed() > ELECTION_TIME {
+                for node in nodes.iter_mut().filter(|node| !group.contains(&node.name())) {
+                    node.restart().await;
+                }
+                since = Instant::now();
+            }
+            group.len() == nodes.len()
+        })
+        .await;
         nodes
+    }
+
+    fn name(&self) -> String {
+        format!("n{}", self.port)
     }
 
     async fn run(dir: &TempDir) -> Process {
@@ -106,7 +142,7 @@ impl Nats {
             let mut lines = BufReader::new(link).lines();
             while !lines.next_line().await.ok()??.starts_with("MSG ") {}
             let info: Value = serde_json::from_str(&lines.next_line().await.ok()??).ok()?;
-            Some(info.pointer("/cluster/leader")?.as_str()? == format!("n{}", self.port))
+            Some(info.pointer("/cluster/leader")?.as_str()? == self.name())
         };
         // A request that nobody answers is made again.
         let attempt = async || tokio::time::timeout(Duration::from_secs(2), ask()).await.ok()?;
@@ -140,9 +176,14 @@ impl Haproxy {
 
 /// The status with which a loopback port answers a GET, if it does.
 pub async fn http_status(port: u16, path: &str) -> Option<u16> {
+    http_get(port, path).await.map(|(status, _)| status)
+}
+
+async fn http_get(port: u16, path: &str) -> Option<(u16, String)> {
     let mut link = tokio::net::TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await.ok()?;
     link.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.ok()?;
     let mut reply = String::new();
     link.read_to_string(&mut reply).await.ok()?;
-    reply.split(' ').nth(1)?.parse().ok()
+    let (head, body) = reply.split_once("\r\n\r\n")?;
+    Some((head.split(' ').nth(1)?.parse().ok()?, body.to_owned()))
 }
