@@ -1,6 +1,6 @@
 """Put the same loads on stock Salt's masters and on ours, on loopback, and print what they cost.
 
-A whole run takes about twenty minutes, and needs Linux, Python 3.11, an idle machine and a limit of
+A whole run takes about half an hour, and needs Linux, Python 3.11, an idle machine and a limit of
 20,000 open files.
 """
 
@@ -48,6 +48,12 @@ def new_site(programs: Programs, salt: str, transport: str) -> Iterator[Site]:
         yield Site(programs, Path(folder), salt, transport)
 
 
+def unwind(_signal: int, _frame: object) -> None:
+    """Stop through the clean-up, undisturbed: nothing else ends the daemons' own groups."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
 def main() -> None:
     """Do what the command line asks."""
     parser = argparse.ArgumentParser(prog="python3 scripts/compare", description=__doc__)
@@ -60,8 +66,7 @@ def main() -> None:
     mode.add_argument("--smoke", action="store_true", help="only see that a tiny run works")
     options = parser.parse_args()
 
-    # The daemons are in groups of their own, and end only if this unwinds.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, unwind)
     sizes = SMOKE if options.smoke else measure.Sizes()
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     if not options.no_scale and most < (needed := 2 * sizes.scale[1] + 500):

@@ -11,6 +11,8 @@ from sites import OURS, Site, phase
 Figures = dict[str, float]
 LOADS = ["sign-in", "event", "file"]
 PREFIX = "swarm-"
+# How long a load may run for its first answer.
+MAX_LOAD_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -29,17 +31,23 @@ class Sizes:
 def request_cost(site: Site, master: Group, load: str, sizes: Sizes) -> float:
     """Microseconds of the master's CPU for each answer, while each client keeps one waiting."""
     # Stock 3008's TCP master drops first requests that come together.
-    with site.swarm(sizes.clients, "--prefix", "client-", "--load", load, "--at-once", 1) as swarm:
-        phase(swarm)
-        before = master.cpu_seconds()
-        time.sleep(sizes.seconds)
-        swarm.process.send_signal(signal.SIGTERM)
-        work = phase(swarm)
-        spent = master.cpu_seconds() - before
-        if not work["done"]:
-            raise swarm.failure(f"no request was answered: {work['last_error']}")
-    master.settle()
-    return float(spent * 1e6 / work["done"])
+    flags = ["--prefix", "client-", "--load", load, "--at-once", "1"]
+    seconds = sizes.seconds
+    while True:
+        with site.swarm(sizes.clients, *flags) as swarm:
+            phase(swarm)
+            before = master.cpu_seconds()
+            time.sleep(seconds)
+            swarm.process.send_signal(signal.SIGTERM)
+            work = phase(swarm)
+            spent = master.cpu_seconds() - before
+            if not work["done"] and seconds == MAX_LOAD_SECONDS:
+                raise swarm.failure(f"no request was answered: {work['last_error']}")
+        master.settle()
+        if work["done"]:
+            return float(spent * 1e6 / work["done"])
+        # A smoke test shares the machine, and may need longer.
+        seconds = min(4 * seconds, MAX_LOAD_SECONDS)
 
 
 def ping(site: Site, master: Group, minions: int, times: int, *target: str) -> tuple[float, float]:
