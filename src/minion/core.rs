@@ -80,8 +80,14 @@ impl Core {
 
     fn is_targeted(&self, uplink: &Uplink, job: &Publication) -> bool {
         let config = &self.profile.config;
+        let id = config.id.as_str();
+        // A list can name a whole fleet, and compiling it costs far more than one search. An id
+        // with a comma may span several items, which only the matcher finds.
+        if let Some(ids) = job.target.listed().filter(|_| !id.contains(',')) {
+            return ids.iter().any(|listed| listed == id);
+        }
         let (grains, pillar) = (self.profile.grains(), uplink.pillar().unwrap_or_default());
-        let subject = Subject::new(config.id.as_str()).grains(&grains).pillar(&pillar);
+        let subject = Subject::new(id).grains(&grains).pillar(&pillar);
         let matcher = job.target.compile(&config.nodegroups);
         let matcher = matcher.inspect_err(|error| warn!(jid = %job.jid, "ignored a job: {error}"));
         matcher.is_ok_and(|matcher| matcher.matches(&subject))

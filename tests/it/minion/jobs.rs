@@ -158,6 +158,32 @@ async fn new_grains_reach_the_master_and_decide_targets() {
 }
 
 #[tokio::test]
+async fn a_list_selects_whole_ids_even_with_commas() {
+    let master = master(Transport::ZeroMq).await;
+    let join = async |id: &str| {
+        let mut config = config(&master);
+        config.id = id.parse().unwrap();
+        Subject::join(config).await
+    };
+    let (web, comma, _other) = (join("web1").await, join("a,b").await, join("other").await);
+    let joined = |ids: &str| Target::from_wire(&ids.into(), "list", None).unwrap();
+
+    for target in [Target::list(["other", "web", "web10", "a", "b"]), joined("other,WEB1,b,a")] {
+        master.publish(Job::new(target, "count")).await.unwrap();
+    }
+    for id in ["web1", "a,b"] {
+        run(&master, Job::new(Target::glob(id), "test.ping")).await;
+    }
+    assert_eq!((web.runs(), comma.runs()), (0, 0));
+
+    for target in [Target::list(["a,b", "web1"]), joined("other,a,b,web1")] {
+        master.publish(Job::new(target, "count")).await.unwrap();
+    }
+    web.has_run(2).await;
+    comma.has_run(2).await;
+}
+
+#[tokio::test]
 async fn a_relay_gets_every_publication_runs_none_and_sends_calls_in_order() {
     let master = master(Transport::ZeroMq).await;
     let mut heard = master.events();
