@@ -39,7 +39,7 @@ def listens(port: int) -> bool:
 
 
 class Site:
-    """Salt's default settings, apart from folders, ports and `auto_accept`."""
+    """Salt's default settings, apart from folders, ports, `auto_accept` and 3008's worker pools."""
 
     def __init__(self, programs: Programs, folder: Path, salt: str, transport: str) -> None:
         self.programs, self.folder, self.salt = programs, folder, salt
@@ -55,6 +55,9 @@ class Site:
             "pillar_roots": {"base": [f"{folder}/pillar"]},
             "file_buffer_size": CHUNK_BYTES,
         }
+        if salt.startswith("3008") and transport != "zeromq":
+            # Under load, the router to its worker pools can fail every request for good.
+            master["worker_pools_enabled"] = False
         # The minions share the master's cores, and so take longer than a real fleet would.
         minion = {"id": "idle", "master_port": self.ports[0], "auth_timeout": 120}
         for role, own in [("master", master), ("minion", minion)]:

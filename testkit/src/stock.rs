@@ -1,7 +1,7 @@
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::ops::Deref;
 
-use crate::{MasterDir, MinionDir, Process, Tools, Version, eventually};
+use crate::{MasterDir, MinionDir, Process, Tools, Version, eventually, json};
 
 /// A stock `salt-master`.
 pub type StockMaster = Stock<MasterDir>;
@@ -42,6 +42,12 @@ impl StockMaster {
 
     /// Starts a master without waiting.
     pub fn spawn(version: Version, dir: MasterDir) -> Self {
+        if version == Version::V3008 && dir.get("transport") != "zeromq" {
+            // On TCP and WebSocket, a router process passes requests to the worker pools. If two
+            // arrive while it connects, it sends on one connection and reads from another, and
+            // from then on answers "Internal routing error". ZeroMQ does not use that router.
+            dir.set(json!({"worker_pools_enabled": false}));
+        }
         let tools = dir.tools(version);
         Self { process: tools.spawn("salt-master", LOGGING), tools, dir }
     }

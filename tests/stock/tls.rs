@@ -77,9 +77,7 @@ async fn stock_minion(version: Version, transport: Transport, has_tls: bool) {
 
 async fn stock_master(version: Version, transport: Transport, has_tls: bool) {
     let (_files, [for_master, for_minion]) = options(has_tls).await;
-    let dir = MasterDir::new(transport).with(for_master);
-    let master =
-        StockMaster::start(version, dir.with(json!({"worker_pools_enabled": false}))).await;
+    let master = StockMaster::start(version, MasterDir::new(transport).with(for_master)).await;
     let config = MinionConfig::load(master.dir().minion("web1").with(for_minion).path()).unwrap();
     let long = async |_, ()| Ok("x".repeat(200_000));
     let minion = Minion::builder(config).function("test.long", long).start().await.unwrap();
