@@ -1,5 +1,7 @@
 //! Loading Salt's configuration files.
 
+mod yaml;
+
 use std::fs;
 use std::time::Duration;
 
@@ -264,47 +266,4 @@ fn lost_features_are_warnings_and_defaults_are_silent() {
     let options =
         master("user: root\nssl:\nreactor: []\nauth_mode: 1\nopen_mode: no\nunknown: 1").options;
     assert_eq!(warnings(&options, Part::Master), "");
-}
-
-#[test]
-fn yaml_scalars_follow_salt() {
-    assert_eq!(yaml("[yes, Off, y, n, ~, '1']"), r#"[true, false, "y", "n", null, "1"]"#);
-    assert_eq!(
-        yaml("[0644, 12:30, 1_000, 0x1f, -010, 1.5e+3]"),
-        "[644, 750, 1000, 31, -8, 1500.0]"
-    );
-    assert_eq!(yaml("[1e3, 0o17, 08, 2024-02-29]"), r#"["1e3", "0o17", "08", "2024-02-29"]"#);
-}
-
-#[test]
-fn a_yaml_block_gains_no_line_end_that_the_file_lacks() {
-    assert_eq!(yaml("- |\n  ž\n- |\n  ž"), r#"["ž\n", "ž"]"#);
-}
-
-#[test]
-fn yaml_that_only_salts_parser_tolerates_is_refused_with_the_remedy() {
-    for text in ["a: [\n1,\n2\n]", "a:\n  - [x,\n  y]", "a: 'one\ntwo'"] {
-        assert!(yaml(text).contains("not indented past its key"), "{text}");
-    }
-}
-
-#[test]
-fn yaml_merge_keys_yield_to_a_maps_own_keys() {
-    assert_eq!(
-        yaml("[&a {x: 1, y: 1}, {y: 2, <<: *a}]"),
-        r#"[{"x": 1, "y": 1}, {"x": 1, "y": 2}]"#
-    );
-}
-
-#[test]
-fn yaml_depth_and_alias_expansion_are_bounded() {
-    let chain = |item: &dyn Fn(usize) -> String| {
-        (0..100)
-            .fold("- &a0 x\n".to_owned(), |text, n| format!("{text}- &a{} [{}]\n", n + 1, item(n)))
-    };
-    assert!(yaml(&chain(&|n| format!("*a{n}, ").repeat(9))).contains("aliases expand to more"));
-    assert!(yaml(&chain(&|n| format!("*a{n}"))).contains("more than 64 levels"));
-    assert!(yaml(&"- ".repeat(100_000)).contains("more than 64 levels"));
-    assert!(parse_yaml(&"[".repeat(100_000)).is_err());
-    assert!(yaml("&a [*a]").contains("inside its own anchor"));
 }

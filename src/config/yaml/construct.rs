@@ -9,19 +9,17 @@ use super::YamlError;
 use super::scalar::Type;
 use super::tree::{Kind, Node};
 
-type Pair<'n, 'a> = (&'n Node<'a>, &'n Node<'a>);
+type Pair<'a> = (&'a Node, &'a Node);
 
-pub(super) fn value(node: &Node<'_>) -> Result<Value, YamlError> {
+pub(super) fn value(node: &Node) -> Result<Value, YamlError> {
     match &node.kind {
-        Kind::Scalar(scalar_type, text) => {
-            scalar_type.parse(text).map_err(|cause| YamlError::new(node.line, cause))
-        }
+        Kind::Scalar(scalar_type, text) => scalar_type.parse(text, node.line),
         Kind::List(items) => items.iter().map(|item| value(item)).collect(),
         Kind::Map(nodes) => map(nodes).map(Value::Map),
     }
 }
 
-fn map(nodes: &[Rc<Node<'_>>]) -> Result<Map, YamlError> {
+fn map(nodes: &[Rc<Node>]) -> Result<Map, YamlError> {
     let mut first_lines = HashMap::new();
     let entries = pairs(nodes)?.into_iter().map(|(key_node, value_node)| {
         let key = match &key_node.kind {
@@ -43,7 +41,7 @@ fn map(nodes: &[Rc<Node<'_>>]) -> Result<Map, YamlError> {
 
 /// A map's entries with `<<` resolved. Its own keys win; unlike in plain YAML, two merged maps
 /// that share another key conflict.
-fn pairs<'n, 'a>(nodes: &'n [Rc<Node<'a>>]) -> Result<Vec<Pair<'n, 'a>>, YamlError> {
+fn pairs(nodes: &[Rc<Node>]) -> Result<Vec<Pair<'_>>, YamlError> {
     let (mut merged, mut own) = (Vec::new(), Vec::new());
     for [key, value] in nodes.as_chunks().0 {
         if !matches!(key.kind, Kind::Scalar(Type::Merge, _)) {
@@ -70,7 +68,7 @@ fn pairs<'n, 'a>(nodes: &'n [Rc<Node<'a>>]) -> Result<Vec<Pair<'n, 'a>>, YamlErr
     Ok(merged)
 }
 
-fn spelling<'n>(key: &'n Node<'_>) -> Option<&'n str> {
+fn spelling(key: &Node) -> Option<&str> {
     match &key.kind {
         Kind::Scalar(_, text) => Some(text),
         _ => None,

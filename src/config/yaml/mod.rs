@@ -2,6 +2,7 @@
 
 mod construct;
 mod scalar;
+mod syntax;
 mod tree;
 
 use salt_proto::Value;
@@ -9,17 +10,28 @@ use salt_proto::Value;
 /// How many bytes of memory a word's aliases may take for each of its own.
 const WORD_GROWTH: usize = 64;
 
-/// A document that Salt would not load, or that exceeds a limit. It quotes none of the text.
+/// A document that Salt would not load, that is [not supported](Self::is_unsupported), or that
+/// exceeds a limit. It quotes none of the text.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}: {cause}")]
 pub struct YamlError {
     line: usize,
     cause: String,
+    is_unsupported: bool,
 }
 
 impl YamlError {
     fn new(line: usize, cause: impl Into<String>) -> Self {
-        Self { line, cause: cause.into() }
+        Self { line, cause: cause.into(), is_unsupported: false }
+    }
+
+    fn unsupported(line: usize, cause: impl Into<String>) -> Self {
+        Self { is_unsupported: true, ..Self::new(line, cause) }
+    }
+
+    /// Whether the fault is a construct that Salt has and this library lacks, such as `!!set`.
+    pub fn is_unsupported(&self) -> bool {
+        self.is_unsupported
     }
 
     /// The line of the fault, counted from 1.
@@ -50,7 +62,6 @@ pub(crate) fn parse_yaml_word(text: &str) -> Result<Value, YamlError> {
 }
 
 fn parse(text: &str, max_alias_bytes: usize) -> Result<Value, YamlError> {
-    let text = text.trim_start_matches('\u{feff}');
     if let Some(index) = text.split('\n').position(|line| line.contains(is_forbidden)) {
         return Err(YamlError::new(index + 1, "a control character is not allowed in YAML"));
     }

@@ -4,6 +4,8 @@ use base64::Engine;
 use base64::engine::general_purpose::{GeneralPurpose, NO_PAD};
 use salt_proto::Value;
 
+use super::YamlError;
+
 /// Python ignores the spare bits of the last digit.
 const BASE64: GeneralPurpose =
     GeneralPurpose::new(&base64::alphabet::STANDARD, NO_PAD.with_decode_allow_trailing_bits(true));
@@ -49,23 +51,32 @@ impl Type {
         })
     }
 
-    pub(super) fn parse(self, text: &str) -> Result<Value, &'static str> {
-        match self {
+    pub(super) fn parse(self, text: &str, line: usize) -> Result<Value, YamlError> {
+        let value = match self {
             Self::Null => Ok(Value::Nil),
             Self::Bool => match text.to_ascii_lowercase().as_str() {
                 "yes" | "true" | "on" => Ok(true.into()),
                 "no" | "false" | "off" => Ok(false.into()),
                 _ => Err("not a valid boolean"),
             },
-            Self::Int => int(text).ok_or("a malformed or huge integer; quote it if it is text"),
-            Self::Float => float(text).map(Value::Float).ok_or("not a valid number"),
+            Self::Int => match int(text.trim()) {
+                // Only its size can be wrong with a long and well-formed one.
+                None if is_int(text) && text.bytes().filter(u8::is_ascii_hexdigit).count() > 20 => {
+                    let cause =
+                        "an integer beyond 127 bits must be decimal; quote it if it is text";
+                    return Err(YamlError::unsupported(line, cause));
+                }
+                number => number.ok_or("a malformed integer; quote it if it is text"),
+            },
+            Self::Float => float(text.trim()).map(Value::Float).ok_or("not a valid number"),
             Self::Text => Ok(text.into()),
             Self::Binary => {
                 let digits = text.replace(|c: char| c.is_ascii_whitespace() || c == '=', "");
                 BASE64.decode(digits).map(Value::Bytes).map_err(|_| "not valid base64")
             }
             Self::Merge | Self::Equals => Err("a lone = or << needs quotes"),
-        }
+        };
+        value.map_err(|cause| YamlError::new(line, cause))
     }
 }
 
@@ -153,7 +164,7 @@ fn float(text: &str) -> Option<f64> {
             let places =
                 digits.rsplit(':').zip(std::iter::successors(Some(1.0), |b| Some(b * 60.0)));
             places
-                .map(|(place, base)| Some(place.parse::<f64>().ok()? * base))
+                .map(|(place, base)| Some(place.trim().parse::<f64>().ok()? * base))
                 .sum::<Option<_>>()?
         }
     };

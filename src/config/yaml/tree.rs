@@ -1,13 +1,13 @@
 //! Parser events to a tree in which aliases share their nodes, so limits apply before expansion.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use saphyr_parser::{Event, Parser, ScalarStyle, ScanError, StrInput};
+use libyaml_safer::{EventData, ScalarStyle};
 
 use super::YamlError;
 use super::scalar::Type;
+use super::syntax::{Events, Source};
 
 /// Several times the deepest real data, and shallow enough for every recursive reader.
 const MAX_DEPTH: usize = 64;
@@ -15,94 +15,86 @@ const MAX_DEPTH: usize = 64;
 pub(super) const MAX_ALIAS_BYTES: usize = 64 << 20;
 const NODE_BYTES: usize = size_of::<salt_proto::Value>();
 
-pub(super) struct Node<'a> {
-    pub(super) kind: Kind<'a>,
+/// The tags that Salt has and [`Value`](salt_proto::Value) cannot hold.
+const PYTHON_ONLY_TAGS: [&str; 3] = ["!!set", "!!omap", "!!pairs"];
+
+pub(super) struct Node {
+    pub(super) kind: Kind,
     pub(super) line: usize,
     /// Size and depth with all aliases expanded.
     bytes: usize,
     depth: usize,
 }
 
-pub(super) enum Kind<'a> {
-    Scalar(Type, Cow<'a, str>),
-    List(Vec<Rc<Node<'a>>>),
+pub(super) enum Kind {
+    Scalar(Type, String),
+    List(Vec<Rc<Node>>),
     /// Keys and values in turn.
-    Map(Vec<Rc<Node<'a>>>),
+    Map(Vec<Rc<Node>>),
 }
 
 /// The root of the only document, if there is one.
-pub(super) fn parse(text: &str, max_alias_bytes: usize) -> Result<Option<Rc<Node<'_>>>, YamlError> {
-    let last_line = text.rsplit(['\n', '\r']).next().unwrap_or_default();
-    let mut reader = Reader {
-        parser: Parser::new_from_str(text),
-        anchors: HashMap::new(),
-        alias_bytes: 0,
-        max_alias_bytes,
-        open_end: last_line.contains(|c| c != ' ').then(|| text.chars().count()),
-    };
+pub(super) fn parse(text: &str, max_alias_bytes: usize) -> Result<Option<Rc<Node>>, YamlError> {
+    let source = Source::new(text);
+    let events = source.events();
+    let mut reader = Reader { events, anchors: HashMap::new(), alias_bytes: 0, max_alias_bytes };
     let mut root = None;
     loop {
-        match reader.event()? {
-            (Event::StreamEnd, _) => return Ok(root),
-            (Event::DocumentStart(_), line) if root.is_some() => {
+        match reader.events.next()? {
+            (EventData::StreamEnd, _) => return Ok(root),
+            (EventData::DocumentStart { .. }, line) if root.is_some() => {
                 return Err(YamlError::new(line, "a second document starts here"));
             }
-            (Event::DocumentStart(_), _) => root = reader.node(0)?,
+            (EventData::DocumentStart { .. }, _) => root = reader.node(0)?,
             _ => {}
         }
     }
 }
 
 struct Reader<'a> {
-    parser: Parser<'a, StrInput<'a>>,
-    anchors: HashMap<usize, Rc<Node<'a>>>,
+    events: Events<'a>,
+    /// `None` while the anchor's node is being read.
+    anchors: HashMap<String, Option<Rc<Node>>>,
     alias_bytes: usize,
     max_alias_bytes: usize,
-    /// Where the text ends, if its last line has no line end.
-    open_end: Option<usize>,
 }
 
-impl<'a> Reader<'a> {
-    fn event(&mut self) -> Result<(Event<'a>, usize), YamlError> {
-        match self.parser.next_event().transpose().map_err(syntax_error)? {
-            Some((mut event, span)) => {
-                // YAML 1.2 supplies a block's missing last line end; Salt's parser does not.
-                if let Event::Scalar(text, ScalarStyle::Literal | ScalarStyle::Folded, ..) =
-                    &mut event
-                    && self.open_end == Some(span.end.index())
-                    && text.ends_with('\n')
-                {
-                    text.to_mut().pop();
-                }
-                Ok((event, span.start.line()))
-            }
-            None => Ok((Event::StreamEnd, 0)),
-        }
-    }
-
+impl Reader<'_> {
     /// The next node, or `None` at the end of the enclosing one.
-    fn node(&mut self, depth: usize) -> Result<Option<Rc<Node<'a>>>, YamlError> {
-        let (event, line) = self.event()?;
-        let unsupported_tag = || YamlError::new(line, "this tag is not supported");
-        let (kind, anchor) = match event {
-            Event::Alias(anchor) => return self.alias(anchor, depth, line).map(Some),
-            Event::Scalar(text, style, anchor, tag) => {
-                let scalar_type = match tag.as_deref().map(tag_name).as_deref() {
-                    None if style != ScalarStyle::Plain => Type::Text,
-                    None | Some("!") => Type::of_plain(&text),
-                    Some(name) => Type::of_tag(name).ok_or_else(unsupported_tag)?,
-                };
-                (Kind::Scalar(scalar_type, text), anchor)
-            }
-            Event::SequenceStart(anchor, tag) => match tag.as_deref().map(tag_name).as_deref() {
-                None | Some("!" | "!!seq") => (Kind::List(self.children(depth, line)?), anchor),
-                Some(_) => return Err(unsupported_tag()),
-            },
-            Event::MappingStart(anchor, tag) => match tag.as_deref().map(tag_name).as_deref() {
-                None | Some("!" | "!!map") => (Kind::Map(self.children(depth, line)?), anchor),
-                Some(_) => return Err(unsupported_tag()),
-            },
+    fn node(&mut self, depth: usize) -> Result<Option<Rc<Node>>, YamlError> {
+        let (event, line) = self.events.next()?;
+        let (anchor, tag) = match &event {
+            EventData::Alias { anchor } => return self.alias(anchor, depth, line).map(Some),
+            EventData::Scalar { anchor, tag, .. }
+            | EventData::SequenceStart { anchor, tag, .. }
+            | EventData::MappingStart { anchor, tag, .. } => (
+                anchor.clone(),
+                tag.as_ref().map(|tag| tag.replacen("tag:yaml.org,2002:", "!!", 1)),
+            ),
             _ => return Ok(None),
+        };
+        if let Some(anchor) = &anchor
+            && self.anchors.insert(anchor.clone(), None).is_some()
+        {
+            return Err(YamlError::new(line, "an earlier anchor has the same name"));
+        }
+        let kind = match (event, tag.as_deref()) {
+            (EventData::Scalar { value, style, .. }, tag) => {
+                let scalar_type = match tag {
+                    None if style != ScalarStyle::Plain => Type::Text,
+                    Some("!") if value.is_empty() && style == ScalarStyle::Plain => Type::Text,
+                    None | Some("!") => Type::of_plain(&value),
+                    Some(tag) => Type::of_tag(tag).ok_or_else(|| refuse_tag(tag, line))?,
+                };
+                Kind::Scalar(scalar_type, value)
+            }
+            (EventData::SequenceStart { .. }, None | Some("!" | "!!seq")) => {
+                Kind::List(self.children(depth, line)?)
+            }
+            (EventData::MappingStart { .. }, None | Some("!" | "!!map")) => {
+                Kind::Map(self.children(depth, line)?)
+            }
+            (_, tag) => return Err(refuse_tag(tag.unwrap_or_default(), line)),
         };
         let (bytes, depth) = match &kind {
             Kind::Scalar(_, text) => (text.len(), 0),
@@ -112,25 +104,28 @@ impl<'a> Reader<'a> {
             ),
         };
         let node = Rc::new(Node { kind, line, bytes: bytes + NODE_BYTES, depth });
-        if anchor != 0 {
-            self.anchors.insert(anchor, node.clone());
+        if let Some(anchor) = anchor {
+            self.anchors.insert(anchor, Some(node.clone()));
         }
         Ok(Some(node))
     }
 
-    fn children(&mut self, depth: usize, line: usize) -> Result<Vec<Rc<Node<'a>>>, YamlError> {
+    fn children(&mut self, depth: usize, line: usize) -> Result<Vec<Rc<Node>>, YamlError> {
         check_depth(depth + 1, line)?;
         std::iter::from_fn(|| self.node(depth + 1).transpose()).collect()
     }
 
-    fn alias(
-        &mut self,
-        anchor: usize,
-        depth: usize,
-        line: usize,
-    ) -> Result<Rc<Node<'a>>, YamlError> {
-        let node = self.anchors.get(&anchor);
-        let node = node.ok_or_else(|| YamlError::new(line, "an alias is inside its own anchor"))?;
+    fn alias(&mut self, anchor: &str, depth: usize, line: usize) -> Result<Rc<Node>, YamlError> {
+        let node = match self.anchors.get(anchor) {
+            Some(Some(node)) => node,
+            Some(None) => {
+                return Err(YamlError::unsupported(line, "an alias is inside its own anchor"));
+            }
+            None => {
+                let cause = "no anchor has this alias's name; quote text that starts with *";
+                return Err(YamlError::new(line, cause));
+            }
+        };
         check_depth(depth + node.depth, line)?;
         self.alias_bytes += node.bytes;
         if self.alias_bytes > self.max_alias_bytes {
@@ -148,22 +143,9 @@ fn check_depth(depth: usize, line: usize) -> Result<(), YamlError> {
     }
 }
 
-fn tag_name(tag: &saphyr_parser::Tag) -> String {
-    format!("{}{}", tag.handle, tag.suffix).replacen("tag:yaml.org,2002:", "!!", 1)
-}
-
-fn syntax_error(error: ScanError) -> YamlError {
-    let cause = match error.info() {
-        // The parser's one message that shows a piece of the text.
-        info if info.starts_with("unexpected character") => {
-            "a value that starts with %, @ or ` needs quotes"
-        }
-        "invalid indentation"
-        | "invalid indentation in flow construct"
-        | "invalid indentation in quoted scalar" => {
-            "a quote or bracket is left open, or goes on in a line not indented past its key"
-        }
-        info => info,
-    };
-    YamlError::new(error.marker().line(), cause)
+fn refuse_tag(tag: &str, line: usize) -> YamlError {
+    match PYTHON_ONLY_TAGS.contains(&tag) {
+        true => YamlError::unsupported(line, format!("the tag {tag} is not supported")),
+        false => YamlError::new(line, "this tag cannot stand here; quote text that starts with !"),
+    }
 }

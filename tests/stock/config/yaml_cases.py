@@ -73,6 +73,17 @@ LAYOUTS = [
     "a: {<<: 1}\n",
     "a: {<<: [{b: 1}, 2]}\n",
     "a: {'<<': {b: 1}}\n",
+    "a: [\n1,\n2\n]\nb: {\nc: 1\n}\n",
+    "a:\n  - [x,\n  y]\n  - {x: 1,\ny: 2}\n",
+    "a:\n  b: 'one\ntwo'\n  c: \"one\n  two\\\nthree\"\n",
+    "a: 'x'# note\nb: [1]# note\nc: |# note\n  x\n",
+    "a: &x 1\nb: &x 2\n",
+    "a: !<tag:yaml.org,2002:str> 1\n",
+    "a: ['hi!', ho!, \"!x,\", !!str 1,!!str 2]\nb: Hello!, you # !x,\n",
+    'a: "x\\',
+    "\ufeffa: 1\nb: |\n  x",
+    "a:\n\ufeffb: 1\n",
+    "\uff41: 1\n",
 ]
 
 
@@ -123,10 +134,32 @@ def merged() -> str:
     return "".join(lines)
 
 
+def mangled() -> str:
+    """A document after a few slips of the hand, which mostly move or break its syntax."""
+    # Python skips stray characters in base64, where we refuse them.
+    text = RANDOM.choice([dumped(), RANDOM.choice(LAYOUTS)])[:300].replace("!!binary", "!!str")
+    for _ in range(RANDOM.randint(1, 3)):
+        at = RANDOM.randint(0, len(text))
+        slip = RANDOM.choice([*"\n\n\t  :,-?#'\"[]{}|>&*!\\", "", "", "\n  ", ": ", "- "])
+        text = text[:at] + slip + text[at + RANDOM.randint(0, 2) :]
+    return text
+
+
+def unshared(value: object) -> object:
+    """Salt's packer can take a list or a map that occurs twice for one that holds itself."""
+    match value:
+        case dict():
+            return {key: unshared(item) for key, item in value.items()}
+        case list():
+            return [unshared(item) for item in value]
+        case _:
+            return value
+
+
 def case(text: str) -> dict[str, object]:
     try:
-        return {"text": text, "value": salt.utils.yaml.safe_load(text)}
-    except (yaml.YAMLError, ValueError, IndexError):
+        return {"text": text, "value": unshared(salt.utils.yaml.safe_load(text))}
+    except (yaml.YAMLError, ValueError, LookupError, RecursionError):
         return {"text": text}
 
 
@@ -135,5 +168,6 @@ documents = [
     *(f"key: {scalar}\n" for scalar in scalars()),
     *(dumped() for _ in range(1500)),
     *(merged() for _ in range(1500)),
+    *(mangled() for _ in range(6000)),
 ]
 Path(sys.argv[1]).write_bytes(salt.payload.dumps([case(text) for text in documents]))
