@@ -1,7 +1,5 @@
 //! `file_ignore_regex` and `file_ignore_glob`.
 
-use std::path::Path;
-
 use salt_proto::target::{Glob, Regex, TargetError};
 
 #[derive(Clone, Debug, Default)]
@@ -28,14 +26,8 @@ impl Ignored {
         Ok(())
     }
 
-    /// Salt tries the relative path when it lists and the full one when it serves, so that a file
-    /// can be hidden from just one of the two. Here either hides it from both.
-    pub(super) fn hides(&self, root: &Path, path: &str) -> bool {
-        !(self.regexes.is_empty() && self.globs.is_empty())
-            && (self.matches(path) || self.matches(&root.join(path).to_string_lossy()))
-    }
-
-    fn matches(&self, path: &str) -> bool {
+    /// As in Salt, listings try the relative path, and downloads the full one.
+    pub(super) fn matches(&self, path: &str) -> bool {
         self.globs.iter().any(|glob| glob.matches(path))
             || self.regexes.iter().any(|regex| regex.try_matches(path) != Some(false))
     }

@@ -13,11 +13,9 @@ use salt_proto::commands::{Chunk, FileDigest, FileStat, FoundFile, HashReply, Se
 
 use super::FileServer;
 use super::cache::{Hashes, Listings};
-use crate::services::roots::{self, Listing, Lookup, about};
+use crate::services::roots::{self, Listing, Lookup, MAX_PATH_BYTES, about, leads_out};
 use crate::tasks::blocking;
 
-/// The longest path that systems take. It also bounds the work of the patterns that hide files.
-const MAX_PATH_BYTES: usize = 4096;
 const MAX_GZIP_LEVEL: u32 = 9;
 
 pub(super) struct Index {
@@ -53,7 +51,8 @@ impl Index {
         prefix: &str,
         kind: Kind,
     ) -> io::Result<Vec<String>> {
-        let (listing, prefix) = (self.listing(saltenv).await?, prefix.trim_matches('/'));
+        let prefix = prefix.trim_matches('/');
+        let listing = self.listing(saltenv, prefix).await?;
         let onwards = kind(&listing).range(prefix.to_owned()..);
         Ok(onwards.take_while(|path| path.starts_with(prefix)).cloned().collect())
     }
@@ -63,7 +62,8 @@ impl Index {
         saltenv: &str,
         prefix: &str,
     ) -> io::Result<BTreeMap<String, String>> {
-        let (listing, prefix) = (self.listing(saltenv).await?, prefix.trim_matches('/'));
+        let prefix = prefix.trim_matches('/');
+        let listing = self.listing(saltenv, prefix).await?;
         let links = listing.links.iter().filter(|(path, _)| path.starts_with(prefix));
         Ok(links.map(|(path, target)| (path.clone(), target.clone())).collect())
     }
@@ -111,64 +111,89 @@ impl Index {
         .await
     }
 
-    async fn listing(self: Arc<Self>, saltenv: &str) -> io::Result<Arc<Listing>> {
-        if self.settings.roots.paths(saltenv).is_empty() {
+    /// A listing that has every path that starts with `prefix`. Minions delete what one lacks.
+    async fn listing(self: Arc<Self>, saltenv: &str, prefix: &str) -> io::Result<Arc<Listing>> {
+        if !self.settings.roots.has_folders(saltenv)? {
             return Ok(Arc::default());
         }
         let (index, name) = (Arc::clone(&self), saltenv.to_owned());
         let list = move |outdated: Option<&Listing>| {
-            let FileServer { roots, ignored, ignore_symlinks, .. } = &index.settings;
-            let hides = |root: &_, path: &_| ignored.hides(root, path);
-            let listing = Listing::of(roots, &name, *ignore_symlinks, &hides)?;
-            let is_news = |link: &&String| outdated.is_none_or(|old| !old.outside.contains(*link));
-            listing.outside.iter().filter(is_news).for_each(|link| warn_of_link(&name, link));
+            let server = &index.settings;
+            let listing =
+                server.with_filter(|filter| Listing::read(&server.roots, &name, filter))?;
+            listing.warn_of_gaps(&name, outdated);
             Ok(listing)
         };
-        self.listings.get(saltenv, list).await
+        let listing = self.listings.get(saltenv, list).await?;
+        let gap = listing.gaps(prefix).next();
+        gap.map_or(Ok(listing), Err)
     }
 
     /// The file in the first root that has it. Blocks.
     fn open(&self, saltenv: &str, path: &str) -> io::Result<Option<Opened>> {
-        let (saltenv, path) = split_query(saltenv, path);
-        let Some(path) = Some(path).filter(|p| p.len() <= MAX_PATH_BYTES).and_then(roots::relative)
-        else {
+        let FileServer { roots, ignored, follow_symlinks, .. } = &self.settings;
+        let Some(Query { saltenv, path, index }) = Query::parse(saltenv, path) else {
             return Ok(None);
         };
-        for root in self.settings.roots.open(saltenv) {
+        let only = index.map(|index| nth(roots.paths(saltenv), index)).transpose()?;
+        for root in roots.open(saltenv) {
             let root = root?;
             let full_path = root.path().join(&path);
-            if self.settings.ignored.hides(root.path(), &path)
-                || (self.settings.ignore_symlinks && full_path.is_symlink())
+            if only.as_ref().is_some_and(|only| only != root.path())
+                || ignored.matches(&full_path.to_string_lossy())
             {
                 continue;
             }
             match root.file(&path)? {
+                // Salt would serve it, although the pattern was written to hide it.
+                Lookup::Found(_) if ignored.matches(&path) => return Err(is_ignored(&path)),
                 Lookup::Found((file, status)) => {
                     return Ok(Some(Opened { file, status, full_path, path }));
                 }
-                Lookup::Outside => warn_of_link(saltenv, &path),
-                Lookup::Absent => {}
+                Lookup::Outside if *follow_symlinks => return Err(leads_out(&path)),
+                Lookup::Outside | Lookup::Absent => {}
             }
         }
         Ok(None)
     }
 }
 
-fn warn_of_link(saltenv: &str, path: &str) {
-    let (saltenv, path) = (Excerpt::of(saltenv), Excerpt::of(path));
-    tracing::warn!(%saltenv, %path, "not served: a link leads out of the root; see `fileserver_followsymlinks`");
+/// What a minion asks for.
+struct Query<'a> {
+    saltenv: &'a str,
+    path: String,
+    /// The position of the one root to search.
+    index: Option<&'a str>,
 }
 
-/// A path may end in `?saltenv=name`, unless it starts with `|` to say that it is literal.
-fn split_query<'a>(saltenv: &'a str, path: &'a str) -> (&'a str, &'a str) {
-    match (path.strip_prefix('|'), path.split_once('?')) {
-        (Some(literal), _) => (saltenv, literal),
-        (None, Some((path, query))) => {
-            let named = query.rsplit('&').find_map(|pair| pair.strip_prefix("saltenv="));
-            (named.unwrap_or(saltenv), path)
-        }
-        (None, None) => (saltenv, path),
+impl<'a> Query<'a> {
+    /// A path may end in `?saltenv=name&index=0`, unless it starts with `|` to say that it is
+    /// literal. `None` for a path that Salt does not look up either.
+    fn parse(saltenv: &'a str, path: &'a str) -> Option<Self> {
+        let (path, options) = match path.strip_prefix('|') {
+            Some(literal) => (literal, ""),
+            None => path.split_once('?').unwrap_or((path, "")),
+        };
+        let options = options.split('?').next().unwrap_or_default();
+        let option = |name: &str| options.rsplit('&').find_map(|pair| pair.strip_prefix(name));
+        let path = Some(path).filter(|path| path.len() <= MAX_PATH_BYTES)?;
+        let path = match path.strip_suffix("/..") {
+            // The only place where Salt takes `..`.
+            Some(child) => roots::relative(child)?.rsplit_once('/')?.0.to_owned(),
+            None => roots::relative(path)?,
+        };
+        Some(Self { saltenv: option("saltenv=").unwrap_or(saltenv), path, index: option("index=") })
     }
+}
+
+fn nth(roots: Vec<PathBuf>, index: &str) -> io::Result<PathBuf> {
+    let root = index.parse().ok().and_then(|index| roots.into_iter().nth(index));
+    root.ok_or_else(|| io::Error::other(format!("no root has the index {}", Excerpt::of(index))))
+}
+
+fn is_ignored(path: &str) -> io::Error {
+    let path = Excerpt::of(path);
+    io::Error::other(format!("`file_ignore_glob` or `file_ignore_regex` hides {path}"))
 }
 
 fn read_chunk(opened: &Opened, request: &ServeFile, buffer_size: usize) -> io::Result<Chunk> {

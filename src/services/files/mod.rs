@@ -13,6 +13,7 @@ use salt_proto::Value;
 use salt_proto::target::TargetError;
 
 use super::Roots;
+use super::roots::Filter;
 use crate::config::{ConfigError, MasterConfig, Options, Part};
 use crate::digest::HashType;
 use ignore::Ignored;
@@ -38,6 +39,8 @@ pub struct FileServer {
     roots: Roots,
     ignored: Ignored,
     ignore_symlinks: bool,
+    /// False only under `fileserver_followsymlinks: false`. Links are then listed as they are.
+    follow_symlinks: bool,
     buffer_size: usize,
     hash_type: HashType,
     uploads: Option<Uploads>,
@@ -50,6 +53,7 @@ impl FileServer {
             roots,
             ignored: Ignored::default(),
             ignore_symlinks: false,
+            follow_symlinks: true,
             buffer_size: DEFAULT_BUFFER_SIZE,
             hash_type: HashType::default(),
             uploads: None,
@@ -70,6 +74,7 @@ impl FileServer {
             server = server.ignore_regex(&pattern).map_err(invalid)?;
         }
         server.ignore_symlinks = options.get("fileserver_ignoresymlinks")?.unwrap_or(false);
+        server.follow_symlinks = options.get("fileserver_followsymlinks")?.unwrap_or(true);
         server.buffer_size = number(options, "file_buffer_size")?.unwrap_or(DEFAULT_BUFFER_SIZE);
         if !(1..=MAX_BUFFER_SIZE).contains(&server.buffer_size) {
             return Err(
@@ -88,18 +93,21 @@ impl FileServer {
     }
 
     /// Hides the paths that fit a shell pattern, in which `*` also matches `/`.
+    ///
+    /// A file is not listed if its relative path fits, and not served if that or its full path does.
     pub fn ignore_glob(mut self, pattern: &str) -> Self {
         self.ignored.add_glob(pattern);
         self
     }
 
-    /// Hides the paths in which a Python regular expression matches anywhere.
+    /// Hides the paths in which a Python regular expression matches anywhere, as
+    /// [`ignore_glob`](Self::ignore_glob) does.
     pub fn ignore_regex(mut self, pattern: &str) -> Result<Self, TargetError> {
         self.ignored.add_regex(pattern)?;
         Ok(self)
     }
 
-    /// Hides symbolic links.
+    /// Leaves symbolic links out of listings. As in Salt, they can still be fetched by name.
     pub fn ignore_symlinks(self, ignore_symlinks: bool) -> Self {
         Self { ignore_symlinks, ..self }
     }
@@ -117,6 +125,15 @@ impl FileServer {
     /// Stores what minions push under `<folder>/<minion>/files/`, up to `max_bytes` a file.
     pub fn uploads(self, folder: impl Into<PathBuf>, max_bytes: u64) -> Self {
         Self { uploads: Some(Uploads { folder: folder.into(), max_bytes }), ..self }
+    }
+
+    /// Runs work with the filter that these settings make for listings.
+    fn with_filter<T>(&self, work: impl FnOnce(Filter<'_>) -> T) -> T {
+        work(Filter {
+            skip_links: self.ignore_symlinks,
+            follow_links: self.follow_symlinks,
+            hides: &|_, path| self.ignored.matches(path),
+        })
     }
 }
 

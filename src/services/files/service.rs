@@ -18,7 +18,10 @@ use crate::tasks::blocking;
 
 impl Service for FileServer {
     async fn start(self, setup: &mut Setup) -> Result<(), Failure> {
-        let index = blocking(move || self.roots.survey().map(|()| Index::new(self))).await?;
+        let survey = move || {
+            self.with_filter(|filter| self.roots.survey_with(filter)).map(|()| Index::new(self))
+        };
+        let index = blocking(survey).await?;
         let options = Arc::new(StateOptions::new(setup.master().config(), index.environments())?);
         setup.route(async move |r: Request<MasterOpts>| Ok(options.reply(r.env_only)));
         setup.route(async |_: Request<MasterTops>| Ok(BTreeMap::new()));

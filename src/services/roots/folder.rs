@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 use cap_std::ambient_authority;
 use cap_std::fs::{Dir, OpenOptions};
 
+use super::links::real_path;
 use super::{about, is_absence};
 
 pub(crate) struct Folder {
-    pub(super) dir: Dir,
+    dir: Dir,
     path: PathBuf,
     links_out: bool,
 }
@@ -34,6 +35,30 @@ impl Folder {
         &self.path
     }
 
+    pub(super) fn is_confined(&self) -> bool {
+        !self.links_out
+    }
+
+    /// Makes a folder below this one a root of its own.
+    pub(super) fn descend(&self, path: &Path) -> io::Result<Lookup<Self>> {
+        Ok(match self.subfolder(path)? {
+            Lookup::Found(dir) => {
+                Lookup::Found(Self { dir, path: self.path.join(path), links_out: self.links_out })
+            }
+            Lookup::Absent => Lookup::Absent,
+            Lookup::Outside => Lookup::Outside,
+        })
+    }
+
+    pub(super) fn subfolder(&self, path: &Path) -> io::Result<Lookup<Dir>> {
+        self.resolve(&Path::new(".").join(path), |dir, path| dir.open_dir(path))
+    }
+
+    /// Follows any link. Nothing that is read from this folder may reach a minion.
+    pub(super) fn unconfined_subfolder(&self, path: &Path) -> io::Result<Lookup<Dir>> {
+        self.classify(path, Dir::open_ambient_dir(self.path.join(path), ambient_authority()))
+    }
+
     /// Opens a regular file for reading. Anything else counts as absent.
     pub(crate) fn file(&self, path: &str) -> io::Result<Lookup<(File, Metadata)>> {
         let mut options = OpenOptions::new();
@@ -43,7 +68,7 @@ impl Folder {
         cap_std::fs::OpenOptionsExt::custom_flags(&mut options, {
             (rustix::fs::OFlags::NONBLOCK | rustix::fs::OFlags::NOCTTY).bits() as i32
         });
-        let opened = self.resolve(path, |dir, path| match dir.open_with(path, &options) {
+        let opened = self.resolve(path.as_ref(), |dir, path| match dir.open_with(path, &options) {
             Ok(file) => {
                 let file = file.into_std();
                 file.metadata().map(|metadata| metadata.is_file().then_some((file, metadata)))
@@ -60,15 +85,19 @@ impl Folder {
     }
 
     /// Runs an operation on a path, following such links as are allowed.
-    pub(super) fn resolve<T>(
+    fn resolve<T>(
         &self,
-        path: &str,
+        path: &Path,
         operation: impl Fn(&Dir, &Path) -> io::Result<T>,
     ) -> io::Result<Lookup<T>> {
-        let outcome = match operation(&self.dir, Path::new(path)) {
+        let outcome = match operation(&self.dir, path) {
             Err(error) if is_escape(&error) => self.resolve_link(path, operation),
             other => other,
         };
+        self.classify(path, outcome)
+    }
+
+    fn classify<T>(&self, path: &Path, outcome: io::Result<T>) -> io::Result<Lookup<T>> {
         match outcome {
             Ok(found) => Ok(Lookup::Found(found)),
             Err(error) if is_escape(&error) => Ok(Lookup::Outside),
@@ -81,19 +110,23 @@ impl Folder {
     /// only a hint: the operation is confined again.
     fn resolve_link<T>(
         &self,
-        path: &str,
+        path: &Path,
         operation: impl Fn(&Dir, &Path) -> io::Result<T>,
     ) -> io::Result<T> {
-        let target = fs::canonicalize(self.path.join(path))?;
-        if let Ok(inside) = target.strip_prefix(fs::canonicalize(&self.path)?) {
+        let (full_path, root) = (self.path.join(path), real_path(&self.path));
+        let target = real_path(&full_path);
+        let inside = target.strip_prefix(root);
+        // Refused whether or not the target exists, which is no minion's business.
+        if inside.is_err() && !self.links_out {
+            return Err(ErrorKind::PermissionDenied.into());
+        }
+        // The system has the last word on loops and missing folders along the way.
+        fs::metadata(full_path)?;
+        if let Ok(inside) = inside {
             return operation(&self.dir, &Path::new(".").join(inside));
         }
-        match (target.parent(), target.file_name()) {
-            (Some(parent), Some(name)) if self.links_out => {
-                operation(&Dir::open_ambient_dir(parent, ambient_authority())?, Path::new(name))
-            }
-            _ => Err(ErrorKind::PermissionDenied.into()),
-        }
+        let parent = Dir::open_ambient_dir(target.parent().unwrap_or(&target), ambient_authority());
+        operation(&parent?, Path::new(target.file_name().unwrap_or(".".as_ref())))
     }
 }
 

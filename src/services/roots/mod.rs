@@ -1,25 +1,31 @@
 //! The folders that files and pillar are read from, and how paths are kept inside them.
 
 mod folder;
+mod links;
+mod listing;
 mod stamp;
 mod walk;
 
-use std::io;
+use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::{fs, io};
 
-use salt_proto::{Map, Value};
+use salt_proto::{Excerpt, Map, Value};
 
 use crate::config::{ConfigError, Options, expand_wildcards};
 pub(super) use folder::{Folder, Lookup};
+pub(super) use links::leads_out;
+pub(super) use listing::{Filter, Listing};
 pub(super) use stamp::{Stamp, stat};
-pub(super) use walk::Listing;
 
 /// Stands for every environment that is not named, and for its name within a folder's path.
 const ANY_ENV: &str = "__env__";
 /// The longest file name on common file systems.
 const MAX_ENV_BYTES: usize = 255;
+/// The longest path that systems take. It also bounds the work of the patterns that hide files.
+pub(super) const MAX_PATH_BYTES: usize = 4096;
 
 /// Folders by environment: Salt's `file_roots` or `pillar_roots`.
 ///
@@ -41,6 +47,9 @@ struct Root {
     path: PathBuf,
     /// Whether it has ever been there. One that vanishes is broken, not empty.
     seen: Arc<AtomicBool>,
+    /// If a minion chose several steps of the path, the folder at the first. The rest of the path
+    /// must not leave it.
+    anchor: Option<PathBuf>,
 }
 
 impl Roots {
@@ -53,7 +62,7 @@ impl Roots {
     #[must_use]
     pub fn with(mut self, saltenv: &str, folder: impl Into<PathBuf>) -> Self {
         let path = folder.into();
-        let root = Root { path: std::path::absolute(&path).unwrap_or(path), seen: Arc::default() };
+        let root = Root::new(std::path::absolute(&path).unwrap_or(path));
         match self.environments.iter_mut().find(|(name, _)| name == saltenv) {
             Some((_, roots)) => roots.push(root),
             None => self.environments.push((saltenv.to_owned(), vec![root])),
@@ -63,6 +72,8 @@ impl Roots {
 
     /// Follows symbolic links that lead out of their root. Whoever can write in a root can then
     /// have any file served that the master can read.
+    ///
+    /// Otherwise a request for such a link fails, and so does any listing that would hold it.
     #[must_use]
     pub fn danger_follow_links_out(mut self, follow: bool) -> Self {
         self.links_out = follow;
@@ -101,37 +112,50 @@ impl Roots {
         self.environments.iter().map(|(name, _)| name.as_str())
     }
 
-    /// Whether requests for this environment go to the folders of `__env__`.
+    /// Whether requests for this environment go to the folders of `__env__`, and its name is
+    /// harmless in a template.
     pub(super) fn is_dynamic(&self, saltenv: &str) -> bool {
         self.named(saltenv).is_none() && self.named(ANY_ENV).is_some() && is_plain_env(saltenv)
     }
 
+    /// Whether the environment has any folder. Fails if its name cannot stand for `__env__`.
+    pub(super) fn has_folders(&self, saltenv: &str) -> io::Result<bool> {
+        Ok(!self.roots(saltenv)?.is_empty())
+    }
+
     /// The paths of an environment's folders, of which an unknown one has none.
     pub(super) fn paths(&self, saltenv: &str) -> Vec<PathBuf> {
-        self.roots(saltenv).into_iter().map(|root| root.path).collect()
+        self.roots(saltenv).into_iter().flatten().map(|root| root.path).collect()
     }
 
     /// Opens an environment's folders one by one, less those that have never existed. Blocks.
     pub(super) fn open(&self, saltenv: &str) -> impl Iterator<Item = io::Result<Folder>> + use<> {
+        let (roots, refusal) = match self.roots(saltenv) {
+            Ok(roots) => (roots, None),
+            Err(error) => (Vec::new(), Some(Err(error))),
+        };
         let links_out = self.links_out;
-        self.roots(saltenv).into_iter().filter_map(move |root| {
-            match Folder::open(&root.path, links_out) {
-                Ok(folder) => {
-                    root.seen.store(true, Ordering::Relaxed);
-                    Some(Ok(folder))
-                }
-                Err(error) if is_absence(&error) && !root.seen.load(Ordering::Relaxed) => None,
-                Err(error) => Some(Err(about(&root.path, &error))),
-            }
-        })
+        roots.into_iter().filter_map(move |root| root.open(links_out).transpose()).chain(refusal)
     }
 
-    /// Notes which folders exist, and warns of an environment that has none. Blocks.
+    /// Notes which folders exist, and warns of whatever will make requests fail. Blocks.
     pub(super) fn survey(&self) -> io::Result<()> {
+        self.survey_with(Filter::EVERYTHING)
+    }
+
+    /// As [`survey`](Self::survey), passing over what the filter leaves out.
+    pub(super) fn survey_with(&self, filter: Filter<'_>) -> io::Result<()> {
         for saltenv in self.names().filter(|name| *name != ANY_ENV) {
             if self.open(saltenv).collect::<io::Result<Vec<_>>>()?.is_empty() {
                 let folders = self.paths(saltenv);
                 tracing::warn!(saltenv, ?folders, "none of the environment's folders exists");
+            }
+        }
+        let on_disk = self.named(ANY_ENV).unwrap_or_default().iter().flat_map(Root::names_on_disk);
+        for saltenv in self.names().map(str::to_owned).chain(on_disk).collect::<BTreeSet<_>>() {
+            match Listing::read(self, &saltenv, filter) {
+                Ok(listing) => listing.warn_of_gaps(&saltenv, None),
+                Err(error) => tracing::warn!(?saltenv, "listings will fail: {error}"),
             }
         }
         Ok(())
@@ -141,26 +165,81 @@ impl Roots {
         self.environments.iter().find(|(name, _)| name == saltenv).map(|(_, roots)| &**roots)
     }
 
-    fn roots(&self, saltenv: &str) -> Vec<Root> {
-        if !self.is_dynamic(saltenv) {
-            return self.named(saltenv).unwrap_or_default().to_vec();
+    fn roots(&self, saltenv: &str) -> io::Result<Vec<Root>> {
+        if let Some(roots) = self.named(saltenv) {
+            return Ok(roots.to_vec());
         }
-        let fill = |root: &Root| match root.path.to_str().filter(|path| path.contains(ANY_ENV)) {
-            Some(path) => {
-                Root { path: path.replace(ANY_ENV, saltenv).into(), seen: Arc::default() }
+        self.named(ANY_ENV).unwrap_or_default().iter().map(|root| root.for_env(saltenv)).collect()
+    }
+}
+
+impl Root {
+    fn new(path: PathBuf) -> Self {
+        Self { path, seen: Arc::default(), anchor: None }
+    }
+
+    /// `None` if it has never existed.
+    fn open(&self, links_out: bool) -> io::Result<Option<Folder>> {
+        let first = self.anchor.as_ref().unwrap_or(&self.path);
+        let folder = match Folder::open(first, links_out) {
+            Ok(folder) => folder,
+            Err(error) if is_absence(&error) && !self.seen.load(Ordering::Relaxed) => {
+                return Ok(None);
             }
-            None => root.clone(),
+            Err(error) => return Err(about(first, &error)),
         };
-        self.named(ANY_ENV).unwrap_or_default().iter().map(fill).collect()
+        self.seen.store(true, Ordering::Relaxed);
+        if self.anchor.is_none() {
+            return Ok(Some(folder));
+        }
+        match folder.descend(self.path.strip_prefix(first).map_err(io::Error::other)?)? {
+            Lookup::Found(folder) => Ok(Some(folder)),
+            Lookup::Absent => Ok(None),
+            Lookup::Outside => Err(leads_out(&self.path.to_string_lossy())),
+        }
+    }
+
+    /// This folder of `__env__`, for a name that a minion chose.
+    fn for_env(&self, saltenv: &str) -> io::Result<Self> {
+        let refusal = |reason: &str| {
+            io::Error::other(format!("the environment {} {reason}", Excerpt::of(saltenv)))
+        };
+        if saltenv.len() > MAX_ENV_BYTES {
+            return Err(refusal("has too long a name"));
+        }
+        let Some((before, after)) = self.around_env() else { return Ok(self.clone()) };
+        if !saltenv.split('/').all(is_file_name) {
+            return Err(refusal("would lead out of the folders of `__env__`"));
+        }
+        let path = [before, saltenv, &after.replace(ANY_ENV, saltenv)].concat();
+        let anchor = saltenv.split_once('/').map(|(first, _)| [before, first].concat().into());
+        Ok(Self { anchor, ..Self::new(path.into()) })
+    }
+
+    /// The path before and after the first `__env__` in it.
+    fn around_env(&self) -> Option<(&str, &str)> {
+        self.path.to_str()?.split_once(ANY_ENV)
+    }
+
+    /// The environments for which this folder of `__env__` may exist now.
+    fn names_on_disk(&self) -> Vec<String> {
+        let Some((before, after)) = self.around_env() else { return Vec::new() };
+        let prefix = before.rsplit(std::path::is_separator).next().unwrap_or_default();
+        let suffix = after.split(std::path::is_separator).next().unwrap_or_default();
+        let name = |entry: fs::DirEntry| {
+            Some(entry.file_name().to_str()?.strip_prefix(prefix)?.strip_suffix(suffix)?.to_owned())
+        };
+        let entries = fs::read_dir(before.strip_suffix(prefix).unwrap_or(before));
+        entries.into_iter().flatten().flatten().filter_map(name).collect()
     }
 }
 
 /// Whether a minion's name for an environment can stand in a path, and in a template.
 fn is_plain_env(name: &str) -> bool {
     let is_plain = |c: char| c.is_alphanumeric() || matches!(c, '-' | '_' | '.' | '+');
-    (1..=MAX_ENV_BYTES).contains(&name.len())
-        && !name.starts_with('.')
-        && name.chars().all(is_plain)
+    let is_plain_step =
+        |step: &str| !step.is_empty() && !step.starts_with('.') && step.chars().all(is_plain);
+    name.len() <= MAX_ENV_BYTES && name.split('/').all(is_plain_step)
 }
 
 /// Whether the text names one entry of a folder, on this system.
@@ -181,15 +260,22 @@ pub(super) fn relative(path: &str) -> Option<String> {
 /// Whether the error says that nothing is there, as opposed to that it could not be read.
 fn is_absence(error: &io::Error) -> bool {
     use io::ErrorKind::{InvalidFilename, NotADirectory, NotFound};
-    #[cfg(unix)]
-    if rustix::io::Errno::from_io_error(error) == Some(rustix::io::Errno::LOOP) {
-        return true;
-    }
-    matches!(error.kind(), NotFound | NotADirectory | InvalidFilename)
+    matches!(error.kind(), NotFound | NotADirectory | InvalidFilename) || is_loop(error)
+}
+
+/// Whether the system gave up following links.
+#[cfg(unix)]
+fn is_loop(error: &io::Error) -> bool {
+    rustix::io::Errno::from_io_error(error) == Some(rustix::io::Errno::LOOP)
+}
+
+#[cfg(not(unix))]
+fn is_loop(_: &io::Error) -> bool {
+    false
 }
 
 /// Adds the path, of which a peer may have chosen a part.
 pub(super) fn about(path: &Path, error: &io::Error) -> io::Error {
-    let path = salt_proto::Excerpt::of(path.as_os_str().as_encoded_bytes());
+    let path = Excerpt::of(path.as_os_str().as_encoded_bytes());
     io::Error::new(error.kind(), format!("{path}: {error}"))
 }

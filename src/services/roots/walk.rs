@@ -1,170 +1,198 @@
-//! Listing an environment, and telling later whether the listing still holds. Everything blocks.
+//! Reading the folders of one root into a listing, by Salt's rules. Everything here blocks.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use cap_std::fs::Dir;
 
-use super::{Folder, Lookup, Roots, Stamp, about};
+use super::links::{is_reported, real_path};
+use super::{Filter, Folder, Listing, Lookup, MAX_PATH_BYTES, about, is_absence, is_loop};
 use crate::disk::if_found;
 
-/// Far deeper than any real tree, and shallow enough for the stack.
-const MAX_DEPTH: usize = 128;
 /// Stock minions take no longer list. A few links to folders can otherwise multiply without end.
 const MAX_ENTRIES: usize = 1_000_000;
+/// As in Salt, a link to a folder above it is followed until the system refuses the path. One such
+/// link gives one refusal, but two in the same folder give 2^40.
+const MAX_LOOPS: usize = 1000;
 
-/// The paths in an environment, with `/` between their steps.
-#[derive(Debug, Default)]
-pub(crate) struct Listing {
-    pub(crate) files: BTreeSet<String>,
-    pub(crate) folders: BTreeSet<String>,
-    pub(crate) empty_folders: BTreeSet<String>,
-    pub(crate) links: BTreeMap<String, String>,
-    /// The links that lead out of their root, and are in none of the above.
-    pub(crate) outside: BTreeSet<String>,
-    /// Each root, folder and link's target as it was just before it was read.
-    witnesses: Vec<(PathBuf, Option<Stamp>)>,
-    unsettled: bool,
-}
-
-/// Says, of a root's path and a path within it, whether to leave the latter out.
-type Hides<'a> = &'a dyn Fn(&Path, &str) -> bool;
-
-impl Listing {
-    /// Fails if any folder cannot be read, since minions delete what a listing lacks.
-    pub(crate) fn of(
-        roots: &Roots,
-        saltenv: &str,
-        skip_links: bool,
-        hides: Hides<'_>,
-    ) -> io::Result<Self> {
-        let mut listing = Self::default();
-        roots.paths(saltenv).into_iter().for_each(|path| listing.witness(path));
-        for root in roots.open(saltenv) {
-            let (root, above) = (&root?, Vec::new());
-            let mut walk =
-                Walk { root, listing: &mut listing, skip_links, hides, above, visited: 0 };
-            walk.folder(&root.dir, "")?;
+pub(super) fn add_root(listing: &mut Listing, root: &Folder, filter: Filter<'_>) -> io::Result<()> {
+    let top = Unread { path: PathBuf::new(), is_hidden: false, behind: None };
+    let real_root = real_path(root.path());
+    let mut walk =
+        Walk { root, real_root, listing, filter, unread: vec![top], entries: 0, loops: 0 };
+    while let Some(folder) = walk.unread.pop() {
+        match walk.folder(&folder) {
+            Err(error) if folder.is_hidden && error.kind() == io::ErrorKind::PermissionDenied => {}
+            other => other?,
         }
-        Ok(listing)
     }
-
-    /// Whether listing again would give the same. It costs one system call for each folder.
-    pub(crate) fn is_current(&self) -> bool {
-        !self.unsettled && self.witnesses.iter().all(|(path, stamp)| look_at(path) == *stamp)
-    }
-
-    fn witness(&mut self, path: PathBuf) {
-        let stamp = look_at(&path);
-        self.unsettled |= stamp.is_some_and(|stamp| !stamp.is_settled());
-        self.witnesses.push((path, stamp));
-    }
-}
-
-fn look_at(path: &Path) -> Option<Stamp> {
-    fs::metadata(path).ok().as_ref().map(Stamp::of)
+    Ok(())
 }
 
 struct Walk<'a> {
     root: &'a Folder,
+    real_root: PathBuf,
     listing: &'a mut Listing,
-    skip_links: bool,
-    hides: Hides<'a>,
-    /// The real paths of the folders being read, to notice a link that leads back up.
-    above: Vec<PathBuf>,
-    visited: usize,
+    filter: Filter<'a>,
+    unread: Vec<Unread>,
+    entries: usize,
+    loops: usize,
+}
+
+/// A folder that has yet to be read.
+struct Unread {
+    path: PathBuf,
+    /// A pattern that hides a folder need not hide what is in it.
+    is_hidden: bool,
+    /// Set below a hidden entry that cannot be served. The folder is then read only to learn
+    /// whether all that it holds is hidden too.
+    behind: Option<Gap>,
+}
+
+/// An entry that cannot be served.
+#[derive(Clone)]
+enum Gap {
+    Outside(String),
+    NotUtf8(String),
 }
 
 impl Walk<'_> {
-    fn folder(&mut self, dir: &Dir, path: &str) -> io::Result<()> {
-        let full_path = self.root.path().join(path);
-        let failed = |error| about(&full_path, &error);
-        let real_path = fs::canonicalize(&full_path).map_err(failed)?;
-        if self.above.contains(&real_path) {
+    fn folder(&mut self, folder: &Unread) -> io::Result<()> {
+        if folder.behind.as_ref().is_some_and(|gap| self.has_gap(gap)) {
             return Ok(());
         }
-        self.above.push(real_path);
+        let full_path = self.root.path().join(&folder.path);
+        let failed = |error| about(&full_path, &error);
+        let opened = match folder.behind {
+            Some(_) => self.root.unconfined_subfolder(&folder.path)?,
+            None => self.root.subfolder(&folder.path)?,
+        };
+        let dir = match opened {
+            Lookup::Found(dir) => dir,
+            // These two mean that it was removed or replaced a moment ago.
+            Lookup::Absent => return Ok(()),
+            Lookup::Outside => {
+                self.add_gap(Gap::Outside(listed(&folder.path)));
+                return Ok(());
+            }
+        };
         let mut is_empty = true;
         for entry in dir.entries().map_err(failed)? {
-            let entry = entry.map_err(failed)?;
             is_empty = false;
-            self.visited += 1;
-            if self.visited > MAX_ENTRIES || self.above.len() > MAX_DEPTH {
-                let limits = format!("over {MAX_ENTRIES} entries or {MAX_DEPTH} levels");
-                return Err(about(self.root.path(), &io::Error::other(limits)));
-            }
-            match entry.file_name().to_str() {
-                Some(name) if path.is_empty() => self.entry(dir, name, name.to_owned())?,
-                Some(name) => self.entry(dir, name, format!("{path}/{name}"))?,
-                None => {
-                    let file = full_path.join(entry.file_name());
-                    tracing::warn!(?file, "not served: its name is not UTF-8");
-                }
-            }
+            self.entry(folder, &dir, &entry.map_err(failed)?.file_name())?;
         }
-        if is_empty && self.listing.folders.contains(path) {
-            self.listing.empty_folders.insert(path.to_owned());
+        if is_empty && !folder.is_hidden && folder.path.file_name().is_some() {
+            self.listing.empty_folders.insert(listed(&folder.path));
         }
         Ok(())
     }
 
-    fn entry(&mut self, parent: &Dir, name: &str, path: String) -> io::Result<()> {
-        let full_path = self.root.path().join(&path);
+    fn entry(&mut self, parent: &Unread, dir: &Dir, name: &OsStr) -> io::Result<()> {
+        let relative = parent.path.join(name);
+        let (path, full_path) = (listed(&relative), self.root.path().join(&relative));
+        self.count(&path)?;
         let failed = |error| about(&full_path, &error);
-        let Some(mut metadata) = if_found(parent.symlink_metadata(name)).map_err(failed)? else {
+        let Some(metadata) = if_found(dir.symlink_metadata(name)).map_err(failed)? else {
             return Ok(());
         };
         let is_link = metadata.is_symlink();
-        let is_hidden = (is_link && self.skip_links) || (self.hides)(self.root.path(), &path);
+        let is_hidden =
+            (is_link && self.filter.skip_links) || (self.filter.hides)(self.root.path(), &path);
         if is_link || metadata.is_dir() {
             self.listing.witness(full_path.clone());
         }
+        let gap = match &parent.behind {
+            Some(gap) => Some(gap.clone()),
+            None if name.to_str().is_none() => Some(Gap::NotUtf8(path.clone())),
+            None if is_link && self.is_forbidden(&full_path) => Some(Gap::Outside(path.clone())),
+            None => None,
+        };
+        if !is_hidden && let Some(gap) = gap {
+            self.add_gap(gap);
+            return Ok(());
+        }
+
+        let is_folder = match is_link {
+            true => self.leads_to_folder(&full_path, is_hidden).map_err(failed)?,
+            false => metadata.is_dir(),
+        };
+        if is_folder && (!is_link || self.filter.follow_links) {
+            self.unread.push(Unread { path: relative, is_hidden, behind: gap });
+        } else if is_folder && !is_hidden && is_empty(&full_path) {
+            self.listing.empty_folders.insert(path.clone());
+        }
+        if is_hidden {
+            return Ok(());
+        }
         if is_link {
-            let target = self.root.resolve(&path, |dir, path| dir.metadata(path));
-            match target {
-                Ok(Lookup::Found(target)) => metadata = target,
-                Ok(Lookup::Absent) => {}
-                _ if is_hidden => return Ok(()),
-                Ok(Lookup::Outside) => {
-                    self.listing.outside.insert(path);
-                    return Ok(());
-                }
-                Err(error) => return Err(error),
-            }
-            let target = parent.read_link_contents(name).map_err(failed)?;
-            if let Some(target) = target.to_str().filter(|_| !is_hidden && self.stays(&full_path)) {
-                self.listing.links.insert(path.clone(), target.to_owned());
-            }
+            self.add_link(&path, &full_path, &dir.read_link_contents(name).map_err(failed)?);
         }
-        if metadata.is_dir() {
-            if !is_hidden {
-                self.listing.folders.insert(path.clone());
-            }
-            // A pattern that hides a folder need not hide what is in it.
-            let depth = self.above.len();
-            let read = match self.root.resolve(&path, |dir, path| dir.open_dir(path)) {
-                Ok(Lookup::Found(dir)) => self.folder(&dir, &path),
-                other => other.map(drop),
-            };
-            self.above.truncate(depth);
-            return match read {
-                Err(error) if is_hidden && error.kind() == io::ErrorKind::PermissionDenied => {
-                    Ok(())
-                }
-                other => other,
-            };
-        }
-        // As in Salt, a dangling link is listed as a file, so that `keep_symlinks` can copy it.
-        if !is_hidden && (metadata.is_file() || metadata.is_symlink()) {
-            self.listing.files.insert(path);
-        }
+        // Dangling links, pipes, sockets and devices count as files, so that minions keep theirs.
+        let kind = if is_folder { &mut self.listing.folders } else { &mut self.listing.files };
+        kind.insert(path);
         Ok(())
     }
 
-    /// Whether a link makes sense on a minion. One that is followed out passes for its target.
-    fn stays(&self, link: &Path) -> bool {
-        let root = self.above.first();
-        fs::canonicalize(link).ok().zip(root).is_none_or(|(target, root)| target.starts_with(root))
+    fn count(&mut self, path: &str) -> io::Result<()> {
+        self.entries += 1;
+        let excess = if self.entries > MAX_ENTRIES {
+            format!("it has over {MAX_ENTRIES} entries")
+        } else if path.len() > MAX_PATH_BYTES {
+            format!("it has a path of over {MAX_PATH_BYTES} bytes")
+        } else {
+            return Ok(());
+        };
+        Err(about(self.root.path(), &io::Error::other(excess)))
     }
+
+    fn is_forbidden(&self, link: &Path) -> bool {
+        self.filter.follow_links
+            && self.root.is_confined()
+            && !real_path(link).starts_with(&self.real_root)
+    }
+
+    fn leads_to_folder(&mut self, link: &Path, is_hidden: bool) -> io::Result<bool> {
+        let error = match fs::metadata(link) {
+            Ok(target) => return Ok(target.is_dir()),
+            Err(error) => error,
+        };
+        self.loops += usize::from(is_loop(&error));
+        if self.loops > MAX_LOOPS {
+            return Err(io::Error::other(format!("over {MAX_LOOPS} paths end in a loop of links")));
+        }
+        let is_needed = self.filter.follow_links && !is_hidden;
+        let is_excused = !is_needed && error.kind() == io::ErrorKind::PermissionDenied;
+        if is_absence(&error) || is_excused { Ok(false) } else { Err(error) }
+    }
+
+    fn add_link(&mut self, path: &str, full_path: &Path, target: &Path) {
+        let Some(target) = target.to_str() else { return self.add_gap(Gap::NotUtf8(path.into())) };
+        if !self.filter.follow_links || is_reported(&self.real_root, full_path, target) {
+            self.listing.links.insert(path.to_owned(), target.to_owned());
+        }
+    }
+
+    fn add_gap(&mut self, gap: Gap) {
+        match gap {
+            Gap::Outside(path) => self.listing.outside.insert(path),
+            Gap::NotUtf8(path) => self.listing.not_utf8.insert(path),
+        };
+    }
+
+    fn has_gap(&self, gap: &Gap) -> bool {
+        match gap {
+            Gap::Outside(path) => self.listing.outside.contains(path),
+            Gap::NotUtf8(path) => self.listing.not_utf8.contains(path),
+        }
+    }
+}
+
+fn is_empty(folder: &Path) -> bool {
+    fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none())
+}
+
+/// A relative path as it stands in a listing.
+fn listed(path: &Path) -> String {
+    path.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/")
 }
