@@ -11,12 +11,13 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, debug, info, warn};
 
+use super::blackout::Blackout;
 use super::history::History;
 use super::jobs::{self, Functions, Jobs};
 use super::outbox::Outbox;
 use super::profile::Profile;
 use super::{CallError, MinionEvent, Session};
-use crate::config::{MasterType, is_set};
+use crate::config::MasterType;
 use crate::hook::Hook;
 use crate::tasks::{Tasks, contain};
 
@@ -143,16 +144,20 @@ impl Uplink {
         let _in_order = self.fetching.lock().await;
         let for_grains = self.session.profile().grains();
         let mut pillar: Map = self.session.pillar().await?;
+        let in_force = match self.last_pillar() {
+            Some(last) => Blackout::of(&last),
+            None => Blackout::load(&self.session).await,
+        };
         if pillar.get(PillarRequest::ERRORS).is_some() {
             warn!("the master could not render all of the pillar: see its log");
             // A mistake on the master must not lift a blackout.
-            let last = self.last_pillar().unwrap_or_default();
-            if last.get("minion_blackout").is_some_and(is_set) {
-                for name in ["minion_blackout", "minion_blackout_whitelist"] {
-                    pillar.remove(name);
-                    pillar.extend(last.get(name).map(|value| (name, value.clone())));
-                }
+            if let Some(blackout) = in_force.clone() {
+                blackout.impose_on(&mut pillar);
             }
+        }
+        let blackout = Blackout::of(&pillar);
+        if blackout != in_force {
+            Blackout::save(blackout, &self.session).await;
         }
         let pillar = Arc::new(pillar);
         *self.session.profile().latest_pillar.lock() = Some(Arc::clone(&pillar));

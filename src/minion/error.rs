@@ -149,7 +149,8 @@ pub struct CallError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum CallErrorKind {
-    /// The request cannot be encoded, or is over either side's `max_message_size`.
+    /// The request cannot be encoded, or is over either side's `max_message_size`, or over the
+    /// 4 MiB that a stock WebSocket master takes.
     Unsendable,
     /// The request needed a new sign-in, which failed. See [`CallError::sign_in`].
     SignIn,

@@ -1,5 +1,6 @@
 //! The minion's side: [`Session`] makes requests of one master, and [`Minion`] runs jobs.
 
+mod blackout;
 mod builder;
 mod core;
 mod error;
@@ -25,5 +26,6 @@ pub use event::MinionEvent;
 pub use files::{Download, FileError, Files};
 pub use handle::Minion;
 pub use jobs::Context;
+pub(crate) use outbox::syndic_stand_in;
 pub use session::Session;
 pub use sharing::SharedLinks;

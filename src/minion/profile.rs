@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use salt_crypto::{Credentials, PrivateKey};
@@ -36,6 +37,10 @@ pub(super) struct Profile {
     /// The last that was fetched, from any master.
     pub(super) latest_pillar: Mutex<Option<Arc<Map>>>,
     pub(super) events: Arc<Bus<MinionEvent>>,
+    /// Whether a job of several functions returns lists instead of maps by function.
+    pub(super) multifunc_ordered: bool,
+    /// The longest wait before the first sign-in.
+    pub(super) random_startup_delay: Duration,
     dialer: Dialer,
     shared_links: Option<SharedLinks>,
     credentials: Credentials,
@@ -53,6 +58,9 @@ impl Profile {
         if config.master.is_empty() {
             return Err(config.options.invalid("master", "at least one master").into());
         }
+        let multifunc_ordered = config.options.get("multifunc_ordered")?.unwrap_or(false);
+        let delay: Option<u32> = config.options.get("random_startup_delay")?;
+        let random_startup_delay = Duration::from_secs(delay.unwrap_or(0).into());
         let dialer = config.dialer().await?;
         let pki = MinionPki::new(&config);
         let key = match (key, key_dir) {
@@ -84,6 +92,8 @@ impl Profile {
             grains,
             latest_pillar: Mutex::default(),
             events,
+            multifunc_ordered,
+            random_startup_delay,
             dialer,
             shared_links,
             credentials,

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use salt_proto::{Arguments, Excerpt, Map, Value};
+use salt_proto::{Arguments, Excerpt, Map, Publication, Value};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +10,7 @@ use super::Context;
 use crate::Failure;
 use crate::config::is_set;
 use crate::hook::{Hook, hook};
+use crate::minion::blackout::Blackout;
 use crate::minion::core::Core;
 
 pub(in crate::minion) type Function = Hook<(Context, Arguments), Value>;
@@ -66,6 +67,7 @@ impl Functions {
                     .into(),
             );
         }
+        check_executors(context.publication())?;
         match (self.named.get(name), &self.fallback) {
             (None, _) if BUILT_IN.contains(&name) => self.built_in(core, &context, arguments).await,
             (Some(function), _) | (None, Some(function)) => {
@@ -129,9 +131,22 @@ fn find_job(core: &Core, jid: &str) -> Map {
 }
 
 fn is_blacked_out(function: &str, settings: &Map) -> bool {
-    let allowed = settings.get("minion_blackout_whitelist");
-    let allowed = allowed.map(|list| list.as_list().unwrap_or(std::slice::from_ref(list)));
-    settings.get("minion_blackout").is_some_and(is_set)
-        && function != REFRESH_PILLAR
-        && !allowed.into_iter().flatten().any(|name| name.as_str() == Some(function))
+    function != REFRESH_PILLAR
+        && Blackout::of(settings).is_some_and(|blackout| !blackout.allows(function))
+}
+
+/// An executor can run a function as another user, later or in a container. To run it here and now
+/// instead would be wrong.
+fn check_executors(job: &Publication) -> Result<(), Failure> {
+    let Some(named) = job.fields.get("module_executors").filter(|named| is_set(named)) else {
+        return Ok(());
+    };
+    let executors = named.as_list().unwrap_or(std::slice::from_ref(named));
+    match executors.iter().find(|executor| executor.as_str() != Some("direct_call")) {
+        Some(other) => {
+            let name = other.as_str().map_or_else(|| other.to_string(), str::to_owned);
+            Err(format!("Executor '{name}' is not available").into())
+        }
+        None => Ok(()),
+    }
 }

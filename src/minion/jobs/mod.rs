@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use salt_proto::{Call, Calls, Excerpt, Jid, Map, Publication, Value};
+use salt_proto::commands::FireEvents;
+use salt_proto::{Call, Calls, Command, Excerpt, Jid, Map, Publication, Value};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, debug, info_span, warn};
@@ -21,7 +22,7 @@ use crate::tasks::{Tasks, contain};
 /// Jobs running or waiting for their turn. A further one fails at once.
 const MAX_JOBS: usize = 10_000;
 /// The fields of a job that its return repeats.
-const ECHOED_FIELDS: [&str; 3] = ["user", "metadata", "master_id"];
+pub(super) const ECHOED_FIELDS: [&str; 3] = ["user", "metadata", "master_id"];
 
 pub(super) struct Jobs {
     pub(super) tasks: Tasks,
@@ -66,6 +67,9 @@ async fn run(core: Arc<Core>, job: Arc<Job>, is_instant: bool) {
             _turn = Some(core.jobs.turns.acquire().await);
             // Saved first, so that not even a job that ends the process can be replayed.
             core.history.save().await;
+        }
+        if job.publication.fields.get("start_event").is_some_and(is_set) {
+            Box::pin(job.fire_start_event()).await;
         }
         for (index, call) in calls.iter().enumerate() {
             outcomes.push(perform(&core, Context::new(&job, index), call).await);
@@ -113,30 +117,60 @@ impl Outcome {
 }
 
 impl Job {
+    /// Tells the master that the job has begun, as `salt --start-event` asks.
+    async fn fire_start_event(&self) {
+        let Publication { jid, target, calls, fields, .. } = &self.publication;
+        let Uplink { session, outbox, .. } = &*self.uplink;
+        let mut data = Map::new()
+            .with("id", session.id())
+            .with("jid", jid)
+            .with("fun", calls.fun())
+            .with("tgt", target.tgt())
+            .with("tgt_type", target.tgt_type());
+        data.extend(echoed(fields));
+        let event = FireEvents::one(format!("salt/job/{jid}/start/{}", session.id()), data);
+        let queue = async {
+            outbox.push_call(FireEvents::NAME, session.encode(&event)?, FireEvents::LAYOUT).await
+        };
+        queue.await.unwrap_or_else(|error| warn!("cannot announce the job's start: {error}"));
+    }
+
     async fn send_return(&self, outcomes: impl Iterator<Item = Outcome>, is_transient: bool) {
         let Publication { jid, calls, fields, .. } = &self.publication;
-        let (mut values, mut retcodes, mut successes) = (Map::new(), Map::new(), Map::new());
-        for (call, Outcome { value, retcode }) in calls.as_slice().iter().zip(outcomes) {
-            values.insert(call.function.as_str(), value);
-            retcodes.insert(call.function.as_str(), retcode);
-            successes.insert(call.function.as_str(), retcode == 0);
+        if let Some(names) = fields.get("ret").and_then(Value::as_str).filter(|it| !it.is_empty()) {
+            let returners = Excerpt::of(names);
+            warn!(%returners, "this minion has no returners, so only the master gets the return");
         }
-        let shaped = |mut by_function: Map| match calls {
-            Calls::One(call) => by_function.remove(&call.function).unwrap_or_default(),
-            Calls::Several(_) => by_function.into(),
+        let (values, retcodes): (Vec<_>, Vec<_>) =
+            outcomes.take(calls.as_slice().len()).map(|it| (it.value, it.retcode)).unzip();
+        let is_ordered = self.uplink.session.profile().multifunc_ordered;
+        let shaped = |mut in_order: Vec<Value>| match calls {
+            Calls::One(_) => in_order.pop().unwrap_or_default(),
+            Calls::Several(_) if is_ordered => Value::List(in_order),
+            Calls::Several(calls) => {
+                let mut by_function = Map::new();
+                for (call, value) in calls.iter().zip(in_order) {
+                    by_function.insert(call.function.as_str(), value);
+                }
+                by_function.into()
+            }
         };
         let mut load = Map::new()
             .with("fun_args", calls.arg())
             .with("return", shaped(values))
-            .with("retcode", shaped(retcodes))
-            .with("success", shaped(successes));
-        load.extend(ECHOED_FIELDS.iter().filter_map(|&key| Some((key, fields.get(key)?.clone()))));
+            .with("retcode", shaped(retcodes.iter().map(|&code| code.into()).collect()))
+            .with("success", shaped(retcodes.iter().map(|&code| (code == 0).into()).collect()));
+        load.extend(echoed(fields));
         self.uplink.outbox.push_return(jid, calls.fun(), load, is_transient).await;
     }
 
     fn describe(&self) -> Map {
         self.publication.to_load().with("pid", std::process::id())
     }
+}
+
+fn echoed(fields: &Map) -> impl Iterator<Item = (&'static str, Value)> {
+    ECHOED_FIELDS.into_iter().filter_map(|name| Some((name, fields.get(name)?.clone())))
 }
 
 impl Jobs {

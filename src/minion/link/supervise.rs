@@ -19,8 +19,10 @@ const REMINDER_INTERVAL: Duration = Duration::from_secs(300);
 
 pub(in crate::minion) fn start(core: &Arc<Core>) {
     let group_size = if core.fails_over() { core.uplinks.len() } else { 1 };
+    let first_attempt = core.started + core.profile.random_startup_delay.mul_f64(fastrand::f64());
     for group in core.uplinks.chunks(group_size) {
-        let candidates = group.iter().map(|uplink| Candidate::new(core, uplink)).collect();
+        let candidates =
+            group.iter().map(|uplink| Candidate::new(core, uplink, first_attempt)).collect();
         core.links.spawn(Box::pin(serve_one_of(Arc::clone(core), candidates)));
     }
 }
@@ -89,13 +91,13 @@ async fn until_failback(core: &Arc<Core>, first: Option<&mut Candidate>) -> Box<
 }
 
 impl Candidate {
-    fn new(core: &Core, uplink: &Arc<Uplink>) -> Self {
+    fn new(core: &Core, uplink: &Arc<Uplink>, first_attempt: Instant) -> Self {
         let session = &uplink.session;
         Self {
             uplink: Arc::clone(uplink),
             span: info_span!("link", minion = %session.id(), master = %session.master()),
             pacing: Pacing::new(&core.profile),
-            next_attempt: core.started,
+            next_attempt: first_attempt,
             logged: None,
         }
     }

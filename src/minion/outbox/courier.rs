@@ -104,10 +104,8 @@ impl Outbox {
     async fn give_up(&self, number: u64, message: Message, error: CallError) {
         let purpose = self.queue.lock().get(number).map(|entry| entry.purpose.clone());
         match purpose {
-            Some(Purpose::Return { jid, fun })
-                if error.kind() == CallErrorKind::Unsendable && !message.is_stand_in =>
-            {
-                self.push_stand_in(&jid, fun, &error).await;
+            Some(purpose) if error.kind() == CallErrorKind::Unsendable && !message.is_stand_in => {
+                self.replace(purpose, message, error).await;
             }
             Some(purpose) => self.report_loss(&purpose, error),
             None => {}

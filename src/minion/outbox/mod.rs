@@ -1,6 +1,7 @@
 //! Returns and other requests on their way to one master, kept until it acknowledges them.
 
 mod courier;
+mod oversize;
 mod queue;
 mod spool;
 
@@ -12,6 +13,7 @@ use salt_proto::{Command, Jid, Layout, Map, Value};
 use tokio::sync::{Notify, watch};
 use tracing::warn;
 
+pub(crate) use self::oversize::syndic_stand_in;
 use self::queue::{Entry, Queue};
 pub(super) use self::spool::{Spool, Stored};
 use super::session::Exchange;
@@ -81,21 +83,10 @@ impl Outbox {
 
     /// A transient return is not worth writing to disk.
     pub(super) async fn push_return(&self, jid: &Jid, fun: Value, load: Map, is_transient: bool) {
+        let kept = oversize::kept_fields(&load);
         match self.job_return(jid, fun.clone(), load) {
             Ok((purpose, message)) => self.push(purpose, message, is_transient).await,
-            Err(error) => self.push_stand_in(jid, fun, &error).await,
-        }
-    }
-
-    async fn push_stand_in(&self, jid: &Jid, fun: Value, error: &CallError) {
-        let text = format!("the job ran, but its return cannot be sent: {}", error.cause);
-        warn!(%jid, "{text}");
-        let load = Map::new().with("fun_args", Value::List(Vec::new())).with("return", text);
-        match self.job_return(jid, fun.clone(), load.with("retcode", 1).with("success", false)) {
-            Ok((purpose, message)) => {
-                self.push(purpose, Message { is_stand_in: true, ..message }, false).await;
-            }
-            Err(error) => self.report_loss(&Purpose::Return { jid: jid.clone(), fun }, error),
+            Err(error) => self.push_stand_in(jid, fun, kept, &error).await,
         }
     }
 

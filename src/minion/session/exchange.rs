@@ -11,6 +11,7 @@ use salt_crypto::{CrypticleError, SealError, pillar};
 use salt_proto::commands::PillarRequest;
 use salt_proto::{Command, Map, Value, msgpack};
 
+use super::size_limit::Closes;
 use super::{Grant, Session};
 use crate::minion::CallError;
 use crate::minion::CallErrorKind::{self, *};
@@ -29,6 +30,7 @@ pub(in crate::minion) struct Exchange {
     load: Bytes,
     sealed: Option<Sealed>,
     may_have_been_carried_out: bool,
+    closes: Closes,
 }
 
 #[derive(Clone)]
@@ -68,7 +70,8 @@ impl Exchange {
 
     /// Continues with a stored [`load`](Self::load).
     pub(in crate::minion) fn resume(cmd: &str, load: Bytes) -> Self {
-        Self { cmd: cmd.into(), load, sealed: None, may_have_been_carried_out: false }
+        let closes = Closes::default();
+        Self { cmd: cmd.into(), load, sealed: None, may_have_been_carried_out: false, closes }
     }
 
     pub(in crate::minion) fn cmd(&self) -> &Arc<str> {
@@ -139,13 +142,26 @@ impl Exchange {
                 self.sealed.insert(sealed).clone()
             }
         };
-        let reply = session.channel.client.request(sealed.envelope, session.timeout).await?;
+        let reply = self.send(session, sealed.envelope).await?;
         let (size, pending) = (reply.len(), sealed.pending);
         if *self.cmd == *PillarRequest::NAME {
             let open = move || Ok(pillar::open(&pending, &reply)?.into());
             return with_rsa(session, size, open).await;
         }
         sized(size, move || Ok(pending.open(&reply)?)).await
+    }
+
+    async fn send(&mut self, session: &Session, envelope: Bytes) -> Result<Bytes, Miss> {
+        let size = envelope.len();
+        let error = match session.channel.client.request(envelope, session.timeout).await {
+            Ok(reply) => {
+                self.closes = Closes::default();
+                return Ok(reply);
+            }
+            Err(error) => error,
+        };
+        let diagnosis = Box::pin(self.closes.diagnose(session, size, &error)).await;
+        Err(diagnosis.map_or_else(|| error.into(), |too_large| Miss::new(Unsendable, too_large)))
     }
 
     async fn seal(&self, session: &Session, accepted: Accepted) -> Result<Sealed, Miss> {

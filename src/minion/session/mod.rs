@@ -2,6 +2,7 @@
 
 mod exchange;
 mod sign_in;
+mod size_limit;
 
 use std::fmt;
 use std::sync::Arc;

@@ -158,3 +158,21 @@ async fn a_device_signs_in_again_ahead_of_its_own_slow_requests() {
     let event = timeout(Duration::from_secs(20), events.next()).await.unwrap();
     assert!(matches!(event, Some(MinionEvent::SignedIn { .. })), "{event:?}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn random_startup_delay_spreads_the_first_sign_ins() {
+    let network = &Network::new();
+    let _master = Master::builder(master_config(network, "salt", Tcp)).start().await.unwrap();
+    let mut config = minion_config(network, "host", "salt", Tcp);
+    config.options.set("random_startup_delay", 600);
+    let (host, key) = (DeviceHost::new(config), crate::keys::PrivateKey::generate(2048).unwrap());
+    for number in 0..30 {
+        let id = format!("device{number}").parse().unwrap();
+        host.add(id, |device| device.key_pair(key.clone())).await.unwrap();
+    }
+    let connected = || host.devices().iter().filter(|device| device.session().is_some()).count();
+    sleep(Duration::from_secs(300)).await;
+    assert!((1..30).contains(&connected()));
+    sleep(Duration::from_secs(310)).await;
+    assert_eq!(connected(), 30);
+}

@@ -4,13 +4,14 @@ use std::collections::{HashMap, VecDeque};
 
 use parking_lot::Mutex;
 use salt_proto::{Calls, Jid, Publication, Target, Value};
+use tracing::debug;
 
 use crate::master::PublishError;
 use crate::services::access::{self, Permit};
 use crate::services::blacklist::Blacklist;
 use crate::{Failure, Job, Master, Session};
 
-/// The jobs whose sender is remembered. The returns of an older one go where events go.
+/// The jobs whose sender is remembered. The returns of an older one go by their `master_id`.
 const REMEMBERED_JOBS: usize = 10_000;
 /// These change how a function runs, so no rule for a function covers them.
 const UNLIMITED_FIELDS: [&str; 2] = ["module_executors", "executor_opts"];
@@ -43,6 +44,12 @@ pub(super) async fn relay(
     publication: Publication,
 ) -> Result<(), Failure> {
     let Publication { jid, mut target, calls, mut fields, .. } = publication;
+    // Masters that are each other's syndics get their own jobs back.
+    let own_id = master.config().options.get::<Value>("master_id")?;
+    if own_id.is_some_and(|own| fields.get("master_id") == Some(&own)) {
+        debug!(%jid, "ignored a job that has this master's own `master_id`");
+        return Ok(());
+    }
     if blacklist.forbids(&calls) {
         return Err("`publisher_acl_blacklist` forbids it".into());
     }

@@ -200,6 +200,35 @@ async fn a_return_too_large_to_go_up_is_replaced_by_a_failure() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_batch_too_large_for_the_master_above_costs_only_what_is_too_large_alone() {
+    let network = &Network::new();
+    let mut limited = master_config(network, "top", ZeroMq);
+    limited.max_message_size = 15_000;
+    let (top, site, _minions) = tree(network, over(limited, "site")).await;
+    let mut events = top.events();
+    heard(&mut events).await;
+    for (name, value) in [("web1", Value::from("x".repeat(20_000))), ("web2", 1.into())] {
+        site.master().report_event(FiredEvent::new(id(name), "myco/done", value.clone())).unwrap();
+        site.master().report_return(id(name), JobReturn::new(top.new_jid(), value)).await.unwrap();
+    }
+    let [event, good, failure] = &heard(&mut events).await[..] else { panic!() };
+    assert_eq!([event, good], ["web2 fired myco/done: 1", "web2 returned 1"]);
+    assert!(failure.starts_with("web1") && failure.contains("max_message_size"), "{failure}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_with_the_syndics_own_master_id_does_not_go_down() {
+    let network = &Network::new();
+    let (top, mut lower) =
+        (top(network).start().await.unwrap(), master_config(network, "site", ZeroMq));
+    lower.options.set("master_id", "site");
+    let _site = syndic(Master::builder(lower), upper_half(network, "site", "top", ZeroMq)).await;
+    let _web1 = web(network, "web1", "site").await;
+    assert_eq!(answering(&top, ping("web*").field("master_id", "top")).await, ["web1"]);
+    assert!(answering(&top, ping("web*").field("master_id", "site")).await.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
 async fn what_nests_too_deep_to_go_up_costs_nothing_else_in_its_batch() {
     let network = &Network::new();
     let (top, site, _minions) = tree(network, top(network)).await;
@@ -270,7 +299,7 @@ async fn a_return_goes_to_the_master_that_sent_the_job_and_an_event_to_both() {
     let (first, second) = (start("first").await.unwrap(), start("second").await.unwrap());
     let mut upper = upper_half(network, "site", "first", ZeroMq);
     upper.master.push("second".parse().unwrap());
-    let _site = syndic(Master::builder(master_config(network, "site", ZeroMq)), upper).await;
+    let site = syndic(Master::builder(master_config(network, "site", ZeroMq)), upper).await;
     let web1 = web(network, "web1", "site").await;
     sleep(Duration::from_secs(5)).await;
 
@@ -279,6 +308,13 @@ async fn a_return_goes_to_the_master_that_sent_the_job_and_an_event_to_both() {
     web1.session().unwrap().fire_event("myco/done", &7).await.unwrap();
     assert_eq!(heard(&mut events[0]).await, ["web1 fired myco/done: 7"]);
     assert_eq!(heard(&mut events[1]).await.last().unwrap(), "web1 fired myco/done: 7");
+
+    // As after a restart of the syndic, only the return tells whose job it was.
+    let mut late = JobReturn::new(second.new_jid(), 8);
+    late.fields.insert("master_id", "second");
+    site.master().report_return(id("web1"), late).await.unwrap();
+    assert!(heard(&mut events[0]).await.is_empty());
+    assert_eq!(heard(&mut events[1]).await, ["web1 returned 8"]);
 }
 
 #[tokio::test(start_paused = true)]

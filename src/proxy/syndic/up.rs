@@ -13,7 +13,7 @@ use tracing::warn;
 use super::down::Origins;
 use crate::config::{MasterAddress, MasterType};
 use crate::master::{MasterEvent, Returned};
-use crate::minion::CallError;
+use crate::minion::syndic_stand_in;
 use crate::proxy::foreign::may_break_salt;
 use crate::tasks::{after, weight};
 use crate::{Events, Minion, Session};
@@ -72,7 +72,8 @@ impl Forwarder {
             }
             MasterEvent::Returned(returned) => {
                 let JobReturn { jid, value, fields, .. } = &returned.result;
-                let Some(to) = self.origins.of(jid).or(self.present.clone()) else { return };
+                let to = self.origins.of(jid).or_else(|| self.named_in(fields));
+                let Some(to) = to.or(self.present.clone()) else { return };
                 let parts = fields.iter().flat_map(|(name, field)| [name, field]).chain([value]);
                 let bytes = parts.map(charge).fold(0, usize::saturating_add);
                 self.room(to, bytes).await.returns.push(returned);
@@ -98,6 +99,16 @@ impl Forwarder {
             let data = Map::new().with("jid", jid).with("minions", minions);
             self.push_event(to, jid.to_string(), data).await;
         }
+    }
+
+    /// The master that a return's `master_id` names, for a job whose sender is forgotten, as after
+    /// a restart. As in Salt, the id must be that master's entry in `syndic_master`.
+    fn named_in(&self, fields: &Map) -> Option<Session> {
+        let named: MasterAddress = fields.get("master_id")?.as_str()?.parse().ok()?;
+        self.audience().into_iter().find(|session| {
+            let port = named.port.unwrap_or(session.config().master_port);
+            session.master().host == named.host && session.master().port == Some(port)
+        })
     }
 
     /// The masters that are being served.
@@ -155,8 +166,7 @@ impl Batch {
         if !returns.is_empty() && send(returns.iter().map(named).collect()).await.is_err() {
             for returned in &returns {
                 if let Err(error) = send(vec![named(returned)]).await {
-                    warn!(minion = %returned.minion, "a return cannot go up: {error}");
-                    let failure = stand_in(&returned.result, &error);
+                    let failure = syndic_stand_in(&returned.minion, &returned.result, &error);
                     let _ = send(vec![(returned.minion.clone(), failure)]).await;
                 }
             }
@@ -167,13 +177,4 @@ impl Batch {
 /// How much of a batch a value takes: all of it, if the master above may refuse the whole for it.
 fn charge(value: &Value) -> usize {
     if may_break_salt(value) { usize::MAX } else { weight(value) }
-}
-
-/// Says why the real return does not come.
-fn stand_in(real: &JobReturn, error: &CallError) -> JobReturn {
-    let text = format!("the job ran, but the syndic cannot send its return: {error}");
-    let mut failed = JobReturn::new(real.jid.clone(), text);
-    failed.fields =
-        Map::new().with("fun", real.function()).with("retcode", 1).with("success", false);
-    failed
 }

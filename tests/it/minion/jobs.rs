@@ -274,3 +274,76 @@ async fn a_job_that_is_being_relayed_outlives_its_link() {
     });
     assert_eq!(*stages.borrow(), 3);
 }
+
+#[tokio::test]
+async fn a_restart_into_a_pillar_with_errors_lifts_no_blackout() {
+    let blackout = Map::new().with("minion_blackout", true);
+    let (pillar, current) = watch::channel(Map::new());
+    let source = async move |_: Request<PillarRequest>| Ok(current.borrow().clone());
+    let master = master_builder(master_config(Transport::ZeroMq)).pillar(source);
+    let (master, cache) = (master.start().await.unwrap(), scratch());
+    let mut config = config(&master);
+    config.cachedir = Some(cache.path().into());
+    let broken = Map::new().with("_errors", vec!["a typo"]);
+    for (served, is_blocked) in [
+        (broken.clone(), false),
+        (blackout.with("minion_blackout_whitelist", vec!["test.ping"]), true),
+        (broken.clone(), true),
+        (broken.clone(), true),
+        (Map::new(), false),
+        (broken, false),
+    ] {
+        pillar.send_replace(served.clone());
+        let web = Subject::join(config.clone()).await;
+        assert_eq!(run(&master, job("count")).await.is_success(), !is_blocked, "{served}");
+        assert_answers(&master).await;
+        web.minion.shutdown(NEVER).await;
+    }
+}
+
+#[tokio::test]
+async fn a_job_fails_if_it_names_an_executor_and_warns_if_it_names_a_returner() {
+    let (log, master) = (Log::capture(), master(Transport::ZeroMq).await);
+    let web = Subject::join(config(&master)).await;
+    let through = |executors: Value| job("count").field("module_executors", executors);
+    for executors in [vec!["docker", "direct_call"].into(), "docker".into()] {
+        assert_has(
+            failure(&master, through(executors)).await,
+            "Executor 'docker' is not available",
+        );
+    }
+    assert_eq!(web.runs(), 0);
+    for executors in [vec!["direct_call"].into(), Value::List(Vec::new()), Value::Nil] {
+        assert!(run(&master, through(executors)).await.is_success());
+    }
+
+    assert!(!log.has("no returners"));
+    assert!(run(&master, job("count").field("ret", "mysql")).await.is_success());
+    assert!(log.has("no returners") && log.has("mysql"));
+}
+
+#[tokio::test]
+async fn multifunc_ordered_keeps_the_result_of_each_call_of_one_function() {
+    let master = master(Transport::ZeroMq).await;
+    let mut config = config(&master);
+    config.options.set("multifunc_ordered", true);
+    let _web = Subject::join(config).await;
+    let calls = ["count", "no.such", "count"].map(|name| Call::new(name, Arguments::default()));
+    let all = run(&master, Job::from_calls(Target::glob("*"), Calls::Several(calls.into()))).await;
+    let results: Vec<Value> = vec![1.into(), "'no.such' is not available.".into(), 2.into()];
+    assert_eq!(all.value, results.into());
+    assert_eq!(all.fields.get("retcode"), Some(&vec![0, 1, 0].into()));
+    assert_eq!(all.fields.get("success"), Some(&vec![true, false, true].into()));
+}
+
+#[tokio::test]
+async fn a_job_that_asks_for_a_start_event_is_announced_while_it_runs() {
+    let master = master(Transport::ZeroMq).await;
+    let (mut heard, _web) = (master.events(), Subject::join(config(&master)).await);
+    let outcomes =
+        master.publish(job("wait").user("ann").field("start_event", true)).await.unwrap();
+    let tag = format!("salt/job/{}/start/web1", outcomes.jid());
+    let start = pick!(MasterEvent::Fired(event) if event.tag == tag => event.data.clone());
+    let data = next_on_master(&mut heard, start).await;
+    assert_eq!((data.get("fun"), data.get("user")), (Some(&"wait".into()), Some(&"ann".into())));
+}

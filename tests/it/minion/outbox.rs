@@ -157,3 +157,43 @@ async fn files_in_format_1_are_read_and_others_are_named_and_left() {
     assert_eq!(run(&master, job("count")).await.value, 1.into());
     assert_eq!(web.runs(), 1);
 }
+
+fn filling(builder: MinionBuilder) -> MinionBuilder {
+    builder.function("fill", async |_: Context, size: usize| Ok("x".repeat(size)))
+}
+
+#[tokio::test]
+async fn a_return_too_large_for_the_master_becomes_a_failure_with_the_jobs_master_id() {
+    for transport in TRANSPORTS {
+        let mut limited = master_config(transport);
+        limited.max_message_size = 50_000;
+        let master = master_builder(limited).start().await.unwrap();
+        let mut config = config(&master);
+        config.max_message_size = 500_000;
+        let mut web = Subject::start_with(config, filling).await;
+        web.connected().await;
+        // The master refuses the first and closes the link on the second. The third never leaves.
+        for size in [100_000, 400_000, 600_000] {
+            let failed = run(&master, job("fill").arg(size).field("master_id", "paris")).await;
+            assert_has(&failed.value, "`max_message_size`");
+            assert_eq!(
+                (failed.retcode(), failed.fields.get("master_id")),
+                (1, Some(&"paris".into()))
+            );
+        }
+    }
+}
+
+#[cfg(feature = "ws")]
+#[tokio::test]
+async fn our_websocket_master_gets_5_mb_whole_even_if_the_link_is_cut_on_the_way() {
+    let master = master(Transport::WebSocket).await;
+    let (path, config) = Path::to(&master).await;
+    let mut web = Subject::start_with(config, filling).await;
+    web.connected().await;
+    path.requests.cut_after(Up, 1 << 20);
+    let links = path.requests.accepted();
+    let returned = run(&master, job("fill").arg(5_000_000)).await;
+    assert_eq!(returned.value.as_str().map(str::len), Some(5_000_000));
+    assert!(path.requests.accepted() > links);
+}

@@ -2,6 +2,8 @@
 
 mod example;
 mod links;
+#[cfg(feature = "ws")]
+mod oversize;
 mod trust;
 
 use futures_util::FutureExt;

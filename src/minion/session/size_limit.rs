@@ -1,0 +1,78 @@
+//! Recognising a master that refuses a request for its size by closing the connection.
+//!
+//! That looks like a network fault, after which the request would be sent again for ever.
+
+use salt_proto::{Map, Value, msgpack};
+use salt_transport::{Error, RequestError};
+
+use super::Session;
+
+/// A stock WebSocket master closes the connection at a message of this size. No option changes it.
+const STOCK_WEBSOCKET_LIMIT: usize = 4 << 20;
+/// More than a ping takes besides its padding.
+const PING_OVERHEAD: usize = 1 << 10;
+/// No master's limit is so low, so a smaller request is never blamed for a closed connection.
+const SMALL_BYTES: usize = 64 << 10;
+/// How often in a row a master that answers pings may close the connection on one request.
+const MAX_CLOSES: u32 = 20;
+
+/// Why a request will never get through.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum TooLarge {
+    #[error("a message of {0} bytes is over the 4 MiB that a stock WebSocket master takes")]
+    ForStockWebSocket(usize),
+    #[error(
+        "the master closed the connection {MAX_CLOSES} times in a row on this message of {0} \
+         bytes: it may be far over the master's `max_message_size`"
+    )]
+    Probably(usize),
+}
+
+/// Counts the consecutive attempts at one request that ended in a closed connection.
+#[derive(Default)]
+pub(super) struct Closes(u32);
+
+impl Closes {
+    /// Takes note of a failed attempt, and says whether its size is to blame.
+    pub(super) async fn diagnose(
+        &mut self,
+        session: &Session,
+        size: usize,
+        error: &RequestError,
+    ) -> Option<TooLarge> {
+        let earlier = std::mem::take(&mut self.0);
+        if size <= SMALL_BYTES || !was_closed(error) {
+            return None;
+        }
+        if size >= STOCK_WEBSOCKET_LIMIT && has_stock_websocket_limit(session).await {
+            return Some(TooLarge::ForStockWebSocket(size));
+        }
+        if session.is_answering().await {
+            self.0 = earlier + 1;
+        }
+        (self.0 >= MAX_CLOSES).then_some(TooLarge::Probably(size))
+    }
+}
+
+/// Tries a ping just over the limit and one just under it. This library's master takes both, and a
+/// bad network does not tell them apart. It also finds such a master behind a broker.
+async fn has_stock_websocket_limit(session: &Session) -> bool {
+    let over = padded_ping(session, STOCK_WEBSOCKET_LIMIT).await;
+    matches!(over, Some(Err(error)) if was_closed(&error))
+        && matches!(padded_ping(session, STOCK_WEBSOCKET_LIMIT - PING_OVERHEAD).await, Some(Ok(())))
+}
+
+async fn padded_ping(session: &Session, padding: usize) -> Option<Result<(), RequestError>> {
+    // The padding is outside the load, which a stock master would send back.
+    let envelope = Map::new()
+        .with("enc", "clear")
+        .with("version", session.grant()?.accepted.protocol())
+        .with("load", Map::new().with("cmd", "ping"))
+        .with("padding", Value::Bytes(vec![b' '; padding]));
+    let packed = msgpack::pack(&envelope.into()).ok()?;
+    Some(session.channel.client.request(packed.into(), session.timeout).await.map(drop))
+}
+
+fn was_closed(error: &RequestError) -> bool {
+    error.may_have_arrived() && matches!(error.cause(), Error::Closed | Error::Io(_))
+}
