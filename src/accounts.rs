@@ -14,11 +14,27 @@ pub(crate) fn uid_of(name: &str) -> Option<u32> {
 
 /// Accounts in a directory service are not listed, though they can be looked up by name.
 pub(crate) fn local_names() -> Vec<String> {
-    let accounts = crate::text::read("/etc/passwd").unwrap_or_default();
+    names_in(Path::new("/etc/passwd"))
+}
+
+fn names_in(passwd: &Path) -> Vec<String> {
+    let accounts = crate::text::read_lossy(passwd).unwrap_or_default();
     accounts.lines().filter_map(|line| Some(line.split_once(':')?.0.to_owned())).collect()
 }
 
 /// Where Salt's tools look for a user's key to the master.
 pub(crate) fn key_file(cachedir: &Path, user: &str) -> PathBuf {
     cachedir.join(format!(".{user}_key"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_latin1_byte_in_the_list_of_users_hides_no_user() {
+        let passwd = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&passwd, b"root:x:0:0::/:\nrene:x:1:1:Ren\xe9:/:\nops:x:2:2::/:\n").unwrap();
+        assert_eq!(names_in(passwd.path()), ["root", "rene", "ops"]);
+    }
 }

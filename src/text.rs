@@ -1,45 +1,37 @@
 //! Text files as people save them.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
+
+use zeroize::Zeroizing;
 
 /// Far above any configuration, key or pillar file; stops a path that names a device or a disk image.
 const MAX_FILE_BYTES: u64 = 32 << 20;
 
-/// Bytes that are not text in an encoding that can be told for certain.
+/// Bytes that are not text.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum TextError {
     #[error(
-        "line {0} is not UTF-8 (a legacy encoding such as Windows-1252?); save the file as UTF-8"
+        "line {0} is not {1} (a legacy encoding such as Windows-1252?); save the file as UTF-8"
     )]
-    NotUtf8(usize),
-    #[error("the file starts as {0} but is cut short or mixes encodings; save it as UTF-8")]
-    Broken(&'static str),
-    #[error("line {0} holds a NUL byte: the file is not text, or mixes UTF-8 and UTF-16")]
+    Malformed(usize, &'static str),
+    #[error("line {0} holds a NUL (UTF-16 without a byte-order mark?); save the file as UTF-8")]
     Nul(usize),
 }
 
-#[derive(Clone, Copy)]
-enum Order {
-    Little,
-    Big,
-}
-
-/// Decodes UTF-8, UTF-16 or UTF-32 to text with `\n` line ends and no byte-order mark.
+/// Decodes UTF-8, or UTF-16 with a byte-order mark, to text with `\n` line ends and no mark.
 pub(crate) fn decode(bytes: &[u8]) -> Result<String, TextError> {
-    let text = match bytes {
-        [0xff, 0xfe, 0, 0, ..] => utf32(bytes, Order::Little)?,
-        [0, 0, 0xfe, 0xff, ..] => utf32(bytes, Order::Big)?,
-        // Without a mark, UTF-16 shows by the zero half of a first character below U+0100.
-        [0xff, 0xfe, ..] | [1..=0xff, 0, ..] => utf16(bytes, Order::Little)?,
-        [0xfe, 0xff, ..] | [0, 1..=0xff, ..] => utf16(bytes, Order::Big)?,
-        _ => utf8(bytes)?,
-    };
-    let text = tidy(text);
-    match text.split_once('\0') {
-        Some((before, _)) => Err(TextError::Nul(last_line(before.as_bytes()))),
-        None => Ok(text),
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    let text = tidy(text.into_owned());
+    let line_of = |c| text.split('\n').position(|line| line.contains(c)).map(|index| index + 1);
+    match (line_of('\0'), is_malformed) {
+        (Some(line), _) => Err(TextError::Nul(line)),
+        (None, true) => {
+            let line = line_of(char::REPLACEMENT_CHARACTER).unwrap_or(1);
+            Err(TextError::Malformed(line, encoding.name()))
+        }
+        (None, false) => Ok(text),
     }
 }
 
@@ -52,7 +44,7 @@ pub(crate) fn read(path: impl AsRef<Path>) -> io::Result<String> {
 pub(crate) fn read_open(file: File) -> io::Result<String> {
     // The file may be a private key: allocate once, and leave no stray copy.
     let size = file.metadata()?.len().min(MAX_FILE_BYTES);
-    let mut bytes = zeroize::Zeroizing::new(Vec::with_capacity(size as usize + 1));
+    let mut bytes = Zeroizing::new(Vec::with_capacity(size as usize + 1));
     if file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
         let message = format!("the file is larger than {} MiB", MAX_FILE_BYTES >> 20);
         return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
@@ -60,37 +52,21 @@ pub(crate) fn read_open(file: File) -> io::Result<String> {
     decode(&bytes).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
 }
 
-fn utf8(bytes: &[u8]) -> Result<String, TextError> {
-    str::from_utf8(bytes).map(str::to_owned).map_err(|error| {
-        TextError::NotUtf8(last_line(bytes.get(..error.valid_up_to()).unwrap_or_default()))
-    })
+/// Reads a file of the system's, such as `/etc/hosts`, whose comments may be in any encoding: a
+/// stray byte spoils only its own word. Any failure but the file's absence is logged. Blocks.
+pub(crate) fn read_lossy(path: impl AsRef<Path>) -> Option<String> {
+    let path = path.as_ref();
+    let warn = |error: &io::Error| tracing::warn!(file = %path.display(), %error, "cannot read");
+    let bytes = crate::disk::if_found(fs::read(path)).inspect_err(warn).ok()??;
+    Some(tidy(encoding_rs::UTF_8.decode(&bytes).0.into_owned()))
 }
 
-fn utf16(bytes: &[u8], order: Order) -> Result<String, TextError> {
-    let (units, rest) = bytes.as_chunks();
-    let units = units.iter().map(|&unit| match order {
-        Order::Little => u16::from_le_bytes(unit),
-        Order::Big => u16::from_be_bytes(unit),
-    });
-    let text = char::decode_utf16(units).collect::<Result<String, _>>().ok();
-    text.filter(|_| rest.is_empty()).ok_or(TextError::Broken("UTF-16"))
-}
-
-fn utf32(bytes: &[u8], order: Order) -> Result<String, TextError> {
-    let (units, rest) = bytes.as_chunks();
-    let chars = units.iter().map(|&unit| match order {
-        Order::Little => char::from_u32(u32::from_le_bytes(unit)),
-        Order::Big => char::from_u32(u32::from_be_bytes(unit)),
-    });
-    chars.collect::<Option<String>>().filter(|_| rest.is_empty()).ok_or(TextError::Broken("UTF-32"))
-}
-
-/// Unifies line ends, and drops the marks that start a file or, in joined files, a line.
+/// Unifies line ends, and drops the marks that joining files leaves at the start of a line.
 fn tidy(text: String) -> String {
     if !text.contains(['\r', '\u{feff}']) {
         return text;
     }
-    let text = zeroize::Zeroizing::new(text);
+    let text = Zeroizing::new(text);
     let mut tidied = String::with_capacity(text.len());
     let mut previous = '\n';
     for c in text.chars() {
@@ -103,10 +79,6 @@ fn tidy(text: String) -> String {
         previous = c;
     }
     tidied
-}
-
-fn last_line(text: &[u8]) -> usize {
-    text.split(|&byte| byte == b'\n').count()
 }
 
 pub(crate) const NO_BREAK_SPACES: [char; 3] = ['\u{a0}', '\u{2007}', '\u{202f}'];
@@ -125,22 +97,18 @@ mod tests {
 
     const TEXT: &str = "id: žluť 🦀\n\nb: 2\n";
 
-    fn encodings(text: &str) -> Vec<Vec<u8>> {
+    fn encodings(text: &str) -> [Vec<u8>; 4] {
         let marked = format!("\u{feff}{text}");
-        let mut all = vec![
-            marked.chars().flat_map(|c| u32::from(c).to_le_bytes()).collect(),
-            marked.chars().flat_map(|c| u32::from(c).to_be_bytes()).collect(),
-        ];
-        for text in [text, &marked] {
-            all.push(text.as_bytes().to_vec());
-            all.push(text.encode_utf16().flat_map(u16::to_le_bytes).collect());
-            all.push(text.encode_utf16().flat_map(u16::to_be_bytes).collect());
-        }
-        all
+        [
+            text.into(),
+            marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+            marked.into(),
+        ]
     }
 
     #[test]
-    fn every_unicode_encoding_and_line_end_gives_the_same_text() {
+    fn a_byte_order_mark_and_any_line_end_give_the_same_text() {
         for line_end in ["\n", "\r\n", "\r"] {
             for bytes in encodings(&TEXT.replace('\n', line_end)) {
                 assert_eq!(decode(&bytes).as_deref(), Ok(TEXT), "{bytes:?}");
@@ -155,9 +123,10 @@ mod tests {
 
     #[test]
     fn other_bytes_are_refused_with_the_cause() {
-        assert_eq!(decode(b"a: 1\nb: caf\xe9\n"), Err(TextError::NotUtf8(2)));
-        assert_eq!(decode(b"\xff\xfea\0b"), Err(TextError::Broken("UTF-16")));
+        assert_eq!(decode(b"a: 1\nb: caf\xe9\n"), Err(TextError::Malformed(2, "UTF-8")));
+        assert_eq!(decode(b"\xff\xfea\0b"), Err(TextError::Malformed(1, "UTF-16LE")));
         assert_eq!(decode(b"a: 1\nb\0:\0"), Err(TextError::Nul(2)));
+        assert_eq!(decode(b"\xff\xfe\0\0a\0\0\0"), Err(TextError::Nul(1)));
     }
 
     #[test]

@@ -112,7 +112,7 @@ pub(crate) fn publish_key_digest(key: &SymmetricKey) -> Vec<u8> {
 }
 
 pub(crate) fn decode_signature(text: &str) -> Option<Vec<u8>> {
-    let text = text.replace(|c: char| c.is_whitespace() || c == '\u{feff}', "");
+    let text = text.replace(char::is_whitespace, "");
     BASE64.decode(text).ok().filter(|signature| BLOCK_LEN.contains(&signature.len()))
 }
 

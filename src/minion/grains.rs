@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::path::Path;
 
 use salt_proto::{Map, Value};
 
+const OS_RELEASE: [&str; 2] = ["/etc/os-release", "/usr/lib/os-release"];
 /// Salt's names for the systems whose `os-release` calls them something else.
 const OS_NAMES: [(&str, &str); 16] = [
     ("almalinux", "AlmaLinux"),
@@ -40,7 +42,7 @@ pub(super) fn collect() -> Map {
     };
     Map::new()
         .with("host", host.split('.').next())
-        .with("os", os_name().unwrap_or_else(|| kernel.replace("Darwin", "MacOS")))
+        .with("os", os_name(&OS_RELEASE).unwrap_or_else(|| kernel.replace("Darwin", "MacOS")))
         .with("kernel", kernel)
         .with("cpuarch", cpuarch)
         .with("ipv4", listed(IpAddr::is_ipv4))
@@ -62,9 +64,9 @@ fn kernel_and_machine() -> (String, String) {
     )
 }
 
-fn os_name() -> Option<String> {
-    let paths = ["/etc/os-release", "/usr/lib/os-release"];
-    os_name_in(&paths.iter().find_map(|path| crate::text::read(path).ok())?)
+/// From the first of these `os-release` files that can be read.
+fn os_name(files: &[impl AsRef<Path>]) -> Option<String> {
+    os_name_in(&files.iter().find_map(crate::text::read_lossy)?)
 }
 
 fn os_name_in(os_release: &str) -> Option<String> {
@@ -89,5 +91,13 @@ mod tests {
             "RedHat"
         );
         assert_eq!(name("PRETTY_NAME=\"Gentoo Linux\"\nNAME=Gentoo\nID=gentoo\n"), "Gentoo");
+    }
+
+    #[test]
+    fn a_latin1_byte_in_os_release_hides_no_other_line() {
+        let dir = tempfile::tempdir().unwrap();
+        let files = ["absent", "os-release"].map(|name| dir.path().join(name));
+        std::fs::write(&files[1], b"VERSION=\"19 (Schr\xf6dinger)\"\nID=fedora\n").unwrap();
+        assert_eq!(os_name(&files).unwrap(), "Fedora");
     }
 }

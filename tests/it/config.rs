@@ -197,7 +197,8 @@ fn files_saved_on_windows_read_as_the_person_sees_them() {
     let dir = folder(&[("etc/salt/minion_id", "")]);
     let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
     fs::write(dir.path().join("etc/salt/minion_id"), utf16("\u{feff}Žluť-1 \r\n")).unwrap();
-    fs::write(dir.path().join("minion"), utf16("master: a\r\ngrains:\r\n  role: web\r\n")).unwrap();
+    fs::write(dir.path().join("minion"), utf16("\u{feff}master: a\r\ngrains:\r\n  role: web\r\n"))
+        .unwrap();
     fs::write(dir.path().join("grains"), "\u{feff}role: db\r\nrack: 4\r\n").unwrap();
     let config = MinionConfig::load(&dir).unwrap();
     assert_eq!((config.id.as_str(), config.master[0].host.as_str()), ("Žluť-1", "a"));

@@ -109,6 +109,22 @@ async fn all_of_salts_defaults_load_and_equal_ours() {
 
 #[tokio::test]
 #[ignore = "needs stock Salt: run scripts/test"]
+async fn a_host_without_an_id_gets_the_one_that_salt_gives_it() {
+    let scratch = tempfile::tempdir().unwrap();
+    let dir = scratch.path();
+    for role in ["master", "minion"] {
+        write(dir, role, "root_dir: $DIR\nminion_id_caching: false");
+    }
+    let (master, minion) = (MasterConfig::load(dir).unwrap(), MinionConfig::load(dir).unwrap());
+    for (role, id) in [("master", master.id), ("minion", minion.id.to_string())] {
+        let args = ["load", role, dir.to_str().unwrap()];
+        let stock = unpack(&run(Version::V3008, "options.py", &args).await);
+        assert_eq!(stock.get("id"), Some(&id.into()));
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs stock Salt: run scripts/test"]
 async fn includes_paths_and_ids_come_out_as_in_salt() {
     let settings = [
         "",

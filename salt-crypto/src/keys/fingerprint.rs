@@ -78,7 +78,7 @@ impl FromStr for Fingerprint {
     type Err = InvalidFingerprint;
 
     fn from_str(text: &str) -> Result<Self, InvalidFingerprint> {
-        let digits = text.replace(|c: char| c == ':' || c == '\u{feff}' || c.is_whitespace(), "");
+        let digits = text.replace(|c: char| c == ':' || c.is_whitespace(), "");
         let reason = match hex::decode(digits) {
             Ok(bytes) if hash_of_len(bytes.len()).is_some() => return Ok(Self(bytes.into())),
             Ok(bytes) if bytes.len() == MD5_LEN => {

@@ -31,9 +31,6 @@ pub enum InvalidKey {
     /// No `-----BEGIN` line.
     #[error("the key is not in PEM format: it has no `-----BEGIN` line")]
     NotPem,
-    /// UTF-16 that was read as UTF-8.
-    #[error("the key contains NUL, as text saved in UTF-16 does: save it as UTF-8")]
-    Utf16,
     /// No `-----END` line, or lines are missing before it.
     #[error("the key is cut short")]
     Truncated,

@@ -1,4 +1,4 @@
-//! PEM as people save it. The strict parsers refuse a byte-order mark, indents and rewrapped lines.
+//! PEM as people save it. The strict parsers refuse indents and rewrapped lines.
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
@@ -29,7 +29,7 @@ pub(super) fn decode(text: &str, wanted: Kind) -> Result<Zeroizing<Vec<u8>>, Inv
         return Err(InvalidKey::Empty);
     }
     let Some((_, rest)) = text.split_once("-----BEGIN") else {
-        return Err(if text.contains("-\0-\0") { InvalidKey::Utf16 } else { InvalidKey::NotPem });
+        return Err(InvalidKey::NotPem);
     };
     let (label, rest) = rest.split_once("-----").ok_or(InvalidKey::Truncated)?;
     match (kind(label)?, wanted) {
@@ -56,7 +56,7 @@ pub(super) fn decode(text: &str, wanted: Kind) -> Result<Zeroizing<Vec<u8>>, Inv
 }
 
 fn is_blank(c: char) -> bool {
-    c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}')
+    c.is_whitespace() || c == '\u{200b}'
 }
 
 fn kind(label: &str) -> Result<Kind, InvalidKey> {

@@ -59,9 +59,8 @@ fn text_that_is_no_usable_key_gets_a_named_error() {
     let ed25519 = [hex::decode("302e020100300506032b657004220420").unwrap(), vec![7; 32]].concat();
     for (text, error) in [
         ("", InvalidKey::Empty),
-        ("\u{feff} \r\n", InvalidKey::Empty),
+        (" \r\n", InvalidKey::Empty),
         ("ssh-rsa AAAA", InvalidKey::NotPem),
-        (&private.chars().flat_map(|c| [c, '\0']).collect::<String>(), InvalidKey::Utf16),
         (&lines.join("\n"), InvalidKey::Truncated),
         (&private.replacen("MII", "M!I", 1), InvalidKey::Damaged),
         (form("locked_pkcs1"), InvalidKey::Encrypted),

@@ -72,7 +72,7 @@ fn a_precomputed_signature_works_with_or_without_the_final_newline() {
     let (signer, signing_key) = (key("master_sign"), public("master_sign"));
     let with_newline = signer.sign(SHA1, (public("master").to_pem() + "\n").as_bytes()).unwrap();
     let without = sign_master_key(&signer, &public("master"), SHA1).unwrap();
-    for file in [format!("\u{feff}{without}\r\n"), BASE64.encode(with_newline)] {
+    for file in [format!("{without}\r\n"), BASE64.encode(with_newline)] {
         let identity = MasterIdentity::with_signature(key("master"), &file, Some(&signing_key));
         let trust = Trust::new().signing_key(signing_key.clone());
         accepted(Master::with(identity.unwrap()).judged_by(&trust));

@@ -1,12 +1,13 @@
 //! This host's name in the fleet.
 
 use std::fs;
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 
 use salt_proto::{MinionId, Value};
 
 use super::paths::Root;
-use super::{files, read};
+use super::{files, host_name, read};
 use crate::config::error::Cause;
 use crate::config::{ConfigError, Options};
 use crate::text;
@@ -18,9 +19,11 @@ pub(super) fn master_id(options: &Options, root: &Root) -> Result<String, Config
     if let Some(id) = configured(options)? {
         return Ok(with_domain(options, id)?.to_string());
     }
-    let saved = if caches(options)? { saved(&root.place(ID_FILE))? } else { None };
-    let id = saved.map_or_else(|| detected(options), Ok)?;
-    Ok(format!("{}_master", with_domain(options, id)?))
+    let id = match saved(options, &[root.place(ID_FILE)])? {
+        Some(id) => with_domain(options, id)?,
+        None => with_domain_unless_address(options, detected(options)?)?,
+    };
+    Ok(format!("{id}_master"))
 }
 
 pub(super) fn minion_id(
@@ -28,14 +31,21 @@ pub(super) fn minion_id(
     root: &Root,
     dir: &Path,
 ) -> Result<MinionId, ConfigError> {
-    let id = match configured(options)? {
-        Some(id) => id,
-        None if caches(options)? => {
-            remembered(options, [root.place(ID_FILE), dir.join("minion_id")])?
-        }
-        None => detected(options)?,
-    };
-    with_domain(options, id)
+    let files = [root.place(ID_FILE), dir.join("minion_id")];
+    if let Some(id) = configured(options)? {
+        return with_domain(options, id);
+    } else if let Some(id) = saved(options, &files)? {
+        return with_domain(options, id);
+    }
+    let id = detected(options)?;
+    // Saved, so that renaming the host does not rename the minion.
+    if caches(options)?
+        && let Some(file) = files.iter().find(|file| file.parent().is_some_and(Path::is_dir))
+        && let Err(error) = fs::write(file, id.as_str())
+    {
+        tracing::warn!(file = %file.display(), %error, "cannot save the detected minion id");
+    }
+    with_domain_unless_address(options, id)
 }
 
 fn caches(options: &Options) -> Result<bool, ConfigError> {
@@ -51,24 +61,15 @@ fn checked(options: &Options, name: &str, id: &str) -> Result<MinionId, ConfigEr
     MinionId::new(id).map_err(|error| options.error(name, Cause::Invalid(error.to_string())))
 }
 
-/// The id in the first of the files that has one; else a detected one, saved so that renaming the
-/// host does not rename the minion.
-fn remembered(options: &Options, files: [PathBuf; 2]) -> Result<MinionId, ConfigError> {
-    for file in &files {
-        if let Some(id) = saved(file)? {
-            return Ok(id);
-        }
+/// The id in the first of the files that has one.
+fn saved(options: &Options, files: &[PathBuf]) -> Result<Option<MinionId>, ConfigError> {
+    if !caches(options)? {
+        return Ok(None);
     }
-    let id = detected(options)?;
-    if let Some(file) = files.iter().find(|file| file.parent().is_some_and(Path::is_dir))
-        && let Err(error) = fs::write(file, id.as_str())
-    {
-        tracing::warn!(file = %file.display(), %error, "cannot save the detected minion id");
-    }
-    Ok(id)
+    files.iter().find_map(|file| saved_in(file).transpose()).transpose()
 }
 
-fn saved(file: &Path) -> Result<Option<MinionId>, ConfigError> {
+fn saved_in(file: &Path) -> Result<Option<MinionId>, ConfigError> {
     if files::is_absent(file) {
         return Ok(None);
     }
@@ -82,22 +83,12 @@ fn detected(options: &Options) -> Result<MinionId, ConfigError> {
     if options.value("id_function").is_some_and(crate::config::check::is_set) {
         return Err(options.error("id_function", Cause::Unsupported("set `id` instead")));
     }
-    let host = gethostname::gethostname().to_string_lossy().into_owned();
-    let hosts = text::read("/etc/hosts").unwrap_or_default();
-    let mut name = full_name(&host, &hosts).to_owned();
+    let mut name = host_name::detect();
     if options.read("minion_id_lowercase", read::flag)? == Some(true) {
         name = name.to_lowercase();
     }
     let short = options.read("minion_id_remove_domain", |domain| without_domain(&name, domain))?;
     checked(options, "id", short.unwrap_or(&name))
-}
-
-/// The dotted name that the hosts file gives this host. Salt would go on to ask DNS.
-fn full_name<'a>(host: &'a str, hosts: &'a str) -> &'a str {
-    let names = |line: &'a str| line.split('#').next().unwrap_or(line).split_whitespace().skip(1);
-    let line = hosts.lines().find(|line| names(line).any(|name| name.eq_ignore_ascii_case(host)));
-    let dotted = line.and_then(|line| names(line).find(|name| name.contains('.')));
-    dotted.filter(|name| !name.starts_with("localhost")).unwrap_or(host)
 }
 
 fn without_domain<'a>(name: &'a str, domain: &Value) -> read::Read<&'a str> {
@@ -110,6 +101,11 @@ fn without_domain<'a>(name: &'a str, domain: &Value) -> read::Read<&'a str> {
         _ => return Err("true, false or a domain"),
     };
     Ok(split.map_or(name, |(short, _)| short))
+}
+
+/// Salt leaves a detected address as it is.
+fn with_domain_unless_address(options: &Options, id: MinionId) -> Result<MinionId, ConfigError> {
+    if id.as_str().parse::<Ipv4Addr>().is_ok() { Ok(id) } else { with_domain(options, id) }
 }
 
 fn with_domain(options: &Options, id: MinionId) -> Result<MinionId, ConfigError> {
@@ -128,16 +124,6 @@ fn with_domain(options: &Options, id: MinionId) -> Result<MinionId, ConfigError>
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn the_hosts_file_completes_the_host_name() {
-        let hosts = "127.0.0.1 localhost localhost.localdomain db\n\
-                     # 10.0.0.9 old.example.org web1\n\
-                     10.0.0.1\tweb1.example.org WEB1 # mail\n";
-        assert_eq!(full_name("web1", hosts), "web1.example.org");
-        assert_eq!(full_name("db", hosts), "db");
-        assert_eq!(full_name("mail", hosts), "mail");
-    }
 
     #[test]
     fn any_domain_or_only_the_named_one_is_removed() {

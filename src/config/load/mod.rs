@@ -11,6 +11,7 @@ macro_rules! fill {
 
 mod cluster;
 mod files;
+mod host_name;
 mod identity;
 mod master;
 mod minion;
