@@ -29,14 +29,14 @@ async fn serve(options: &common::Options) -> Result<(), Failure> {
     let stop = common::stop_signal()?;
     let config = MasterConfig::load(&options.config_dir)?;
     let master = Master::builder(config.clone())
-        .service(FileServer::from_config(&config)?)
-        .service(PillarFiles::from_config(&config)?)
-        .service(DataCache::from_config(&config)?)
-        .service(Mine::from_config(&config)?)
-        .service(Peers::from_config(&config)?)
-        .service(Syndics::from_config(&config)?)
-        .service(JobCache::from_config(&config)?)
-        .service(SaltTools::from_config(&config)?)
+        .try_service(FileServer::from_config(&config))
+        .try_service(PillarFiles::from_config(&config))
+        .try_service(DataCache::from_config(&config))
+        .try_service(Mine::from_config(&config))
+        .try_service(Peers::from_config(&config))
+        .try_service(Syndics::from_config(&config))
+        .try_service(JobCache::from_config(&config))
+        .try_service(SaltTools::from_config(&config))
         .start()
         .await?;
     stop.await;

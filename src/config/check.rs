@@ -2,8 +2,8 @@
 
 use salt_proto::Value;
 
-use super::error::Cause;
-use super::table::{Class, TABLE, When};
+use super::error::{Cause, Faults};
+use super::table::{self, Class, When};
 use super::{ConfigError, Options};
 
 /// A part of a master or minion, whose options are checked when it starts.
@@ -20,34 +20,97 @@ pub enum Part {
     PillarFiles,
     /// A service that serves `file_roots`.
     Files,
-    /// The mine, peers, syndics, the caches and the support for Salt's commands.
+    /// The mine, peers, syndics and the caches.
     Services,
     /// Every minion.
     Minion,
+    /// The service for Salt's own commands.
+    Tools,
+    /// An `Operator`, beside a master of any kind.
+    Operator,
+}
+
+impl Part {
+    /// Completes "if …".
+    pub(super) fn condition(self) -> &'static str {
+        match self {
+            Self::Master => "a master runs",
+            Self::MasterKeys => "keys are kept in `pki_dir`",
+            Self::Pillar => "the application supplies no pillar",
+            Self::PillarFiles => "pillar comes from `pillar_roots`",
+            Self::Files => "files come from `file_roots`",
+            Self::Services => "the mine, peers or caches are served",
+            Self::Minion => "a minion runs",
+            Self::Tools => "Salt's commands are served",
+            Self::Operator => "an operator connects",
+        }
+    }
 }
 
 impl Options {
     /// Checks the options that concern one part and that this library does not implement.
     ///
-    /// Where ignoring one would widen access or serve wrong data, the first such is the error.
-    /// Where it only loses a feature, a warning is logged. Empty values and Salt's defaults pass.
-    /// Skip a part that the application replaces with its own.
+    /// Where ignoring one would widen access or serve wrong data, it is an error. Where it only
+    /// loses a feature, a warning is logged. Empty values and Salt's defaults pass. Skip a part
+    /// that the application replaces with its own.
+    ///
+    /// An error names every such option, and then those that the role's other parts would refuse.
     pub fn check(&self, part: Part) -> Result<(), ConfigError> {
-        let mut first_error = None;
-        for row in TABLE.iter().filter(|row| row.part == part) {
-            let (Class::Warning(when, reason) | Class::Error(when, reason)) = row.class else {
-                continue;
-            };
-            for name in row.names().filter(|name| self.value(name).is_some_and(|v| when.holds(v))) {
-                if matches!(row.class, Class::Error(..)) {
-                    first_error.get_or_insert_with(|| self.error(name, Cause::Unsupported(reason)));
-                } else {
-                    let file = self.file(name).map(|file| tracing::field::display(file.display()));
-                    tracing::warn!(file, "option `{name}` is ignored: {reason}");
-                }
+        let mut faults = Faults::default();
+        faults.note(self.check_set_in_code(part));
+        for row in table::of_role(part).iter().filter(|row| row.part == part) {
+            let Class::Warning(when, reason) = row.class else { continue };
+            for name in row.names().filter(|name| self.holds(name, when)) {
+                let file = self.file(name).map(|file| tracing::field::display(file.display()));
+                tracing::warn!(file, "option `{name}` is ignored: {reason}");
             }
         }
-        first_error.map_or(Ok(()), Err)
+        self.refusals(part).filter(|(own, _)| *own == part).for_each(|(_, e)| faults.add(e));
+        faults.finish().map_err(|error| self.with_later_refusals(error, part))
+    }
+
+    /// Refuses options that were [`set`](Self::set) after their typed fields had been filled.
+    pub(super) fn check_set_in_code(&self, part: Part) -> Result<(), ConfigError> {
+        let mut faults = Faults::default();
+        let config = if part == Part::Minion { "MinionConfig" } else { "MasterConfig" };
+        let rows = table::of_role(part).iter().filter(|row| matches!(row.class, Class::Loaded));
+        for name in rows.flat_map(table::Row::names) {
+            if self.entries.get(name).is_some_and(|entry| entry.file.is_none()) {
+                let cause = format!(
+                    "`options.set` has no effect on it, since it is read only from the files; \
+                     set the field of `{config}` instead"
+                );
+                faults.add(self.error(name, Cause::Invalid(cause)));
+            }
+        }
+        faults.finish()
+    }
+
+    /// Adds what any part of the same role would refuse, so that one edit can put all of it right.
+    pub(crate) fn with_later_refusals(&self, error: ConfigError, part: Part) -> ConfigError {
+        self.refusals(part).fold(error, |error, (owner, refusal)| match owner {
+            Part::Master | Part::Minion => error.and(refusal),
+            _ => error.and(refusal.for_later(owner)),
+        })
+    }
+
+    /// What each part of `part`'s role refuses.
+    fn refusals(&self, part: Part) -> impl Iterator<Item = (Part, ConfigError)> {
+        // An operator starts no other part, and no master starts an operator.
+        let is_near =
+            move |row: &&table::Row| (row.part == Part::Operator) == (part == Part::Operator);
+        let rules = table::of_role(part).iter().filter(is_near).filter_map(|row| match row.class {
+            Class::Error(when, reason) => Some((row, when, reason)),
+            _ => None,
+        });
+        rules.flat_map(move |(row, when, reason)| {
+            let refused = row.names().filter(move |name| self.holds(name, when));
+            refused.map(move |name| (row.part, self.error(name, Cause::Unsupported(reason))))
+        })
+    }
+
+    fn holds(&self, name: &str, when: When) -> bool {
+        self.value(name).is_some_and(|value| when.holds(value))
     }
 }
 
@@ -63,7 +126,12 @@ impl When {
                 };
                 is_set(value) && !one_or_more(value).iter().all(is_harmless)
             }
-            Self::Below(least) => value.as_i64().is_some_and(|number| number < least),
+            Self::Below(least) => {
+                let number = value.as_i64().or_else(|| value.as_str()?.trim().parse().ok());
+                number.is_some_and(|number| number < least)
+            }
+            Self::Enabled => value.get("enabled").is_some_and(is_set),
+            Self::NoId => false,
             Self::OtherUser => {
                 is_set(value)
                     && !value.as_str().is_some_and(|user| user == "root" || is_running_as(user))

@@ -7,7 +7,9 @@ use salt_proto::Transport;
 use salt_transport::{Endpoint, IpVersions, Keepalive, LinkOptions, Listener};
 
 use super::error::Cause;
-use super::{ConfigError, MasterConfig, MinionConfig, SslConfig, TransportOpts, TransportSsl};
+use super::{
+    ConfigError, MasterConfig, MinionConfig, Part, SslConfig, TransportOpts, TransportSsl,
+};
 
 /// Both roles have these options, under the same names.
 macro_rules! shared_options {
@@ -39,6 +41,8 @@ impl MasterConfig {
 
     /// One for each transport, the main one first. Reads the files that `ssl` names.
     pub(crate) async fn binders(&self) -> Result<Vec<Binder>, ConfigError> {
+        // A broker checks no part, but depends on the typed fields.
+        self.options.check_set_in_code(Part::Master)?;
         let main =
             TransportOpts::new(self.transport, self.interface, self.ret_port, self.publish_port);
         let all = || [&main].into_iter().chain(&self.transport_opts);
@@ -69,6 +73,7 @@ impl MasterConfig {
     /// For a tool on the master's own machine. Reads the files that `ssl` names.
     #[cfg(unix)]
     pub(crate) async fn dialer(&self) -> Result<Dialer, ConfigError> {
+        self.options.check(Part::Operator)?;
         let ssl = self.ssl.as_ref().filter(|_| self.transport != Transport::ZeroMq);
         check_support(self.transport, ssl)?;
         Ok(Dialer {

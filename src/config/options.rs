@@ -7,12 +7,19 @@ use salt_proto::Value;
 use serde::de::DeserializeOwned;
 
 use super::error::{Cause, ConfigError};
+use super::spelling::{self, AsTyped};
+
+/// Ids and environments must equal what Salt makes of the same spelling on other hosts, where
+/// `007` is `7`.
+const NAMES_SHARED_WITH_SALT: [&str; 5] =
+    ["id", "master_id", "saltenv", "environment", "pillarenv"];
 
 /// Every option of a configuration as written, with the file that it came from.
 ///
 /// Services and applications read their own options here. The typed fields of
 /// [`MasterConfig`](super::MasterConfig) and [`MinionConfig`](super::MinionConfig) are filled
-/// once, on loading: change those directly.
+/// once, on loading: change those directly. To [`set`](Self::set) the option of such a field is an
+/// error at start.
 ///
 /// ```
 /// # use saltstack_sdk::config::Options;
@@ -29,22 +36,37 @@ pub struct Options {
 
 #[derive(Clone)]
 pub(super) struct Entry {
-    pub(super) value: Value,
+    /// As Salt reads it.
+    value: Value,
+    /// The same, with the [spelling] of its numbers.
+    pub(super) typed: Value,
+    /// `None` if it was set in code.
     pub(super) file: Option<Arc<Path>>,
+}
+
+impl Entry {
+    pub(super) fn new(typed: Value, file: Option<Arc<Path>>) -> Self {
+        Self { value: spelling::forget(typed.clone()), typed, file }
+    }
 }
 
 impl Options {
     /// An option's value, or `None` if it is absent or null.
     ///
-    /// An `sdb://` reference, which Salt would look up, is an error.
+    /// A number may be in quotes, and text is kept as it was typed: `007` is `"007"` as a `String`
+    /// and 7 as a number or a [`Value`]. An `sdb://` reference, which Salt would look up, is an error.
     pub fn get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, ConfigError> {
-        let decoded = self.literal(name)?.map(|value| value.clone().decode()).transpose();
+        let decoded =
+            self.literal(name)?.map(|value| T::deserialize(AsTyped(value.clone()))).transpose();
         decoded.map_err(|error| self.error(name, Cause::Invalid(error.to_string())))
     }
 
     /// Sets an option, replacing what the files said. Null unsets it.
+    ///
+    /// An option that fills a typed field, such as `auto_accept`, has been read by now. Set the
+    /// field instead: [`check`](Self::check), and so every start, refuses the option.
     pub fn set(&mut self, name: impl Into<String>, value: impl Into<Value>) -> &mut Self {
-        self.entries.insert(name.into(), Entry { value: value.into(), file: None });
+        self.entries.insert(name.into(), Entry::new(value.into(), None));
         self
     }
 
@@ -62,13 +84,14 @@ impl Options {
         self.entries.get(name).map(|entry| &entry.value).filter(|value| !value.is_nil())
     }
 
-    /// The value, unless it only says where Salt would find the value.
+    /// The value with the [spelling] of its numbers, unless it only says where Salt would find it.
     pub(super) fn literal(&self, name: &str) -> Result<Option<&Value>, ConfigError> {
-        match self.value(name) {
-            Some(value) if refers_to_sdb(value) => {
+        match self.entries.get(name).filter(|entry| !entry.value.is_nil()) {
+            Some(entry) if refers_to_sdb(&entry.value) => {
                 Err(self.error(name, Cause::Unsupported("sdb:// look-ups; write the value itself")))
             }
-            value => Ok(value),
+            Some(entry) if NAMES_SHARED_WITH_SALT.contains(&name) => Ok(Some(&entry.value)),
+            entry => Ok(entry.map(|entry| &entry.typed)),
         }
     }
 

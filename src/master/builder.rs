@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::router::{Route, Router};
 use super::{Master, MasterEvent, Next, Raw, Request, Service, Setup, StartError};
-use crate::config::MasterConfig;
+use crate::config::{ConfigError, Faults, MasterConfig};
 use crate::events::Bus;
 use crate::failure::BoxFuture;
 use crate::hook::hook;
@@ -48,6 +48,7 @@ pub struct MasterBuilder {
     pub(super) router: Router,
     pub(super) services: Vec<StartService>,
     pub(super) events: Bus<MasterEvent>,
+    pub(super) faults: Faults,
 }
 
 impl MasterBuilder {
@@ -62,6 +63,7 @@ impl MasterBuilder {
             router: Router::default(),
             services: Vec::new(),
             events: Bus::new(MasterEvent::Missed),
+            faults: Faults::default(),
         }
     }
 
@@ -117,6 +119,15 @@ impl MasterBuilder {
     pub fn service(mut self, service: impl Service) -> Self {
         self.services.push(Box::new(|setup| Box::pin(service.start(setup))));
         self
+    }
+
+    /// Adds a service that was made from the configuration, or keeps its error for
+    /// [`start`](Self::start), which then reports the faults of all services in one message.
+    pub fn try_service(mut self, service: Result<impl Service, ConfigError>) -> Self {
+        match self.faults.note(service) {
+            Some(service) => self.service(service),
+            None => self,
+        }
     }
 
     /// Keeps minion keys here, instead of in `pki_dir` or, without one, in memory.

@@ -19,8 +19,9 @@ use crate::keys::{AnyKeyStore, DirectoryKeyStore, Gate, KeyChange, Keys, MemoryK
 use crate::tasks::contain;
 
 pub(super) async fn start(builder: MasterBuilder) -> Result<Master, StartError> {
-    let MasterBuilder { config, events, .. } = builder;
-    config.options.check(Part::Master)?;
+    let MasterBuilder { config, events, mut faults, .. } = builder;
+    faults.note(config.options.check(Part::Master));
+    faults.finish().map_err(|error| config.options.with_later_refusals(error, Part::Master))?;
     let (keys, vault, joined) = secrets(&config, builder.key_store, builder.key_pair).await?;
     // Before the services, so that a second master fails without touching the first one's files.
     let listeners = listen(&config, builder.listeners).await?;

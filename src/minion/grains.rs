@@ -1,10 +1,14 @@
 //! The grains that every minion reports.
 
+mod configured;
+
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::path::Path;
 
 use salt_proto::{Map, Value};
+
+pub(super) use self::configured::{configure, visible};
 
 const OS_RELEASE: [&str; 2] = ["/etc/os-release", "/usr/lib/os-release"];
 /// Salt's names for the systems whose `os-release` calls them something else.

@@ -75,7 +75,7 @@ impl Profile {
             Some(grains) => grains,
             None => blocking(grains::collect).await,
         };
-        grains.extend(config.grains.clone());
+        grains::configure(&mut grains, &config)?;
 
         let is_small = key.public_key().to_pem().len() <= SMALL_KEY_PEM_LEN;
         let rsa_is_quick = cfg!(feature = "aws-lc") && is_small;
@@ -106,6 +106,7 @@ impl Profile {
     }
 
     pub(super) fn set_grains(&self, grains: Map) {
+        let grains = grains::visible(grains, &self.config);
         self.grains.send_replace(Arc::new(grains.with("id", &self.config.id)));
     }
 

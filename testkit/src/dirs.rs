@@ -133,6 +133,8 @@ impl MasterDir {
             "file_roots": {"base": [files]},
             "pillar_roots": {"base": [pillar]},
             "worker_threads": 1,
+            // Our master would otherwise follow whichever Salt this host has.
+            "salt_release": 3008,
             // Each worker and command would otherwise gather the master's own grains again.
             "grains_cache": true,
         }))

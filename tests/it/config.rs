@@ -1,5 +1,7 @@
 //! Loading Salt's configuration files.
 
+mod checks;
+mod spelling;
 mod yaml;
 
 use std::fs;
@@ -7,7 +9,7 @@ use std::time::Duration;
 
 use salt_proto::{Transport, Value};
 use saltstack_sdk::config::{
-    MasterAddress, MasterConfig, MasterType, MinionConfig, Options, Part, TransportOpts, parse_yaml,
+    MasterAddress, MasterConfig, MasterType, MinionConfig, TransportOpts, parse_yaml,
 };
 use tempfile::TempDir;
 
@@ -38,12 +40,6 @@ fn refusal(files: &[(&str, &str)]) -> String {
     let dir = folder(files);
     let error = MasterConfig::load(&dir).and_then(|_| MinionConfig::load(&dir)).unwrap_err();
     error.to_string().replace(&format!("{}/", dir.path().display()), "")
-}
-
-fn warnings(options: &Options, part: Part) -> String {
-    let log = testkit::Log::capture();
-    options.check(part).unwrap();
-    log.text()
 }
 
 fn yaml(text: &str) -> String {
@@ -221,50 +217,4 @@ fn a_detected_id_is_saved_unless_caching_is_off() {
     let dir = folder(&[("minion", "minion_id_caching: false"), ("minion_id", "saved")]);
     assert_eq!(MinionConfig::load(&dir).unwrap().id, id);
     assert_eq!(fs::read_to_string(dir.path().join("minion_id")).unwrap(), "saved");
-}
-
-#[test]
-fn an_unsupported_option_stops_only_its_own_part() {
-    let parts = [Part::Master, Part::MasterKeys, Part::Pillar, Part::PillarFiles, Part::Files];
-    for (name, value, own) in [
-        ("cluster_id", "prod", &[Part::Master][..]),
-        ("keys.cache_driver", "mmap_key", &[Part::MasterKeys]),
-        ("ext_pillar", "[git: [x]]", &[Part::Pillar, Part::PillarFiles]),
-        ("fileserver_backend", "[roots, gitfs]", &[Part::Files]),
-    ] {
-        let mut options = master(&format!("{name}: {value}")).options;
-        let refused: Vec<_> = parts.into_iter().filter(|&p| options.check(p).is_err()).collect();
-        assert_eq!(refused, own);
-        let part = own[0];
-        assert_eq!(options.check(part).unwrap_err().option(), Some(name));
-        options.set(name, ()).check(part).unwrap();
-    }
-    for text in ["disable_modules: [cmd]", "pub_ret: false"] {
-        assert!(minion(text).options.check(Part::Minion).is_err(), "{text}");
-    }
-}
-
-#[tokio::test]
-async fn no_private_key_is_written_in_the_clear_if_a_passphrase_was_asked_for() {
-    use saltstack_sdk::keys::{self, KeyError, MemoryKeyStore};
-    let dir = folder(&[("master", "key_pass: sdb://vault/pass\ninterface: 127.0.0.1")]);
-    let config = MasterConfig::load(&dir).unwrap();
-    let signing_key = keys::load_or_create_signing_key(&config).await;
-    assert!(matches!(signing_key, Err(KeyError::Config(_))), "{signing_key:?}");
-    let master = saltstack_sdk::Master::builder(config).key_store(MemoryKeyStore::new()).start();
-    assert!(master.await.unwrap_err().to_string().contains("`key_pass`"));
-    assert!(!dir.path().join("etc").exists());
-}
-
-#[test]
-fn lost_features_are_warnings_and_defaults_are_silent() {
-    let options =
-        master("external_auth: {pam: {}}\nuser: no-such-user\nminimum_auth_version: 0").options;
-    let log = warnings(&options, Part::Master);
-    for name in ["`external_auth`", "`user`", "`minimum_auth_version`"] {
-        assert!(log.contains(name), "{log}");
-    }
-    let options =
-        master("user: root\nssl:\nreactor: []\nauth_mode: 1\nopen_mode: no\nunknown: 1").options;
-    assert_eq!(warnings(&options, Part::Master), "");
 }

@@ -65,6 +65,19 @@ fn settings_that_would_be_weaker_than_written_are_errors() {
     }
 }
 
+#[test]
+fn settings_that_are_not_followed_are_named() {
+    let log = testkit::Log::capture();
+    load(json!({"ssl": {"ssl_version": "PROTOCOL_TLS"}})).unwrap();
+    assert_eq!(log.text(), "");
+    let flags = ["VERIFY_X509_STRICT"];
+    let ssl = json!({"ssl_version": "PROTOCOL_TLSv1_2", "ciphers": "HIGH", "verify_flags": flags});
+    load(json!({"ssl": ssl})).unwrap();
+    for name in ["`ssl.ssl_version`", "`ssl.ciphers`", "`ssl.verify_flags`"] {
+        assert!(log.has(name), "{name}");
+    }
+}
+
 #[tokio::test]
 async fn ssl_on_zeromq_is_an_error_rather_than_a_plain_link() {
     for error in refusals(Transport::ZeroMq, json!({"ssl": true})).await {

@@ -1,5 +1,7 @@
 //! Configuration and YAML, compared with what stock Salt makes of the same text.
 
+mod daemons;
+
 use std::fs;
 use std::path::Path;
 
@@ -78,7 +80,16 @@ async fn all_of_salts_defaults_load_and_equal_ours() {
         }
 
         let mut master = MasterConfig::load(&spelled_out).unwrap();
-        let parts = [Part::Master, Part::MasterKeys, Part::Pillar, Part::PillarFiles, Part::Files];
+        let parts = [
+            Part::Master,
+            Part::MasterKeys,
+            Part::Pillar,
+            Part::PillarFiles,
+            Part::Files,
+            Part::Services,
+            Part::Tools,
+            Part::Operator,
+        ];
         assert_passes_silently(&master.options, &parts);
         let ours = MasterConfig::load(&empty).unwrap();
         master.options = ours.options.clone();

@@ -8,10 +8,12 @@ use std::{fs, io};
 use salt_proto::target::Glob;
 use salt_proto::{Map, Value};
 
+use super::location::Location;
 use super::read;
 use crate::config::error::Cause;
 use crate::config::options::Entry;
-use crate::config::{ConfigError, Options, parse_yaml};
+use crate::config::yaml::parse_yaml_as_typed;
+use crate::config::{ConfigError, Options};
 use crate::text;
 
 /// Real chains have two or three files.
@@ -19,15 +21,21 @@ const MAX_INCLUDE_DEPTH: usize = 16;
 /// Files that include each other many times over multiply; real set-ups read dozens.
 const MAX_FILES: usize = 10_000;
 
-/// The options of `dir/role`, which may be absent, and of the files that it includes.
-pub(super) fn load(dir: &Path, role: &str) -> Result<Options, ConfigError> {
-    fs::read_dir(dir).map_err(|error| {
-        let message = format!("cannot open the configuration folder: {error}");
-        ConfigError::in_file(dir, io::Error::new(error.kind(), message))
-    })?;
-    let main = dir.join(role);
-    let mut options = if is_absent(&main) { Options::default() } else { read_options(&main)? };
+/// The options of the main file, which may be absent, and of the files that it includes.
+pub(super) fn load(location: &Location) -> Result<Options, ConfigError> {
+    let Location { dir, role, main } = location;
+    let mut options = if is_absent(main) {
+        fs::read_dir(dir).map_err(|error| {
+            let message = format!("cannot open the configuration folder: {error}");
+            ConfigError::in_file(dir, io::Error::new(error.kind(), message))
+        })?;
+        Options::default()
+    } else {
+        read_options(main)?
+    };
 
+    // Even if the main file is elsewhere, Salt looks for its includes in the folder.
+    let main = dir.join(role);
     let default = options.read("default_include", read::texts)?;
     let default = default.unwrap_or_else(|| vec![format!("{role}.d/*.conf")]);
     let explicit = options.read("include", read::texts)?.unwrap_or_default();
@@ -46,12 +54,12 @@ fn is_not_found(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
 }
 
-/// A file of `name: value` lines.
+/// A file of `name: value` lines, with the spelling of its numbers.
 pub(super) fn read_map(file: &Path) -> Result<Map, ConfigError> {
     let invalid = |message: String| ConfigError::in_file(file, Cause::Invalid(message));
     let text = text::read(file).map_err(|error| ConfigError::in_file(file, error))?;
     text::check_indents(&text).map_err(invalid)?;
-    match parse_yaml(&text).map_err(|error| ConfigError::in_file(file, error))? {
+    match parse_yaml_as_typed(&text).map_err(|error| ConfigError::in_file(file, error))? {
         Value::Nil => Ok(Map::new()),
         Value::Map(map) => Ok(map),
         _ => Err(invalid("expected lines of `name: value`, with a space after the colon".into())),
@@ -68,7 +76,7 @@ fn read_options(path: &Path) -> Result<Options, ConfigError> {
             let cause = "the name has an invisible or typographic character; type it again";
             return Err(ConfigError::in_option(Some(path), &name, Cause::Invalid(cause.into())));
         }
-        entries.insert(name, Entry { value, file: Some(file.clone()) });
+        entries.insert(name, Entry::new(value, Some(file.clone())));
     }
     Ok(Options { entries })
 }
@@ -94,7 +102,7 @@ impl Includes {
             for file in files {
                 for (name, mut entry) in self.load_file(from, &file)?.entries {
                     if let Some(earlier) = merged.entries.remove(&name) {
-                        entry.value = merge(earlier.value, entry.value);
+                        entry = Entry::new(merge(earlier.typed, entry.typed), entry.file);
                     }
                     merged.entries.insert(name, entry);
                 }

@@ -2,21 +2,25 @@ use std::path::Path;
 
 use salt_proto::{Transport, Value};
 
+use super::location::Location;
 use super::paths::{self, Root};
 use super::{cluster, files, identity, read, section};
 use crate::config::check::is_set;
-use crate::config::error::Cause;
-use crate::config::{ConfigError, MasterConfig, Options, TransportOpts, TransportSsl, table};
+use crate::config::error::{Cause, Faults};
+use crate::config::{
+    ConfigError, MasterConfig, Options, Part, TransportOpts, TransportSsl, spelling, table,
+};
 
 impl MasterConfig {
     /// Loads `dir/master`, `dir/master.d/*.conf` and what they include. Blocks.
     ///
     /// The folder must exist; the files need not. Options that this library lacks are judged
-    /// later, by [`Options::check`].
+    /// later, by [`Options::check`]. If `dir` is `/etc/salt`, the variables `SALT_CONFIG_DIR` and
+    /// `SALT_MASTER_CONFIG` move the files, as they do for Salt.
     pub fn load(dir: impl AsRef<Path>) -> Result<Self, ConfigError> {
-        let options = files::load(dir.as_ref(), "master")?;
-        let mut config = Self::new();
-        fill!(config from options {
+        let options = files::load(&Location::of(dir.as_ref(), "master"))?;
+        let (mut config, mut faults) = (Self::new(), Faults::default());
+        fill!(config from options, faults {
             interface: read::interface,
             ipv6: read::flag,
             ret_port: read::listen_port,
@@ -51,13 +55,15 @@ impl MasterConfig {
             tcp_keepalive_intvl: read::optional_seconds,
             max_message_size: read::count,
         });
-        config.ssl = section::ssl(&options, "ssl")?;
-        config.nats_cluster = cluster::load(&options)?;
-        config.nodegroups = read::nodegroups(&options)?;
-        let root = Root::of(&options)?;
-        config.id = identity::master_id(&options, &root)?;
-        config.load_paths(&options, &root)?;
-        config.load_transports(&options)?;
+        config.ssl = faults.note(section::ssl(&options, "ssl")).flatten();
+        config.nats_cluster = faults.note(cluster::load(&options)).flatten();
+        config.nodegroups = faults.note(read::nodegroups(&options)).unwrap_or_default();
+        if let Some(root) = faults.note(Root::of(&options)) {
+            config.id = faults.note(identity::master_id(&options, &root)).unwrap_or_default();
+            faults.note(config.load_paths(&options, &root));
+        }
+        faults.note(config.load_transports(&options));
+        faults.finish().map_err(|error| options.with_later_refusals(error, Part::Master))?;
         Ok(Self { options, ..config })
     }
 
@@ -81,7 +87,7 @@ impl MasterConfig {
 
     /// Entries inherit from the top level. One that names the main transport overrides it.
     fn load_transports(&mut self, options: &Options) -> Result<(), ConfigError> {
-        let Some(value) = options.value("transport_opts").filter(|value| is_set(value)) else {
+        let Some(value) = options.literal("transport_opts")?.filter(|value| is_set(value)) else {
             return Ok(());
         };
         let malformed =
@@ -140,8 +146,8 @@ fn override_one(
         "ret_port" => entry.ret_port = read::listen_port(value).map_err(invalid)?,
         "publish_port" => entry.publish_port = read::listen_port(value).map_err(invalid)?,
         "ssl" => entry.ssl = section::transport_ssl(options, &path, value)?,
-        _ if table::lists(name)
-            && options.value(name) != Some(value)
+        _ if table::bears_on_master(name)
+            && options.value(name) != Some(&spelling::forget(value.clone()))
             && [Some(value), options.value(name)].into_iter().flatten().any(is_set) =>
         {
             return Err(error(Cause::Unsupported(

@@ -1,33 +1,49 @@
 use std::path::Path;
 
-use salt_proto::{Map, Value};
+use salt_proto::{Map, MinionId, Value};
 
+use super::location::Location;
 use super::paths::{self, Root};
 use super::read::{self, Read};
 use super::{files, identity, section};
-use crate::config::error::Cause;
-use crate::config::{ConfigError, MasterAddress, MasterType, MinionConfig, Options};
+use crate::config::error::{Cause, Faults};
+use crate::config::{
+    ConfigError, MasterAddress, MasterType, MinionConfig, Options, Part, spelling,
+};
 
 impl MinionConfig {
     /// Loads `dir/minion`, `dir/minion.d/*.conf`, what they include, and `dir/grains`. Blocks.
     ///
     /// The folder must exist; the files need not. Without an `id` option the id is read from the
     /// `minion_id` file, or else is the host's name, which is then saved to that file. Options
-    /// that this library lacks are judged later, by [`Options::check`].
+    /// that this library lacks are judged later, by [`Options::check`]. If `dir` is `/etc/salt`,
+    /// the variables `SALT_CONFIG_DIR` and `SALT_MINION_CONFIG` move the files, as they do for Salt.
     pub fn load(dir: impl AsRef<Path>) -> Result<Self, ConfigError> {
-        let dir = dir.as_ref();
-        Self::from_options(files::load(dir, "minion")?, dir)
+        let location = Location::of(dir.as_ref(), "minion");
+        Self::from_options(files::load(&location)?, &location)
     }
 
-    pub(super) fn from_options(options: Options, dir: &Path) -> Result<Self, ConfigError> {
-        let root = Root::of(&options)?;
-        let id = identity::minion_id(&options, &root, dir)?;
+    pub(super) fn from_options(options: Options, location: &Location) -> Result<Self, ConfigError> {
+        let loaded = Self::read(&options, location);
+        let config = loaded.map_err(|error| options.with_later_refusals(error, Part::Minion))?;
+        Ok(Self { options, ..config })
+    }
+
+    fn read(options: &Options, location: &Location) -> Result<Self, ConfigError> {
+        let (root, mut faults) = (Root::of(options)?, Faults::default());
+        let id = match faults.note(identity::minion_id(options, &root, &location.dir)) {
+            Some(id) => id,
+            // Never used: it only lets the other options be checked.
+            None => MinionId::new("unknown").map_err(|error| options.invalid("id", error))?,
+        };
         let mut config = Self::new(id, MasterAddress { host: "salt".into(), port: None });
 
         // Former names, which the present ones override.
-        config.random_master = options.read("master_shuffle", read::flag)?.unwrap_or_default();
-        config.saltenv = options.read("environment", read::optional_text)?.flatten();
-        fill!(config from options {
+        let shuffle = faults.note(options.read("master_shuffle", read::flag));
+        config.random_master = shuffle.flatten().unwrap_or_default();
+        let environment = faults.note(options.read("environment", read::optional_text));
+        config.saltenv = environment.flatten().flatten();
+        fill!(config from options, faults {
             master_port: read::port,
             publish_port: publish_port,
             master_type: master_type,
@@ -71,25 +87,27 @@ impl MinionConfig {
             outbox_max_bytes: read::count,
             outbox_on_disk: read::flag,
         });
-        if let Some(written) = options.read("master", read::texts)? {
-            config.master = masters(&options, "master", &written)?;
+        if let Some(Some(written)) = faults.note(options.read("master", read::texts)) {
+            config.master = faults.note(masters(options, "master", &written)).unwrap_or_default();
         }
-        config.ssl = section::ssl(&options, "ssl")?;
-        config.nodegroups = read::nodegroups(&options)?;
-        config.grains = grains(&options, &dir.join("grains"))?;
+        config.ssl = faults.note(section::ssl(options, "ssl")).flatten();
+        config.nodegroups = faults.note(read::nodegroups(options)).unwrap_or_default();
+        let grains_file = location.main.with_file_name("grains");
+        config.grains = faults.note(grains(options, &grains_file)).unwrap_or_default();
 
-        let per_minion =
-            options.read("append_minionid_config_dirs", read::texts)?.unwrap_or_default();
-        let folder = |name: &str, default: &str| {
-            let path = paths::written(&options, name)?.unwrap_or_else(|| default.into());
-            Ok(Some(match per_minion.iter().any(|listed| listed == name) {
+        let per_minion = faults.note(options.read("append_minionid_config_dirs", read::texts));
+        let per_minion = per_minion.flatten().unwrap_or_default();
+        let mut folder = |name: &str, default: &str| {
+            let path =
+                faults.note(paths::written(options, name))?.unwrap_or_else(|| default.into());
+            Some(match per_minion.iter().any(|listed| listed == name) {
                 true => root.place(Path::new(&path).join(config.id.as_str())),
                 false => root.place(path),
-            }))
+            })
         };
-        let pki_dir = folder("pki_dir", "/etc/salt/pki/minion")?;
-        let cachedir = folder("cachedir", "/var/cache/salt/minion")?;
-        Ok(Self { pki_dir, cachedir, options, ..config })
+        let pki_dir = folder("pki_dir", "/etc/salt/pki/minion");
+        let cachedir = folder("cachedir", "/var/cache/salt/minion");
+        faults.finish().map(|()| Self { pki_dir, cachedir, ..config })
     }
 }
 
@@ -132,5 +150,5 @@ fn grains(options: &Options, file: &Path) -> Result<Map, ConfigError> {
     let mut grains = if files::is_absent(file) { Map::new() } else { files::read_map(file)? };
     let configured = options.read("grains", |value| value.as_map().cloned().ok_or("a map"))?;
     grains.extend(configured.unwrap_or_default());
-    Ok(grains)
+    Ok(grains.into_iter().map(|(name, value)| (name, spelling::forget(value))).collect())
 }

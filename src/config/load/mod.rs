@@ -2,8 +2,8 @@
 
 /// Overwrites each field whose option is set, with what its reader in [`read`] makes of the value.
 macro_rules! fill {
-    ($config:ident from $options:ident { $($field:ident: $reader:expr,)* }) => {$(
-        if let Some(value) = $options.read(stringify!($field), $reader)? {
+    ($config:ident from $options:ident, $faults:ident { $($field:ident: $reader:expr,)* }) => {$(
+        if let Some(Some(value)) = $faults.note($options.read(stringify!($field), $reader)) {
             $config.$field = value;
         }
     )*};
@@ -13,6 +13,7 @@ mod cluster;
 mod files;
 mod host_name;
 mod identity;
+mod location;
 mod master;
 mod minion;
 mod paths;

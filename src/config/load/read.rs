@@ -9,7 +9,7 @@ use salt_proto::target::Nodegroups;
 use salt_proto::{Map, Transport, Value};
 
 use crate::config::error::Cause;
-use crate::config::{ConfigError, Options, one_or_more};
+use crate::config::{ConfigError, Options, one_or_more, spelling};
 
 pub(super) type Read<T> = Result<T, &'static str>;
 
@@ -31,6 +31,7 @@ pub(super) fn flag(value: &Value) -> Read<bool> {
     value.as_bool().ok_or("true or false, without quotes")
 }
 
+/// As it was typed, even where YAML sees a number.
 pub(super) fn text(value: &Value) -> Read<String> {
     value.clone().decode().map_err(|_| "text; put it in quotes")
 }
@@ -48,7 +49,8 @@ pub(super) fn texts(value: &Value) -> Read<Vec<String>> {
 
 /// Numbers may be quoted, as templates often leave them.
 pub(super) fn parsed<T: FromStr>(value: &Value) -> Option<T> {
-    text(value).ok()?.trim().parse().ok()
+    let parse = |value: &Value| text(value).ok()?.trim().parse().ok();
+    parse(value).or_else(|| parse(&spelling::forget(value.clone())))
 }
 
 pub(super) fn listen_port(value: &Value) -> Read<u16> {
@@ -126,11 +128,11 @@ pub(super) fn signing_algorithm(value: &Value) -> Read<SigningAlgorithm> {
 
 /// A map, which Salt also takes as a list of maps.
 pub(super) fn nodegroups(options: &Options) -> Result<Nodegroups, ConfigError> {
-    let Some(Value::List(maps)) = options.literal("nodegroups")? else {
-        return Ok(options.get("nodegroups")?.unwrap_or_default());
+    let Some(written) = options.get::<Value>("nodegroups")? else {
+        return Ok(Nodegroups::default());
     };
     let mut groups = Map::new();
-    for map in maps {
+    for map in one_or_more(&written) {
         let map = map.as_map().ok_or_else(|| options.invalid("nodegroups", "a map of targets"))?;
         groups.extend(map.clone());
     }

@@ -23,7 +23,7 @@ impl Section {
         let malformed = || parent.invalid(path, "a map of options");
         let mut options = Options::default();
         for (key, value) in value.as_map().ok_or_else(malformed)?.iter() {
-            let entry = Entry { value: value.clone(), file: parent.file(path).map(Into::into) };
+            let entry = Entry::new(value.clone(), parent.file(path).map(Into::into));
             options
                 .entries
                 .insert(format!("{path}.{}", key.as_str().ok_or_else(malformed)?), entry);
@@ -59,8 +59,7 @@ pub(super) fn transport_ssl(
     path: &str,
     value: &Value,
 ) -> Result<TransportSsl, ConfigError> {
-    let entry =
-        Entry { value: value.clone(), file: options.file("transport_opts").map(Into::into) };
+    let entry = Entry::new(value.clone(), options.file("transport_opts").map(Into::into));
     let alone = Options { entries: [(path.to_owned(), entry)].into() };
     Ok(ssl(&alone, path)?.map_or(TransportSsl::Off, TransportSsl::Own))
 }
@@ -87,9 +86,19 @@ pub(super) fn ssl(options: &Options, path: &str) -> Result<Option<SslConfig>, Co
         let cause = Cause::Unsupported("revoked certificates would be accepted");
         return Err(block.options.error(&block.name("verify_flags"), cause));
     }
-    if block.options.value(&block.name("ciphers")).is_some_and(is_set) {
-        let name = block.name("ciphers");
-        tracing::warn!("option `{name}` is ignored: only forward-secret AEAD ciphers are used");
+    let version = block.read("ssl_version", read::text)?.unwrap_or_default();
+    for (key, is_ignored, reason) in [
+        ("verify_flags", !flags.is_empty(), "certificates are always checked in the same way"),
+        ("ssl_version", version.contains("TLSv1"), "TLS 1.2 and 1.3 are always both offered"),
+        (
+            "ciphers",
+            block.options.value(&block.name("ciphers")).is_some_and(is_set),
+            "only forward-secret AEAD ciphers are used",
+        ),
+    ] {
+        if is_ignored {
+            tracing::warn!("option `{}` is ignored: {reason}", block.name(key));
+        }
     }
     let file = |key| Ok(block.read(key, read::optional_text)?.flatten().map(PathBuf::from));
     let mut ca_certs = Vec::from_iter(file("ca_certs")?);

@@ -1,5 +1,6 @@
 use std::path::Path;
 
+use super::location::Location;
 use super::minion::masters;
 use super::paths::{self, MASTER_CACHEDIR, MASTER_PKI_DIR, Root};
 use super::{files, read};
@@ -23,8 +24,8 @@ impl MinionConfig {
     /// pointed at the `syndic_master`, `syndic_master_port` and `syndic_finger` of `dir/master`.
     /// Blocks.
     pub fn load_for_syndic(dir: impl AsRef<Path>) -> Result<Self, ConfigError> {
-        let dir = dir.as_ref();
-        let (master, mut options) = (files::load(dir, "master")?, files::load(dir, "minion")?);
+        let [below, location] = ["master", "minion"].map(|role| Location::of(dir.as_ref(), role));
+        let (master, mut options) = (files::load(&below)?, files::load(&location)?);
         let stands_alone = options.entries.is_empty();
         let is_set = ["pki_dir", "cachedir"].map(|name| options.value(name).is_some());
         for name in DEFAULTED.into_iter().chain(INHERITED.into_iter().filter(|_| stands_alone)) {
@@ -37,7 +38,7 @@ impl MinionConfig {
         let port = options.read("syndic_master_port", read::port)?;
         let finger = options.read("syndic_finger", read::fingerprint)?.flatten();
 
-        let mut config = Self::from_options(options, dir)?;
+        let mut config = Self::from_options(options, &location)?;
         config.master = above;
         config.master_port = port.unwrap_or(config.master_port);
         config.master_finger = finger.or(config.master_finger);

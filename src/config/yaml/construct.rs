@@ -11,20 +11,29 @@ use super::tree::{Kind, Node};
 
 type Pair<'a> = (&'a Node, &'a Node);
 
-pub(super) fn value(node: &Node) -> Result<Value, YamlError> {
+/// Makes the final value of a number that is not a key, given its text.
+pub(super) type Number = fn(Value, &str) -> Value;
+
+pub(super) fn value(node: &Node, number: Number) -> Result<Value, YamlError> {
     match &node.kind {
-        Kind::Scalar(scalar_type, text) => scalar_type.parse(text, node.line),
-        Kind::List(items) => items.iter().map(|item| value(item)).collect(),
-        Kind::Map(nodes) => map(nodes).map(Value::Map),
+        Kind::Scalar(scalar_type, text) => {
+            let value = scalar_type.parse(text, node.line)?;
+            // Under a tag, the same text alone may mean something else.
+            let is_number = matches!(scalar_type, Type::Int | Type::Float);
+            let is_plain_number = is_number && Type::of_plain(text) == *scalar_type;
+            Ok(if is_plain_number { number(value, text) } else { value })
+        }
+        Kind::List(items) => items.iter().map(|item| value(item, number)).collect(),
+        Kind::Map(nodes) => map(nodes, number).map(Value::Map),
     }
 }
 
-fn map(nodes: &[Rc<Node>]) -> Result<Map, YamlError> {
+fn map(nodes: &[Rc<Node>], number: Number) -> Result<Map, YamlError> {
     let mut first_lines = HashMap::new();
     let entries = pairs(nodes)?.into_iter().map(|(key_node, value_node)| {
         let key = match &key_node.kind {
             Kind::Scalar(Type::Equals, _) => "=".into(),
-            Kind::Scalar(..) => value(key_node)?,
+            Kind::Scalar(scalar_type, text) => scalar_type.parse(text, key_node.line)?,
             _ => {
                 let cause = "a list or a map cannot be a key (an unrendered {{ template }}?)";
                 return Err(YamlError::new(key_node.line, cause));
@@ -34,7 +43,7 @@ fn map(nodes: &[Rc<Node>]) -> Result<Map, YamlError> {
             let cause = format!("this key conflicts with the one on line {first}");
             return Err(YamlError::new(key_node.line, cause));
         }
-        Ok((key, value(value_node)?))
+        Ok((key, value(value_node, number)?))
     });
     entries.collect()
 }

@@ -53,20 +53,30 @@ impl YamlError {
 /// # Ok::<(), saltstack_sdk::config::YamlError>(())
 /// ```
 pub fn parse_yaml(text: &str) -> Result<Value, YamlError> {
-    parse(text, tree::MAX_ALIAS_BYTES)
+    parse(text, tree::MAX_ALIAS_BYTES, |number, _| number)
+}
+
+/// For a file of options, whose numbers keep their [spelling](super::spelling).
+pub(super) fn parse_yaml_as_typed(text: &str) -> Result<Value, YamlError> {
+    parse(text, tree::MAX_ALIAS_BYTES, super::spelling::keep)
 }
 
 /// For one of many pieces of a peer's text, whose aliases could otherwise add up to any size.
 pub(crate) fn parse_yaml_word(text: &str) -> Result<Value, YamlError> {
-    parse(text, text.len().saturating_mul(WORD_GROWTH).min(tree::MAX_ALIAS_BYTES))
+    let max_alias_bytes = text.len().saturating_mul(WORD_GROWTH).min(tree::MAX_ALIAS_BYTES);
+    parse(text, max_alias_bytes, |number, _| number)
 }
 
-fn parse(text: &str, max_alias_bytes: usize) -> Result<Value, YamlError> {
+fn parse(
+    text: &str,
+    max_alias_bytes: usize,
+    number: construct::Number,
+) -> Result<Value, YamlError> {
     if let Some(index) = text.split('\n').position(|line| line.contains(is_forbidden)) {
         return Err(YamlError::new(index + 1, "a control character is not allowed in YAML"));
     }
     let root = tree::parse(text, max_alias_bytes).map_err(|error| with_hint(error, text))?;
-    root.map_or(Ok(Value::Nil), |root| construct::value(&root))
+    root.map_or(Ok(Value::Nil), |root| construct::value(&root, number))
 }
 
 /// Points out what the eye cannot see. The parser often stumbles one line after it.

@@ -49,6 +49,7 @@ impl SaltTools {
     /// `minion_data_cache_events`.
     pub fn from_config(config: &MasterConfig) -> Result<Self, ConfigError> {
         let options = &config.options;
+        options.check(crate::config::Part::Tools)?;
         Ok(Self {
             cachedir: super::cachedir(config)?,
             sock_dir: config

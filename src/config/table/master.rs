@@ -1,0 +1,145 @@
+//! The options of a master.
+
+use super::When::{Below, Enabled, False, NoId, Not, OtherUser, Set};
+use super::{
+    ALWAYS_AES, NO_FIPS, NO_ID_FUNCTION, NO_PYTHON, NO_TELEMETRY, OWN_PROCESS, PYTHON, Row,
+    SAME_USER, TUNING, UNUSED, error, forwarded, implemented, loaded, no_bearing, warning,
+};
+use crate::config::Part::{
+    Files, Master, MasterKeys, Operator, Pillar, PillarFiles, Services, Tools,
+};
+
+const ONLY_UNIX_SOCKETS: &str = "the event bus is only on Unix sockets; remove the option, and \
+    let the users of Salt's commands reach `sock_dir`";
+
+#[rustfmt::skip]
+pub(super) const ROWS: &[Row] = &[
+    loaded(Master, "
+        include default_include root_dir id append_domain minion_id_caching minion_id_lowercase
+        minion_id_remove_domain interface ipv6 ret_port publish_port transport transport_opts
+        zmq_filtering cachedir sock_dir max_minions max_pending_keys auto_accept autosign_file
+        autoreject_file autosign_grains_dir autosign_timeout permissive_pki_access
+        sign_pub_messages publish_signing_algorithm publish_session rotate_aes_key
+        request_server_ttl require_minion_sign_messages drop_messages_signature_fail timeout
+        gather_job_timeout order_masters syndic_wait nodegroups minion_data_cache tcp_keepalive
+        tcp_keepalive_idle tcp_keepalive_cnt tcp_keepalive_intvl max_message_size ssl nats_cluster
+        cluster_pki_dir syndic_master syndic_master_port syndic_finger
+        syndic_event_forward_timeout"),
+    implemented(Master, "upstream"),
+    error(Master, "fips_mode", Set, NO_FIPS),
+    error(Master, "id_function", NoId, NO_ID_FUNCTION),
+    error(Master, "cluster_id cluster_peers", Set,
+        "this master cannot join a stock Salt cluster; see Migration in docs/cluster.md"),
+    warning(Master, "user syndic_user", OtherUser, SAME_USER),
+    warning(Master, "open_mode", Set, "keys are always checked"),
+    warning(Master, "minimum_auth_version", Below(3),
+        "protocol 2 is always refused; minions need Salt 3006.12, 3007.4 or newer"),
+    warning(Master, "auth_mode", Not(&["1"]), "sign-ins always use mode 1"),
+    warning(Master, "disable_aes_with_tls", Set, ALWAYS_AES),
+    warning(Master, "external_auth", Set, "nobody can sign in with a password or a token"),
+    warning(Master, "reactor engines schedule event_return ext_job_cache discovery enable_ssh_minions",
+        Set, NO_PYTHON),
+    warning(Master, "master_job_cache", Not(&["local_cache"]), NO_PYTHON),
+    warning(Master, "cache pillar.cache_driver", Not(&["localfs"]),
+        "minions' data is kept only in `cachedir`, so `salt-run` finds none or old data"),
+    warning(Master, "key_cache", Set,
+        "the list of keys in `.key_cache` is not renewed, and Salt's commands believe it; delete that file"),
+    warning(Master, "range_server", Not(&["range:80"]), "range targets are not expanded"),
+    warning(Master, "unique_jid", Set, "a job's id never ends in a process id"),
+    warning(Master, "metrics tracing", Enabled, NO_TELEMETRY),
+    warning(Master, "master_stats", Set, NO_TELEMETRY),
+    warning(Master, "syndic_mode", Not(&["sync"]), "a syndic sends all events up"),
+    warning(Master, "ping_on_rotate", Set, "no job is sent when the publish key rotates"),
+    warning(Master, "master_id", Set, "jobs do not carry it"),
+    warning(Master, "preserve_minion_cache", Set, "a minion's data is deleted with its key"),
+    warning(Master, "enforce_mine_cache", Set, "the mine is always kept"),
+    warning(Master, "job_cache_store_endtime", Set, "the time at which a job ended is not stored"),
+    warning(Master, "loop_interval", Not(&["60"]), "upkeep has intervals of its own"),
+
+    loaded(MasterKeys, "
+        pki_dir keysize master_sign_pubkey master_sign_key_name master_use_pubkey_signature
+        master_pubkey_signature"),
+    error(MasterKeys, "keys.cache_driver", Not(&["localfs_key"]),
+        "only keys in plain files (`localfs_key`) are read. Stop Salt's master; move the old \
+         `minions*` folders out of DIR, which is `cluster_pki_dir` or else `pki_dir`; for each BANK \
+         of `keys` and `master_keys` run `salt-run cache.migrate src_driver=mmap_key \
+         dst_driver=localfs_key bank=BANK`; then remove this option"),
+    error(MasterKeys, "key_pass signing_key_pass cluster_key_pass", Set,
+        "private keys are read and written without a passphrase"),
+
+    error(Pillar, "ext_pillar", Set,
+        "minions would get pillar without this data; supply a pillar source in code"),
+    warning(Pillar, "pillar_roots", Not(&[r#"{"base": ["/srv/pillar", "/srv/spm/pillar"]}"#]),
+        "minions get empty pillar unless the application supplies it"),
+
+    implemented(PillarFiles, "
+        pillar_roots pillarenv pillarenv_from_saltenv pillar_source_merging_strategy
+        pillar_merge_lists pillar_includes_override_sls env_order state_top renderer jinja_env
+        jinja_sls_env jinja_trim_blocks jinja_lstrip_blocks fileserver_followsymlinks"),
+    error(PillarFiles, "ext_pillar", Set,
+        "minions would get pillar without this data; merge it in with a pillar source in code"),
+    error(PillarFiles, "renderer_whitelist renderer_blacklist", Set, "renderers would not be restricted"),
+    error(PillarFiles, "decrypt_pillar", Set, "minions would get the ciphertext"),
+    warning(PillarFiles, "allow_undefined", Set, "an undefined variable in pillar is always an error"),
+    warning(PillarFiles, "pillar_safe_render_error", False, "only the master's log says why a pillar failed"),
+    warning(PillarFiles, "pillar_opts", Set, "the master's configuration is never sent as pillar"),
+    warning(PillarFiles, "on_demand_ext_pillar", Not(&["libvirt", "virtkey"]), NO_PYTHON),
+
+    implemented(Files, "
+        file_roots file_ignore_regex file_ignore_glob file_buffer_size hash_type file_recv
+        file_recv_max_size fileserver_followsymlinks fileserver_ignoresymlinks"),
+    forwarded(Files, "
+        top_file_merging_strategy env_order default_top renderer failhard state_top
+        state_top_saltenv state_auto_order state_events state_aggregate jinja_env jinja_sls_env
+        jinja_lstrip_blocks jinja_trim_blocks"),
+    error(Files, "fileserver_backend", Not(&["roots"]), "files of back ends other than `roots` would be missing"),
+    error(Files, "master_tops", Set, "highstates would lack the states that it assigns"),
+    warning(Files, "fileserver_events", Set, "no event is fired when files change"),
+
+    implemented(Services, "
+        salt_release job_cache keep_jobs keep_jobs_seconds mine_get peer peer_run
+        allow_minion_key_revoke syndics"),
+
+    implemented(Tools, "
+        publisher_acl publisher_acl_blacklist sudo_acl auth_events presence_events
+        minion_data_cache_events"),
+    error(Tools, "ipc_mode", Not(&["ipc"]), ONLY_UNIX_SOCKETS),
+    error(Tools, "master_job_cache", Not(&["local_cache"]),
+        "`salt` would look for its jobs there, and show no returns; remove the option"),
+    warning(Tools, "auth_events_autosign_grains", Set, "events of sign-ins carry no grains"),
+    warning(Tools, "client_acl_verify", False, "only users that this host knows get a key"),
+    warning(Tools, "max_event_size", Not(&["1048576"]), "events are never trimmed"),
+
+    error(Operator, "ipc_mode", Not(&["ipc"]), ONLY_UNIX_SOCKETS),
+
+    no_bearing(Master, OWN_PROCESS, "
+        conf_file log_* *_niceness max_open_files pidfile syndic_log_file syndic_pidfile verify_env"),
+    no_bearing(Master, TUNING, "
+        con_cache fileserver_interval fileserver_limit_traversal fileserver_list_cache_time
+        ipc_write_buffer maintenance_interval master_async_mworker master_mworker_max_inflight
+        memcache_* pillar_cache pillar_cache_backend pillar_cache_ttl pub_hwm
+        pub_server_write_queue_size publish_drain_timeout roots_update_interval sock_pool_size
+        syndic_failover syndic_jid_forward_cache_hwm worker_* zmq_backlog zmq_monitor"),
+    no_bearing(Master, "Salt's commands and runners read them for themselves", "
+        cli_summary detect_remote_minions event_match_type key_logfile master_roots publish_timeout
+        remote_minions_port runner_returns salt_cp_chunk_size show_jid show_timeout
+        state_compress_ids state_max_parallel state_output* state_verbose test"),
+    no_bearing(Master, "They belong to `salt-ssh`, `salt-api` or the Windows package runner", "
+        min_extra_mods netapi_* regen_thin rest_timeout ssh_* thin_* winrepo_*"),
+    no_bearing(Master, "They adjust an option that is refused or warned about above", "
+        azurefs_* cluster_* decrypt_pillar_* django_auth_* eauth_* event_return_* ext_pillar_first
+        fileserver_verify_config git_pillar_* gitfs_* hgfs_* keep_acl_in_token
+        master_stats_event_iter minionfs_* permissive_acl reactor_* s3fs_* svnfs_* tcp_master_*
+        thorium* token_*"),
+    no_bearing(Master, PYTHON, "
+        archive_jobs bootstrap_delay clean_dynamic_modules cython_enable enable_gpu_grains
+        enable_lspci extension_modules extmod_* features gpg_* http_* module_dirs no_proxy
+        optimization_order outputter_dirs pass_* queue_dirs runner_dirs sqlite_queue_dir
+        use_os_truststore utils_dirs"),
+    no_bearing(Master, "Each minion decides them for itself", "
+        file_client local lock_saltenv master_tops_first pillar_mask_output saltenv"),
+    no_bearing(Master, "It concerns only minions that are too old to sign in", "pillar_version"),
+    no_bearing(Master, UNUSED, "
+        auth_events_pend_autosign_grains cache_sreqs dummy_pub request_server_aes_session search
+        serial syndic_forward_all_events"),
+];

@@ -1,0 +1,100 @@
+//! Finds the version of the Salt on this host, without running it.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use crate::config::expand_wildcards;
+
+/// Where Salt's own packages, distributions and `pip` put `salt`. A service's `PATH` may lack them.
+pub(super) const USUAL_FOLDERS: [&str; 4] =
+    ["/opt/saltstack/salt", "/opt/salt", "/usr/local/bin", "/usr/bin"];
+/// The file in which Salt keeps its version, below the prefix of a Python installation.
+const VERSION_FILE: &str = "lib*/python3*/*-packages/salt/_version.txt";
+/// Longer than any `#!` line that the system follows.
+const MAX_FIRST_LINE: u64 = 512;
+
+/// The first `salt` on `path`, or else in one of `usual_folders`. Blocks.
+pub(super) fn command(path: &OsStr, usual_folders: &[&str]) -> Option<PathBuf> {
+    let folders = std::env::split_paths(path).chain(usual_folders.iter().map(PathBuf::from));
+    let mut commands = folders.filter(|folder| folder.is_absolute()).map(|dir| dir.join("salt"));
+    commands.find(|command| command.is_file())
+}
+
+/// The version of the Salt that a command runs, such as `3006.29`. Blocks.
+pub(super) fn version(command: &Path) -> Option<String> {
+    let command = command.canonicalize().ok()?;
+    let python = interpreter(&command);
+    // Salt's own packages keep `salt` in the prefix, and all others in its `bin`.
+    let prefixes = command.ancestors().skip(1).take(2);
+    let mut prefixes = prefixes.chain(python.as_deref().and_then(|path| path.ancestors().nth(2)));
+    prefixes.find_map(|prefix| {
+        let mut files = expand_wildcards(prefix, VERSION_FILE).ok()?;
+        // An upgrade may leave the folder of an older Python behind.
+        files.sort_by_key(|file| file.metadata().and_then(|metadata| metadata.modified()).ok());
+        let text = files.iter().rev().find_map(crate::text::read_lossy)?;
+        Some(text.trim().to_owned())
+    })
+}
+
+fn interpreter(script: &Path) -> Option<PathBuf> {
+    let mut start = Vec::new();
+    File::open(script).ok()?.take(MAX_FIRST_LINE).read_to_end(&mut start).ok()?;
+    let start = String::from_utf8_lossy(&start);
+    let program = Path::new(start.strip_prefix("#!")?.split_whitespace().next()?);
+    program.file_name()?.to_str()?.starts_with("python").then(|| program.to_owned())
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    fn write(root: &Path, name: &str, text: &str) {
+        fs::create_dir_all(root.join(name).parent().unwrap()).unwrap();
+        fs::write(root.join(name), text).unwrap();
+    }
+
+    #[test]
+    fn the_version_is_found_in_every_usual_layout() {
+        for (script, first_line, packages) in [
+            (
+                "opt/saltstack/salt/salt",
+                "#!/bin/sh",
+                "opt/saltstack/salt/lib/python3.10/site-packages",
+            ),
+            ("venv/bin/salt", "#!/usr/bin/env python3", "venv/lib64/python3.11/site-packages"),
+            ("usr/bin/salt", "#!/usr/bin/python3", "usr/lib/python3/dist-packages"),
+            (
+                "usr/libexec/salt/salt",
+                "#! ROOT/usr/bin/python3 -s",
+                "usr/lib/python3.6/site-packages",
+            ),
+        ] {
+            let dir = tempfile::tempdir().unwrap();
+            let root = dir.path();
+            write(root, script, &first_line.replace("ROOT", root.to_str().unwrap()));
+            write(root, &format!("{packages}/salt/_version.txt"), "3006.9\n");
+            let link = root.join("salt");
+            std::os::unix::fs::symlink(root.join(script), &link).unwrap();
+            assert_eq!(version(&link).as_deref(), Some("3006.9"), "{script}");
+        }
+    }
+
+    #[test]
+    fn the_path_comes_before_the_usual_folders() {
+        let dir = tempfile::tempdir().unwrap();
+        let [empty, own, usual] = ["empty", "own", "usual"].map(|name| dir.path().join(name));
+        write(&empty, "salt/a folder of that name", "");
+        write(&own, "salt", "");
+        write(&usual, "salt", "");
+        let find = |path: &[&PathBuf]| {
+            command(&std::env::join_paths(path).unwrap(), &[usual.to_str().unwrap()]).unwrap()
+        };
+        assert_eq!(find(&[&empty, &own]), own.join("salt"));
+        assert_eq!(find(&[&empty]), usual.join("salt"));
+        assert_eq!(command(empty.as_os_str(), &[]), None);
+    }
+}
