@@ -28,7 +28,7 @@ pub use files::FileServer;
 pub use job_cache::JobCache;
 pub use mine::Mine;
 pub use peers::{Peers, RunnerCall};
-pub use pillar::{MergeStrategy, PillarFiles};
+pub use pillar::{MergeStrategy, PillarError, PillarErrorKind, PillarFiles};
 use release::SaltRelease;
 pub use roots::Roots;
 pub use syndics::Syndics;

@@ -1,13 +1,16 @@
 //! Pillar from files. Its agreement with Salt's is tested beside stock Salt.
 
 #[cfg(feature = "jinja")]
+mod grains;
+#[cfg(feature = "jinja")]
 mod templates;
 
 use std::fs;
 use std::path::Path;
 
 use saltstack_sdk::commands::PillarRequest;
-use saltstack_sdk::services::{PillarFiles, Roots};
+use saltstack_sdk::config::MasterConfig;
+use saltstack_sdk::services::{PillarErrorKind, PillarFiles, Roots};
 use saltstack_sdk::{Map, Value};
 
 pub(crate) fn write(folder: &Path, relative: &str, content: impl AsRef<[u8]>) {
@@ -44,6 +47,21 @@ impl Tree {
         self.answer(request).await
     }
 
+    /// Compiles from these lines of a master's configuration, in which `$ROOT` is the root.
+    fn configured(&self, options: &str) -> PillarFiles {
+        let root = self.0.path().join("root");
+        write(self.0.path(), "master", options.replace("$ROOT", root.to_str().unwrap()));
+        PillarFiles::from_config(&MasterConfig::load(self.0.path()).unwrap()).unwrap()
+    }
+
+    async fn kinds(&self, grains: Map) -> Vec<PillarErrorKind> {
+        let mut request = PillarRequest::default();
+        request.grains = grains;
+        let files = PillarFiles::new(Roots::base(self.0.path().join("root")));
+        let errors = files.try_compile(&"web1".parse().unwrap(), &request).await.unwrap_err();
+        errors.iter().map(|error| error.kind()).collect()
+    }
+
     async fn error(&self) -> String {
         only_error(&self.pillar(Map::new()).await)
     }
@@ -60,19 +78,81 @@ fn only_error(pillar: &Map) -> String {
 
 #[tokio::test]
 async fn an_error_names_the_file_and_line_and_quotes_nothing() {
-    let cases: [(&[u8], _); 5] = [
+    let cases: [(&[u8], _); 6] = [
         (b"a: 1\nb: [hunter2\nc: 3", "line 3"),
         (b"hunter2: 1\nhunter2: 2", "line 2"),
         (b"#!yaml|gpg\na: hunter2", "line 1"),
-        (b"#jinja2: {\"trim_blocks\": true}\na: hunter2", "line 1"),
+        (b"#jinja2: {\"line_statement_prefix\": \"%\"}\na: hunter2", "line 1"),
+        (b"#!json\n{\"a\": hunter2}", "line 2"),
         (b"a: 1\nb: hunter2 caf\xe9", "line 2"),
     ];
     for (text, line) in cases {
         let error = Tree::new(text).error().await;
         assert!(error.contains(&format!("\"main.sls\": {line}")), "{error}");
     }
-    let error = Tree::new("").with("top.sls", "base: {'hunter2 and': [main]}").error().await;
-    assert!(error.contains("\"top.sls\": target 1"), "{error}");
+    let error = Tree::new("").with("top.sls", "base:\n  'R@hunter2': [main]").error().await;
+    assert!(error.contains("\"top.sls\": line 2"), "{error}");
+}
+
+#[tokio::test]
+async fn a_malformed_target_matches_nobody_and_the_log_names_its_line() {
+    let log = testkit::Log::capture();
+    let top = "dev:\n  'lab box': [secrets]\nbase:\n  '*': [main]\n  'lab box':\n    - secrets\n  N@none: [secrets]";
+    let pillar = Tree::new("a: 1").with("top.sls", top).pillar(Map::new()).await;
+    assert_eq!(pillar, Map::new().with("a", 1));
+    for line in [2, 5, 7] {
+        assert!(log.has(&format!("\"top.sls\", line {line}: the target matches nobody")), "{line}");
+    }
+}
+
+#[tokio::test]
+async fn an_errors_kind_says_whether_salt_might_compile_the_file() {
+    use PillarErrorKind::{Invalid, Unreadable, Unsupported};
+    let cases: [(&[u8], _); 6] = [
+        (b"a: [", Invalid),
+        (b"include: [nowhere]", Invalid),
+        (b"#!yaml|gpg\na: 1", Unsupported),
+        (b"a: !!set {b}", Unsupported),
+        (b"#jinja2: {\"line_statement_prefix\": \"%\"}\na: 1", Unsupported),
+        (b"a: caf\xe9", Unreadable),
+    ];
+    for (text, kind) in cases {
+        assert_eq!(Tree::new(text).kinds(Map::new()).await, [kind], "{}", text.escape_ascii());
+    }
+    assert!(Tree::new("#!py\n").error().await.contains("the renderer \"py\""));
+    let tree = Tree::new("").with("top.sls", "base: {a: [{match: data}, main]}");
+    assert_eq!(tree.kinds(Map::new()).await, [Unsupported]);
+}
+
+#[tokio::test]
+async fn many_errors_of_one_kind_do_not_hide_another_kind() {
+    let missing: Vec<_> = (0..99).map(|number| format!("s{number}")).collect();
+    let top = format!("base: {{'*': [{}, main]}}", missing.join(", "));
+    let kinds = Tree::new("#!py\n").with("top.sls", top).kinds(Map::new()).await;
+    assert!(kinds.len() < 99 && kinds.contains(&PillarErrorKind::Unsupported), "{kinds:?}");
+}
+
+#[tokio::test]
+async fn an_environment_that_cannot_be_served_is_an_error_and_not_an_empty_pillar() {
+    let tree = Tree::new("a: 1");
+    let files = tree.configured("pillar_roots: {__env__: [$ROOT/__env__]}");
+    for name in ["..", "a/../..", "a b"] {
+        let mut request = PillarRequest::default();
+        request.pillarenv = Some(name.into());
+        let error = only_error(&files.compile(&"web1".parse().unwrap(), &request).await);
+        assert!(error.contains("`__env__`"), "{error}");
+    }
+    let files = tree.configured("pillar_roots: {base: [$ROOT]}\nstate_top: ../outside.sls");
+    let pillar = files.compile(&"web1".parse().unwrap(), &PillarRequest::default()).await;
+    assert!(only_error(&pillar).contains("`state_top`"), "{pillar}");
+}
+
+#[test]
+fn a_jinja_setting_that_cannot_be_honoured_is_refused_by_name() {
+    let folder = testkit::scratch();
+    write(folder.path(), "master", "jinja_sls_env: {line_statement_prefix: '%'}");
+    let error = PillarFiles::from_config(&MasterConfig::load(folder.path()).unwrap()).unwrap_err();
+    assert!(error.to_string().contains("line_statement_prefix"), "{error}");
 }
 
 #[tokio::test]

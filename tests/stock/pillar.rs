@@ -1,5 +1,10 @@
 //! Our pillar beside that of Salt's own compiler, on a table of trees.
 
+#[cfg(feature = "jinja")]
+mod expressions;
+#[cfg(feature = "jinja")]
+mod generator;
+
 use std::fs;
 use std::path::Path;
 
@@ -36,7 +41,7 @@ async fn trees_compile_as_in_salt(version: Version) {
     let (mut questions, mut ours) = (Vec::new(), Vec::new());
     for (number, (name, tree)) in trees.enumerate() {
         let folder = scratch.path().join(number.to_string());
-        plant(&folder, &tree);
+        plant(version, &folder, &tree);
         let request = tree.get("request").and_then(Value::as_map).cloned().unwrap_or_default();
         let request = Value::from(request.with("grains", parse_yaml(GRAINS).unwrap()));
         let request: PillarRequest = request.decode().unwrap();
@@ -47,14 +52,7 @@ async fn trees_compile_as_in_salt(version: Version) {
         questions.push(Map::new().with("folder", folder.to_str()).with("request", request));
     }
 
-    let answers = scratch.path().join("answers");
-    let mut python = version.command("python");
-    python.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stock/pillar/oracle.py")).arg(&answers);
-    // Salt reads top files in the order of a set. This seed puts `base` first, as we always do.
-    python.env("PYTHONHASHSEED", "1");
-    let input = msgpack::pack(&questions.into()).unwrap();
-    Process::spawn_with_input(&mut python, &input).output().await.success();
-    let stock: Vec<Map> = msgpack::unpack(&fs::read(answers).unwrap()).unwrap().decode().unwrap();
+    let stock = ask_salt(version, scratch.path(), questions).await;
     assert_eq!(stock.len(), ours.len());
 
     let mut differences = Vec::new();
@@ -81,11 +79,24 @@ async fn trees_compile_as_in_salt(version: Version) {
 }
 testkit::versions!(trees_compile_as_in_salt);
 
+/// Runs `oracle.py`.
+async fn ask_salt(version: Version, scratch: &Path, questions: Vec<Map>) -> Vec<Map> {
+    let answers = scratch.join("answers");
+    let mut python = version.command("python");
+    python.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stock/pillar/oracle.py")).arg(&answers);
+    // Salt reads top files in the order of a set. This seed puts `base` first, as we always do.
+    python.env("PYTHONHASHSEED", "1");
+    let input = msgpack::pack(&questions.into()).unwrap();
+    Process::spawn_with_input(&mut python, &input).output().await.success();
+    msgpack::unpack(&fs::read(answers).unwrap()).unwrap().decode().unwrap()
+}
+
 /// Writes a tree's files, and its options as a master's configuration.
-fn plant(folder: &Path, tree: &Value) {
+fn plant(version: Version, folder: &Path, tree: &Value) {
     let part = |name| tree.get(name).and_then(Value::as_map).cloned().unwrap_or_default();
     let mut options = Map::new()
         .with("id", "master")
+        .with("salt_release", version.to_string())
         .with("root_dir", "$DIR")
         .with("pillar_roots", Map::new().with("base", vec!["$DIR/base"]))
         .with("file_roots", Map::new().with("base", vec!["$DIR/states"]));

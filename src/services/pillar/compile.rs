@@ -7,12 +7,13 @@ use salt_proto::commands::PillarRequest;
 use salt_proto::target::Subject;
 use salt_proto::{Excerpt, Map, MinionId, Value};
 
+use super::error::{PillarError, PillarErrorKind as Kind, Problem};
 use super::include::{Include, MAX_NESTING, malformed_include, or_itself};
 use super::merge::as_dictionary;
 use super::options::Settings;
-use super::render::{Exposure, Page, Templates, render};
+use super::render::{Exposure, Facts, Page, Rendered, Templates, render};
 use super::top::{Scope, Top};
-use super::tree::{Problem, Source, Tree};
+use super::tree::{Source, Tree, normalize};
 use crate::tasks::{map_weight, weight};
 
 /// Enough to show what is wrong. A template can ask for any number of missing files.
@@ -27,26 +28,51 @@ const MAX_GRAINS_BYTES: usize = 4 << 20;
 /// A name that no path could hold is not worth matching.
 const MAX_NAME_BYTES: usize = 1024;
 
-pub(super) fn pillar(settings: &Settings, minion: &MinionId, request: PillarRequest) -> Map {
+/// What could be compiled, and why the rest could not.
+pub(super) struct Compiled {
+    pub(super) data: Map,
+    pub(super) errors: Vec<PillarError>,
+}
+
+impl Compiled {
+    pub(super) fn into_pillar(self) -> Map {
+        if self.errors.is_empty() {
+            return self.data;
+        }
+        self.data.with(
+            PillarRequest::ERRORS,
+            self.errors.iter().map(ToString::to_string).collect::<Value>(),
+        )
+    }
+}
+
+pub(super) fn pillar(
+    settings: &Arc<Settings>,
+    minion: &MinionId,
+    request: PillarRequest,
+) -> Compiled {
     let PillarRequest { grains, saltenv, pillarenv, pillar_override, .. } = request;
     if map_weight(&grains) > MAX_GRAINS_BYTES {
         let error = format!("The minion's grains take over {} MiB.", MAX_GRAINS_BYTES >> 20);
         tracing::warn!(%minion, "pillar error: {error}");
-        return Map::new().with(PillarRequest::ERRORS, vec![error]);
+        return Compiled { data: Map::new(), errors: vec![PillarError::new(Kind::Limit, error)] };
     }
     let (mut grains, pillar_override) = (as_dictionary(grains), as_dictionary(pillar_override));
     grains.remove("id");
     grains.insert("id", minion);
     let fallback = if settings.pillarenv_from_saltenv { &saltenv } else { &settings.pillarenv };
     let pillarenv = pillarenv.or_else(|| fallback.clone()).filter(|name| !name.is_empty());
-    let opts = Map::new()
-        .with("id", minion)
-        .with("saltenv", saltenv.clone())
-        .with("pillarenv", pillarenv.clone());
     let grains = Arc::new(grains);
+    let facts = Facts {
+        id: minion.clone(),
+        grains: Arc::clone(&grains),
+        saltenv: saltenv.clone(),
+        pillarenv: pillarenv.clone(),
+    };
     let mut run = Run {
         settings,
-        templates: Templates::new(Arc::clone(&grains), opts),
+        minion,
+        templates: Templates::new(settings, facts),
         errors: Vec::new(),
         steps: 0,
         bytes: 0,
@@ -54,6 +80,10 @@ pub(super) fn pillar(settings: &Settings, minion: &MinionId, request: PillarRequ
     };
 
     let scope = Scope::new(settings, saltenv.as_deref(), pillarenv.as_deref());
+    if let Some(name) = scope.declined() {
+        let cause = "this name cannot stand for `__env__` in `pillar_roots`";
+        run.fail(name, &Problem::of_kind(Kind::Unreadable, &settings.top_file, cause));
+    }
     let top = run.top(&scope);
     let subject = Subject::new(minion.as_str()).grains(&grains);
     let mut pillar = pillar_override.clone();
@@ -63,18 +93,14 @@ pub(super) fn pillar(settings: &Settings, minion: &MinionId, request: PillarRequ
         }
     }
     settings.merging.merge(&mut pillar, pillar_override);
-
-    if !run.errors.is_empty() {
-        run.errors.iter().for_each(|error| tracing::warn!(%minion, "pillar error: {error}"));
-        pillar.insert(PillarRequest::ERRORS, run.errors);
-    }
-    pillar
+    Compiled { data: pillar, errors: run.errors }
 }
 
 struct Run<'a> {
     settings: &'a Settings,
+    minion: &'a MinionId,
     templates: Templates,
-    errors: Vec<String>,
+    errors: Vec<PillarError>,
     steps: usize,
     bytes: usize,
     /// The minion chooses its override, and each SLS is merged over it.
@@ -99,8 +125,19 @@ struct Inherited {
 
 impl Run<'_> {
     fn fail(&mut self, saltenv: &str, problem: &Problem) {
-        let error = format!("In pillar environment {}, {problem}", Excerpt::of(saltenv));
-        if self.errors.len() < MAX_ERRORS && !self.errors.contains(&error) {
+        let brief = format!("In pillar environment {}, {problem}", Excerpt::of(saltenv));
+        let full = problem
+            .detail
+            .as_ref()
+            .map_or_else(|| brief.clone(), |detail| format!("{brief}: {detail}"));
+        let error = PillarError::new(
+            problem.kind,
+            if self.settings.safe_render_error { brief } else { full.clone() },
+        );
+        // Callers decide by the kinds, so none may be left out.
+        let is_new_kind = self.errors.iter().all(|known| known.kind() != problem.kind);
+        if is_new_kind || (self.errors.len() < MAX_ERRORS && !self.errors.contains(&error)) {
+            tracing::warn!(minion = %self.minion, "pillar error: {full}");
             self.errors.push(error);
         }
     }
@@ -110,7 +147,11 @@ impl Run<'_> {
         self.steps += 1;
         self.bytes = self.bytes.saturating_add(bytes);
         if self.steps > MAX_STEPS || self.bytes > MAX_BYTES || name.len() > MAX_NAME_BYTES {
-            return Err(Problem::new(name, "the pillar is too large, or names too many files"));
+            return Err(Problem::of_kind(
+                Kind::Limit,
+                name,
+                "the pillar is too large, or names too many files",
+            ));
         }
         Ok(())
     }
@@ -121,10 +162,10 @@ impl Run<'_> {
         source: &Source,
         sls: &str,
         from: &Inherited,
-    ) -> Result<(Map, Exposure), Problem> {
+    ) -> Result<Rendered<Map>, Problem> {
         self.spend(&source.path, source.text.len())?;
         let page = Page { tree, source, sls, defaults: &from.defaults, exposure: from.exposure };
-        render(self.settings, &mut self.templates, &page)
+        render(self.settings, &self.templates, &page)
     }
 
     fn top(&mut self, scope: &Scope<'_>) -> Top {
@@ -139,17 +180,22 @@ impl Run<'_> {
 
     fn add_top(&mut self, saltenv: &str, top: &mut Top) -> Result<(), Problem> {
         let tree = Tree::open(&self.settings.roots, saltenv)?;
-        let Some(source) = tree.read(&self.settings.top_file)? else { return Ok(()) };
-        let (mut data, _) = self.render(&tree, &source, "", &Inherited::default())?;
+        let name = &self.settings.top_file;
+        let outside =
+            || Problem::of_kind(Kind::Unreadable, name, "`state_top` is outside the root");
+        let Some(source) = tree.read(&normalize(name).ok_or_else(outside)?)? else { return Ok(()) };
+        let Rendered { mut data, text, .. } =
+            self.render(&tree, &source, "", &Inherited::default())?;
         let names = data.remove("include").map_or(Ok(Vec::new()), Value::decode::<Vec<String>>);
-        top.add(&source.path, data)?;
+        top.add(&source.path, &text, data)?;
         for name in names.map_err(|_| malformed_include(&source))? {
             self.spend(&name, 0)?;
             let Some(included) = tree.read_sls(&name)? else { continue };
-            let (mut data, _) = self.render(&tree, &included, "", &Inherited::default())?;
+            let Rendered { mut data, text, .. } =
+                self.render(&tree, &included, "", &Inherited::default())?;
             // Salt follows the includes of the first top file only.
             data.remove("include");
-            top.add(&included.path, data)?;
+            top.add(&included.path, &text, data)?;
         }
         Ok(())
     }
@@ -195,19 +241,23 @@ impl Run<'_> {
             }
             return Err(Problem::new(name, "this SLS is not available on the master"));
         };
-        let (mut own, exposure) = self.render(&files.tree, &source, name, from)?;
+        let Rendered { data: mut own, exposure, .. } =
+            self.render(&files.tree, &source, name, from)?;
         let includes = own.remove("include");
         self.spend(name, map_weight(&own))?;
         files.rendered.insert(name.to_owned(), own.clone());
         let Some(includes) = includes else { return Ok(own) };
         if from.depth >= MAX_NESTING {
-            return Err(Problem::new(
+            return Err(Problem::of_kind(
+                Kind::Limit,
                 &source.path,
                 format!("includes nest over {MAX_NESTING} deep"),
             ));
         }
 
         let mut parts = Vec::new();
+        // The defaults that this file got are handed on, whether or not it has printed them.
+        let exposure = exposure.and(from.exposure);
         let mut inherited =
             Inherited { defaults: from.defaults.clone(), exposure, depth: from.depth + 1 };
         for item in includes.as_list().ok_or_else(|| malformed_include(&source))? {

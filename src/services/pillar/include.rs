@@ -2,7 +2,8 @@
 
 use salt_proto::{Map, Value};
 
-use super::tree::{Problem, Source, Tree};
+use super::error::Problem;
+use super::tree::{Source, Tree};
 
 /// Several times the longest real chain of includes, and of the steps in an include's `key`.
 pub(super) const MAX_NESTING: usize = 32;

@@ -27,9 +27,9 @@ impl Merging {
     pub(super) fn merge(self, base: &mut Map, over: Map) {
         let mut entries: Vec<_> = std::mem::take(base).into_iter().collect();
         let mut places: HashMap<_, _> =
-            entries.iter().enumerate().map(|(place, (key, _))| (key.to_string(), place)).collect();
+            entries.iter().enumerate().map(|(place, (key, _))| (identity(key), place)).collect();
         for (key, value) in over {
-            let place = *places.entry(key.to_string()).or_insert(entries.len());
+            let place = *places.entry(identity(&key)).or_insert(entries.len());
             match entries.get_mut(place) {
                 Some((_, earlier)) => self.merge_value(earlier, value),
                 None => entries.push((key, value)),
@@ -65,9 +65,14 @@ pub(super) fn as_dictionary(map: Map) -> Map {
     }
     let is_hashable = |(key, _): &(Value, Value)| !matches!(key, Value::List(_) | Value::Map(_));
     let entries = map.into_iter().filter(is_hashable).map(|(key, value)| (key, within(value)));
+    with_unique_keys(entries.collect())
+}
+
+/// A key that repeats has its first place and its last value.
+pub(super) fn with_unique_keys(map: Map) -> Map {
     let mut dictionary = Map::new();
     let last_wins = Merging { strategy: MergeStrategy::Overwrite, lists: false };
-    last_wins.merge(&mut dictionary, entries.collect());
+    last_wins.merge(&mut dictionary, map);
     dictionary
 }
 

@@ -1,12 +1,15 @@
 //! Pillar from `pillar_roots`.
 
 mod compile;
+mod error;
 mod include;
 #[cfg(feature = "jinja")]
 mod jinja;
+mod json;
 mod merge;
 mod options;
 mod render;
+mod syntax;
 mod top;
 mod tree;
 
@@ -21,6 +24,8 @@ use crate::Failure;
 use crate::lane::Lane;
 use crate::master::{Request, Service, Setup};
 use crate::tasks::blocking;
+use compile::Compiled;
+pub use error::{PillarError, PillarErrorKind};
 pub use merge::MergeStrategy;
 use options::Settings;
 
@@ -75,7 +80,19 @@ impl PillarFiles {
     ///
     /// If the future is dropped, work that has begun runs to its end, off the runtime.
     pub async fn compile(&self, minion: &MinionId, request: &PillarRequest) -> Map {
-        self.compile_owned(minion.clone(), request.clone()).await
+        self.compile_owned(minion.clone(), request.clone()).await.into_pillar()
+    }
+
+    /// As [`compile`](Self::compile), but gives the errors instead of a pillar that lists them.
+    ///
+    /// Their [kinds](PillarErrorKind) tell a file that is wrong from one that only Salt can compile.
+    pub async fn try_compile(
+        &self,
+        minion: &MinionId,
+        request: &PillarRequest,
+    ) -> Result<Map, Vec<PillarError>> {
+        let Compiled { data, errors } = self.compile_owned(minion.clone(), request.clone()).await;
+        if errors.is_empty() { Ok(data) } else { Err(errors) }
     }
 
     /// Merges `over` into `base`, as a later file would be.
@@ -84,7 +101,7 @@ impl PillarFiles {
         base
     }
 
-    async fn compile_owned(&self, minion: MinionId, request: PillarRequest) -> Map {
+    async fn compile_owned(&self, minion: MinionId, request: PillarRequest) -> Compiled {
         let settings = Arc::clone(&self.settings);
         self.lane.run(move || compile::pillar(&settings, &minion, request)).await
     }
@@ -95,10 +112,14 @@ impl Service for PillarFiles {
         if self.settings.nodegroups == Nodegroups::default() {
             self = self.nodegroups(setup.master().config().nodegroups.clone());
         }
+        if self.settings.options.is_none() {
+            Arc::make_mut(&mut self.settings).options =
+                Some(setup.master().config().options.clone());
+        }
         let roots = self.settings.roots.clone();
         blocking(move || roots.survey()).await?;
         setup.pillar(async move |r: Request<PillarRequest>| {
-            Ok(self.compile_owned(r.minion().clone(), r.into_body()).await)
+            Ok(self.compile_owned(r.minion().clone(), r.into_body()).await.into_pillar())
         });
         Ok(())
     }

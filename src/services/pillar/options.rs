@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use salt_proto::Map;
 use salt_proto::target::Nodegroups;
-use salt_proto::{Map, Value};
 
 use super::PillarFiles;
 use super::merge::{MergeStrategy, Merging};
-use super::render::Renderer;
+use super::render::{Format, Renderer};
+use super::syntax::Syntax;
 use crate::config::{ConfigError, MasterConfig, Options, Part};
+use crate::services::release::SaltRelease;
 use crate::services::{Roots, texts};
 
 #[derive(Clone, Debug)]
@@ -22,15 +24,16 @@ pub(super) struct Settings {
     pub(super) env_order: Vec<String>,
     pub(super) top_file: String,
     pub(super) renderer: Renderer,
-    pub(super) top_whitespace: Whitespace,
-    pub(super) sls_whitespace: Whitespace,
-}
-
-/// What Jinja does with the space around its tags.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Whitespace {
-    pub(super) trim_blocks: bool,
-    pub(super) lstrip_blocks: bool,
+    pub(super) top_syntax: Syntax,
+    pub(super) sls_syntax: Syntax,
+    pub(super) allow_undefined: bool,
+    pub(super) raise_on_missing: bool,
+    /// Whether a minion's errors leave out the words of a template.
+    pub(super) safe_render_error: bool,
+    /// The release that templates follow where Salt's releases differ.
+    pub(super) release: SaltRelease,
+    /// What templates see as `opts`. A service without any takes its master's.
+    pub(super) options: Option<Options>,
 }
 
 impl Settings {
@@ -44,9 +47,14 @@ impl Settings {
             pillarenv_from_saltenv: false,
             env_order: Vec::new(),
             top_file: "top.sls".into(),
-            renderer: Renderer::JinjaYaml,
-            top_whitespace: Whitespace::default(),
-            sls_whitespace: Whitespace::default(),
+            renderer: Renderer { is_template: true, format: Format::Yaml },
+            top_syntax: Syntax::default(),
+            sls_syntax: Syntax::default(),
+            allow_undefined: false,
+            raise_on_missing: false,
+            safe_render_error: true,
+            release: SaltRelease::default(),
+            options: None,
         }
     }
 }
@@ -70,11 +78,17 @@ impl PillarFiles {
             settings.top_file = top.trim_start_matches("salt://").trim_start_matches('/').into();
         }
         if let Some(pipe) = options.get::<String>("renderer")? {
-            let unsupported = || options.invalid("renderer", "`jinja|yaml` or `yaml`");
+            let unsupported =
+                || options.invalid("renderer", "`jinja|yaml`, `jinja|json`, `yaml` or `json`");
             settings.renderer = Renderer::named(&pipe).ok_or_else(unsupported)?;
         }
-        settings.top_whitespace = whitespace(options, "jinja_env")?;
-        settings.sls_whitespace = whitespace(options, "jinja_sls_env")?;
+        settings.top_syntax = syntax(options, "jinja_env")?;
+        settings.sls_syntax = syntax(options, "jinja_sls_env")?;
+        settings.allow_undefined = flag(options, "allow_undefined")?;
+        settings.raise_on_missing = flag(options, "pillar_raise_on_missing")?;
+        settings.safe_render_error = options.get("pillar_safe_render_error")?.unwrap_or(true);
+        settings.release = SaltRelease::of(config)?;
+        settings.options = Some(options.clone());
         options.check(Part::PillarFiles)?;
         Ok(files)
     }
@@ -94,20 +108,15 @@ fn strategy(options: &Options) -> Result<MergeStrategy, ConfigError> {
     }
 }
 
-fn whitespace(options: &Options, name: &str) -> Result<Whitespace, ConfigError> {
-    let mut whitespace = Whitespace {
-        trim_blocks: flag(options, "jinja_trim_blocks")?,
-        lstrip_blocks: flag(options, "jinja_lstrip_blocks")?,
-    };
-    for (key, value) in options.get::<Map>(name)?.unwrap_or_default() {
-        match (key.as_str(), value) {
-            (Some("trim_blocks"), Value::Bool(on)) => whitespace.trim_blocks |= on,
-            (Some("lstrip_blocks"), Value::Bool(on)) => whitespace.lstrip_blocks |= on,
-            _ => {
-                return Err(options
-                    .invalid(name, "only `trim_blocks` and `lstrip_blocks`, each true or false"));
-            }
-        }
-    }
-    Ok(whitespace)
+fn syntax(options: &Options, name: &str) -> Result<Syntax, ConfigError> {
+    let syntax = Syntax::default().with(&options.get::<Map>(name)?.unwrap_or_default());
+    let mut syntax = syntax.map_err(|setting| {
+        options.invalid(
+            name,
+            format!("delimiters and switches for white space, and not this {setting}"),
+        )
+    })?;
+    syntax.trim_blocks |= flag(options, "jinja_trim_blocks")?;
+    syntax.lstrip_blocks |= flag(options, "jinja_lstrip_blocks")?;
+    Ok(syntax)
 }

@@ -1,17 +1,20 @@
 //! What the top files assign to a minion.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
-use salt_proto::target::{Nodegroups, Subject};
+use salt_proto::target::{Nodegroups, Subject, TargetError};
 use salt_proto::{Excerpt, Map, Target, Value};
 
+use super::error::{PillarErrorKind as Kind, Problem};
 use super::merge::MergeStrategy;
 use super::options::Settings;
-use super::tree::Problem;
 use crate::config::is_set;
 
 /// In one environment. Above one for each minion of a large fleet.
 const MAX_TARGETS: usize = 20_000;
+/// For one pillar. Each has the top file searched for its line.
+const MAX_WARNINGS: usize = 10;
 
 /// Every top file, merged. A later entry for the same target replaces the earlier one.
 #[derive(Default)]
@@ -25,8 +28,8 @@ pub(super) struct Top {
 
 struct Entry {
     file: String,
-    /// Which of its environment's targets it is in that file, from 1.
-    number: usize,
+    /// The file once rendered, in which the target's line is looked up if it is needed.
+    text: Arc<str>,
     target: Value,
     target_type: String,
     order: i64,
@@ -34,7 +37,7 @@ struct Entry {
 }
 
 impl Top {
-    pub(super) fn add(&mut self, file: &str, top: Map) -> Result<(), Problem> {
+    pub(super) fn add(&mut self, file: &str, text: &Arc<str>, top: Map) -> Result<(), Problem> {
         for (saltenv, targets) in top {
             let malformed = || {
                 Problem::new(file, "a top file maps environments to targets, and targets to lists")
@@ -44,12 +47,16 @@ impl Top {
                 targets.into_map().ok_or_else(malformed)?.into_iter().enumerate()
             {
                 let (entry, is_optional) =
-                    Entry::new(file, index + 1, target, &items).ok_or_else(malformed)?;
+                    Entry::new(file, text, target, &items).ok_or_else(malformed)?;
                 if entry.names.iter().any(|name| name.contains(crate::text::NO_BREAK_SPACES)) {
                     return Err(Problem::new(file, "it has a no-break space; use plain ones"));
                 }
                 if index >= MAX_TARGETS {
-                    return Err(Problem::new(file, format!("it has over {MAX_TARGETS} targets")));
+                    return Err(Problem::of_kind(
+                        Kind::Limit,
+                        file,
+                        format!("it has over {MAX_TARGETS} targets"),
+                    ));
                 }
                 if is_optional {
                     self.optional
@@ -93,18 +100,32 @@ impl Top {
         let listed = self.environments.iter().filter(|(name, _)| name == saltenv);
         let mut entries: Vec<_> = listed.flat_map(|(_, entries)| entries).collect();
         entries.sort_by_key(|entry| entry.order);
+        let mut warnings = 0..MAX_WARNINGS;
         let (mut names, mut seen) = (Vec::new(), HashSet::new());
         for entry in entries {
             let target = Target::from_wire(&entry.target, &entry.target_type, None);
-            let matcher =
-                target.and_then(|target| target.compile(nodegroups)).map_err(|error| {
+            let matcher = match target.and_then(|target| target.compile(nodegroups)) {
+                Ok(matcher) => matcher,
+                Err(error) if is_malformed(&error) => {
+                    if warnings.next().is_some() {
+                        let (file, line) = (Excerpt::of(&entry.file), entry.line(saltenv));
+                        tracing::warn!(
+                            "pillar top file {file}, line {line}: the target matches nobody: {error}"
+                        );
+                    }
+                    continue;
+                }
+                Err(error) => {
                     // The error quotes the target, which may concern another minion.
-                    tracing::warn!(file = %Excerpt::of(&entry.file), "pillar top file: {error}");
-                    Problem::new(
-                        &entry.file,
-                        format!("target {} cannot be matched: see the master's log", entry.number),
-                    )
-                })?;
+                    let cause =
+                        format!("line {}: this target is not supported", entry.line(saltenv));
+                    let problem = Problem::of_kind(Kind::Unsupported, &entry.file, cause);
+                    return Err(Problem {
+                        detail: Some(Excerpt::of(error.to_string())),
+                        ..problem
+                    });
+                }
+            };
             if matcher.matches(minion) {
                 names.extend(
                     entry.names.iter().map(String::as_str).filter(|name| seen.insert(*name)),
@@ -115,11 +136,30 @@ impl Top {
     }
 }
 
+/// Whether the target is wrong, so that it matches nobody. Salt might match any other that fails.
+pub(super) fn is_malformed(error: &TargetError) -> bool {
+    !matches!(
+        error,
+        TargetError::UnknownType(_) | TargetError::Unsupported(..) | TargetError::TooComplex(_)
+    )
+}
+
 impl Entry {
+    /// The line of the target, or else that of its environment.
+    fn line(&self, saltenv: &str) -> usize {
+        let target = self.target.as_str().map_or_else(|| self.target.to_string(), String::from);
+        let lines = || (1..).zip(self.text.lines());
+        let start =
+            lines().find(|(_, line)| has_key(line, saltenv)).map_or(1, |(number, _)| number);
+        let found = lines().skip(start - 1).find(|(_, line)| has_key(line, &target));
+        found.map_or(start, |(number, _)| number)
+    }
+
     /// Also says whether it has `ignore_missing`.
-    fn new(file: &str, number: usize, target: Value, items: &Value) -> Option<(Self, bool)> {
+    fn new(file: &str, text: &Arc<str>, target: Value, items: &Value) -> Option<(Self, bool)> {
         let (file, target_type) = (file.to_owned(), "compound".to_owned());
-        let mut entry = Self { file, number, target, target_type, order: 0, names: Vec::new() };
+        let mut entry =
+            Self { file, text: Arc::clone(text), target, target_type, order: 0, names: Vec::new() };
         let mut is_optional = false;
         for item in items.as_list()? {
             entry.names.extend(item.as_str().map(str::to_owned));
@@ -134,6 +174,14 @@ impl Entry {
         }
         Some((entry, is_optional))
     }
+}
+
+/// Whether a line of YAML or JSON seems to have this key.
+fn has_key(line: &str, key: &str) -> bool {
+    let Some((before, after)) = line.split_once(key) else { return false };
+    let before = before.trim_end_matches(['"', '\'']).trim_end();
+    (before.is_empty() || before.ends_with(['{', ',']))
+        && after.trim_start_matches(['"', '\'', ' ']).starts_with(':')
 }
 
 /// The environments that one request may draw on.
@@ -160,6 +208,13 @@ impl<'a> Scope<'a> {
             known.extend(settings.roots.is_dynamic(wanted).then_some(wanted));
         }
         Self { settings, known, saltenv, pillarenv }
+    }
+
+    /// The wanted environment, if Salt would serve it from `__env__` and we will not.
+    pub(super) fn declined(&self) -> Option<&'a str> {
+        let wanted = self.pillarenv.unwrap_or(self.saltenv);
+        let has_any = self.settings.roots.names().any(|name| name == "__env__");
+        (has_any && !self.knows(wanted)).then_some(wanted)
     }
 
     pub(super) fn knows(&self, saltenv: &str) -> bool {

@@ -1,47 +1,24 @@
 //! The files of one pillar environment. Everything here blocks.
 
 use std::collections::BTreeSet;
+use std::io;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::{fmt, io};
 
-use salt_proto::Excerpt;
 use salt_proto::target::Glob;
 
+use super::error::{PillarErrorKind as Kind, Problem};
 use crate::services::Roots;
 use crate::services::roots::{self, Folder, Listing, Lookup};
 
 /// Names times the length of patterns: a hundred wildcards over 20,000 files stay below it.
 const MAX_WILDCARD_WORK: usize = 100_000_000;
 
-/// Why a file gave no data. It reaches the minion, so it quotes nothing from the file.
-#[derive(Clone, Debug)]
-pub(super) struct Problem {
-    /// The path within the environment.
-    pub(super) file: String,
-    pub(super) cause: String,
-}
-
-impl Problem {
-    pub(super) fn new(file: &str, cause: impl ToString) -> Self {
-        Self { file: file.to_owned(), cause: cause.to_string() }
-    }
-
-    /// An I/O error can name the master's folders, which stay in its log.
-    fn unreadable(file: &str, error: &io::Error) -> Self {
-        tracing::warn!("pillar cannot be read: {error}");
-        Self::new(file, format!("cannot be read: {}", error.kind()))
-    }
-}
-
-impl fmt::Display for Problem {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", Excerpt::of(&self.file), self.cause)
-    }
-}
-
 pub(super) struct Source {
     pub(super) path: String,
+    #[cfg_attr(not(feature = "jinja"), expect(dead_code, reason = "only templates read it"))]
+    pub(super) full_path: PathBuf,
     pub(super) text: String,
 }
 
@@ -57,7 +34,7 @@ pub(super) struct Tree {
 impl Tree {
     pub(super) fn open(roots: &Roots, saltenv: &str) -> Result<Arc<Self>, Problem> {
         let folders = roots.open(saltenv).collect::<io::Result<_>>();
-        let folders = folders.map_err(|error| Problem::unreadable(".", &error))?;
+        let folders = folders.map_err(|error| unreadable(".", &error))?;
         let (saltenv, roots) = (saltenv.to_owned(), roots.clone());
         Ok(Arc::new(Self {
             saltenv,
@@ -70,9 +47,16 @@ impl Tree {
 
     /// The file in the first root that has it.
     pub(super) fn read(&self, path: &str) -> Result<Option<Source>, Problem> {
-        let Some((path, file)) = self.find(path)? else { return Ok(None) };
-        let text = crate::text::read_open(file).map_err(|error| Problem::new(&path, error))?;
-        Ok(Some(Source { path, text }))
+        let Some((path, folder, file)) = self.find(path)? else { return Ok(None) };
+        let text = crate::text::read_open(file)
+            .map_err(|error| Problem::of_kind(Kind::Unreadable, &path, error))?;
+        Ok(Some(Source { full_path: folder.path().join(&path), path, text }))
+    }
+
+    /// Whether the environment's name is the minion's choice.
+    #[cfg(feature = "jinja")]
+    pub(super) fn is_dynamic(&self) -> bool {
+        self.roots.is_dynamic(&self.saltenv)
     }
 
     /// `a.b` is `a/b.sls`, or else `a/b/init.sls`.
@@ -86,22 +70,27 @@ impl Tree {
             let names = self.names.get_or_init(|| self.list()).as_ref().map_err(Clone::clone)?;
             let work = names.len().saturating_mul(pattern.len());
             if self.wildcard_work.fetch_add(work, Ordering::Relaxed) > MAX_WILDCARD_WORK {
-                return Err(Problem::new(pattern, "too many wildcards are matched"));
+                return Err(Problem::of_kind(
+                    Kind::Limit,
+                    pattern,
+                    "too many wildcards are matched",
+                ));
             }
             let glob = Glob::new(pattern);
             return Ok(names.iter().filter(|name| glob.matches(name)).cloned().collect());
         }
         let found = sls_paths(pattern).iter().find_map(|path| self.find(path).transpose());
         // `a/b` and `a.init` can be read, but neither is a name.
-        let is_name = |(path, _): &(String, _)| sls_name(path).is_some_and(|name| name == pattern);
+        let is_name =
+            |(path, ..): &(String, _, _)| sls_name(path).is_some_and(|name| name == pattern);
         Ok(found.transpose()?.filter(is_name).map(|_| pattern.to_owned()).into_iter().collect())
     }
 
-    fn find(&self, path: &str) -> Result<Option<(String, std::fs::File)>, Problem> {
+    fn find(&self, path: &str) -> Result<Option<(String, &Folder, std::fs::File)>, Problem> {
         let Some(path) = roots::relative(path) else { return Ok(None) };
         for folder in &self.folders {
-            match folder.file(&path).map_err(|error| Problem::unreadable(&path, &error))? {
-                Lookup::Found((file, _)) => return Ok(Some((path, file))),
+            match folder.file(&path).map_err(|error| unreadable(&path, &error))? {
+                Lookup::Found((file, _)) => return Ok(Some((path, folder, file))),
                 Lookup::Outside => return Err(leads_out(&path)),
                 Lookup::Absent => {}
             }
@@ -111,7 +100,7 @@ impl Tree {
 
     fn list(&self) -> Result<BTreeSet<String>, Problem> {
         let listing = Listing::of(&self.roots, &self.saltenv, false, &|_, _| false);
-        let listing = listing.map_err(|error| Problem::unreadable(".", &error))?;
+        let listing = listing.map_err(|error| unreadable(".", &error))?;
         // A wildcard would otherwise miss what is behind the link, and say nothing.
         match listing.outside.first() {
             Some(link) => Err(leads_out(link)),
@@ -120,8 +109,31 @@ impl Tree {
     }
 }
 
+/// A path without its `.` and `..` steps, unless it is absolute or leads out of the root.
+pub(super) fn normalize(path: &str) -> Option<String> {
+    let mut steps = Vec::new();
+    for step in path.split('/').filter(|step| !matches!(*step, "" | ".")) {
+        if step == ".." {
+            steps.pop()?;
+        } else {
+            steps.push(step);
+        }
+    }
+    (!path.starts_with('/')).then(|| steps.join("/"))
+}
+
+/// An I/O error can name the master's folders, which stay in its log.
+fn unreadable(file: &str, error: &io::Error) -> Problem {
+    tracing::warn!("pillar cannot be read: {error}");
+    Problem::of_kind(Kind::Unreadable, file, format!("cannot be read: {}", error.kind()))
+}
+
 fn leads_out(path: &str) -> Problem {
-    Problem::new(path, "a link leads out of the root; see `fileserver_followsymlinks`")
+    Problem::of_kind(
+        Kind::Unreadable,
+        path,
+        "a link leads out of the root; see `fileserver_followsymlinks`",
+    )
 }
 
 fn sls_paths(name: &str) -> [String; 2] {

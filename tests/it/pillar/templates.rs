@@ -1,131 +1,10 @@
+use saltstack_sdk::commands::PillarRequest;
 use saltstack_sdk::config::parse_yaml;
+use saltstack_sdk::services::PillarErrorKind;
 use saltstack_sdk::{Map, Value};
 
+use super::grains::grain;
 use super::{Tree, only_error};
-
-fn grain(value: impl Into<Value>) -> Map {
-    Map::new().with("x", value)
-}
-
-async fn assert_refused(template: &str, x: impl Into<Value>) {
-    let tree = Tree::new(template).with("part.sls", "part: {{ given }}");
-    let pillar = tree.pillar(grain(x)).await;
-    assert!(only_error(&pillar).contains("read as YAML syntax"), "{template}: {pillar}");
-}
-
-#[tokio::test]
-async fn a_grain_cannot_start_a_line_by_any_route() {
-    let attack = "b\ninclude: [secrets]";
-    for route in [
-        "{{ grains.x }}",
-        "{{ grains['x'] | trim | lower | replace('q', 'r') }}",
-        "{{ grains.x[:2] }}{{ grains.x[2:] }}",
-        "{% for c in grains.x %}{{ c }}{% endfor %}",
-        "{{ grains.x | list | join }}",
-        "{{ grains.x | reverse | reverse | safe }}",
-        "{{ 'c' ~ grains.get('x') }}",
-        "{{ salt['grains.get']('x') }}",
-        "{{ grains.values() | first }}",
-        "{{ '%s' | format(grains.x) }}",
-        "{{ '{0[x]}'.format(grains) }}",
-        "{{ grains.x | json | load_json }}",
-        "{{ grains.x | load_text }}",
-        "{% set y %}{{ grains.x }}{% endset %}{{ y }}",
-        "{% set y %}z{% endset %}{{ y | replace('z', grains.x) }}",
-        "{% set y %}z{% endset %}{{ [y, grains.x] | join }}",
-        "{% set y %}z{% endset %}{{ y + grains.x }}",
-        "{% set y %}%s{% endset %}{{ y | format(grains.x) }}",
-        "{% macro m(y) %}{{ y }}{% endmacro %}{{ m(grains.x) }}",
-        "{% filter lower %}{{ grains.x }}{% endfilter %}",
-        "{% autoescape false %}{{ grains.x }}{% endautoescape %}",
-    ] {
-        assert_refused(&format!("a: {route}\n"), attack).await;
-    }
-    assert_refused("a: {{ grains.x }}", attack.replace('\n', "\r")).await;
-    assert_refused("a: {{ grains.x | first }}", Map::new().with(attack, 1)).await;
-    assert_refused("a: {{ grains.x }}", Value::Bytes(b"\xff\nb: 1".to_vec())).await;
-    assert_refused("a: {{ grains.x | load_json }}", r#""b\u000ac\u003a 1""#).await;
-    assert_refused("a: b{{ '%c' | format(grains.x) }}c: 1", 10).await;
-    assert_refused("a: b{{ '{:c}'.format(grains.x) }}c: 1", 10).await;
-    assert_refused("include: [{part: {defaults: {given: {{ grains.x | json }} }}}]", attack).await;
-}
-
-#[tokio::test]
-async fn unicode_line_breaks_in_a_grain_stay_inside_its_value() {
-    for separator in ['\u{85}', '\u{2028}', '\u{2029}'] {
-        for route in ["{{ grains.x }}", "{{ grains.x | indent(0) }}", "\"{{ grains.x }}\""] {
-            let tree = Tree::new(format!("a: {route}\n"));
-            let pillar = tree.pillar(grain(format!("b{separator}include: [secrets]"))).await;
-            assert!(pillar.len() == 1 && !pillar.to_string().contains("hunter2"), "{pillar}");
-        }
-    }
-}
-
-#[tokio::test]
-async fn a_grain_cannot_shape_the_document_within_a_line() {
-    for (template, attack) in [
-        ("{a: {{ grains.x }} }", "b, include: [secrets]"),
-        ("{a: '{{ grains.x }}'}", "b', include: [secrets], c: 'd"),
-        ("{a: \"{{ grains.x }}\"}", "b\", admin: true, c: \"d"),
-        ("{a: '{{ grains.x | json }}'}", "b', admin: true, c: 'd"),
-        ("roles: [{{ grains.x }}]", "web, admin"),
-        ("{{ grains.x }}: 1", "include: [secrets] #"),
-        ("{% if false %}{% endif %}a: &key hunter2\nb: {{ grains.x }}", "*key"),
-        ("a: {{ grains.x }}.example.org", "b #"),
-        ("a:\n  b: 1\n{{ grains.x }}: 2", "  admin"),
-        ("a:\n  {{ grains.x }}", "- b"),
-        ("{{ grains.x }}:\n  admin: true", "<<"),
-        ("a:\n  {{ grains.x | trim }}", " - b"),
-        ("a:\n{{ grains.x | indent(2, true) }}", "- b"),
-        ("a:\n  b: 1\n{{ grains.x.split('.')[1] }}: 2", "q.  admin"),
-        ("a:\n  - {{ grains.x.split('-')[0] }}", "b:-c"),
-    ] {
-        assert_refused(template, attack).await;
-    }
-}
-
-#[tokio::test]
-async fn a_grain_cannot_spell_the_include_key() {
-    let tags = Map::new().with("include", vec!["secrets"]);
-    for template in [
-        "{% for key, value in grains.x.items() %}{{ key }}: {{ value }}\n{% endfor %}",
-        "{{ grains.x | yaml }}",
-        "{% if false %}include: []{% else %}{{ grains.x | yaml(False) }}{% endif %}",
-    ] {
-        assert_refused(template, tags.clone()).await;
-    }
-}
-
-#[tokio::test]
-async fn any_grain_passes_whole_through_a_serializer() {
-    let texts =
-        ["a\nb: [c]", "it's \"q\" \\", "#x", "- a", "yes", "", " a", "\u{2028}\0ž", "{{ 1 }}"];
-    for filter in
-        ["json", "tojson", "yaml", "yaml(False)", "yaml_encode", "yaml_dquote", "yaml_squote"]
-    {
-        let tree = Tree::new(format!("x: {{{{ grains.x | {filter} }}}}\n"));
-        for text in texts {
-            assert_eq!(tree.pillar(grain(text)).await, grain(text), "{filter}");
-        }
-    }
-}
-
-#[tokio::test]
-async fn a_dash_or_a_space_in_a_grain_changes_no_honest_template() {
-    for (template, expected) in [
-        ("x: {{ grains.x }}-{{ -1 }}{{ ' z' }}", "a-b c--1 z"),
-        ("x: {{ grains.x | json | base64_encode }}", "ImEtYiBjIg=="),
-        ("x: {{ (grains.x | json | md5) == ('\"a-b c\"' | md5) }} so", "True so"),
-        ("x: |-\n{{ grains.x | indent(2, true) }}", "a-b c"),
-        ("{% set d = {'include': 'e'} %}x: {{ grains.x }} {{ d.include }}", "a-b c e"),
-        (
-            "{% set d = {'to_include': 'e'} %}include: []\nx: {{ grains.x }} {{ d.to_include }}",
-            "a-b c e",
-        ),
-    ] {
-        assert_eq!(Tree::new(template).pillar(grain("a-b c")).await, grain(expected), "{template}");
-    }
-}
 
 #[tokio::test]
 async fn json_leaves_the_letters_of_any_script_as_they_are() {
@@ -156,25 +35,109 @@ async fn a_templates_logic_sees_grains_as_they_are() {
 }
 
 #[tokio::test]
-async fn what_is_unsupported_is_an_error_with_file_and_line() {
-    for expression in [
-        "{{ salt['cmd.run']('hunter2') }}",
-        "{{ salt.hunter2.get('a') }}",
-        "{{ 'a' | hunter2 }}",
-        "{{ hunter2 }}",
-        "{{ opts.get('hunter2', 1) }}",
-        "{{ opts.hunter2 | default(1) }}",
-        "{{ 'hunter2' + 1 }}",
-        "{% hunter2 %}",
-        "{{ 'a: [hunter2' | load_yaml }}",
-        "{% include '../outside.sls' %}",
-        "{% set l = [] %}{% do l.append([l]) %}",
+async fn an_error_has_its_kind_file_and_line_and_names_the_construct_but_no_value() {
+    use PillarErrorKind::{Invalid, Unsupported};
+    for (expression, kind, named) in [
+        ("{{ salt['cmd.run']('hunter2') }}", Unsupported, "\"cmd.run\""),
+        ("{{ salt.vault.read('hunter2') }}", Unsupported, "\"vault.read\""),
+        ("{{ salt['x.y'] is defined }}", Unsupported, "\"x.y\""),
+        ("{{ 'x.y' in salt }}", Unsupported, "\"x.y\""),
+        ("{{ opts.get('cachedir', 'hunter2') }}", Unsupported, "\"cachedir\""),
+        ("{{ 'hunter2' | json_query('a') }}", Unsupported, "`json_query`"),
+        ("{{ 'hunter2'.encode() }}", Unsupported, "`encode`"),
+        ("{% do pillar.update(a='hunter2') %}", Unsupported, "`pillar`"),
+        ("{{ 'hunter2' | shout }}", Invalid, "filter \"shout\""),
+        ("{{ 'hunter2' is loud }}", Invalid, "test \"loud\""),
+        ("{{ shout('hunter2') }}", Invalid, "\"shout\""),
+        ("{{ 'hunter2'.shout() }}", Invalid, "\"shout\""),
+        ("{% shout 'hunter2' %}", Invalid, "tag \"shout\""),
+        ("{{ hunter2 }}", Invalid, "undefined"),
+        ("{{ raise('hunter2') }}", Invalid, "`raise`"),
+        ("{{ 'hunter2' + 1 }}", Invalid, "`+`"),
+        ("{{ ‘hunter2’ }}", Invalid, "typographic quotes"),
+        ("{{ 'a: [hunter2' | load_yaml }}", Invalid, "`load_yaml`"),
+        ("{% include '../outside.sls' ignore missing %}", Invalid, "outside the root"),
     ] {
         let text = format!("a: 1\nb: {expression}\n");
-        let error = Tree::new(&text).error().await;
-        assert!(error.contains("\"main.sls\": line 2: "), "{expression}: {error}");
-        let error = Tree::new("{% include 'part' %}").with("part", &text).error().await;
-        assert!(error.contains("\"part\": line 2: "), "{expression}: {error}");
+        let included = Tree::new("{% include 'part' %}").with("part", &text);
+        for (tree, file) in [(Tree::new(&text), "main.sls"), (included, "part")] {
+            let error = tree.error().await;
+            let is_placed = error.contains(&format!("\"{file}\": line 2: "));
+            assert!(is_placed && error.contains(named), "{expression}: {error}");
+            assert_eq!(tree.kinds(Map::new()).await, [kind], "{expression}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_templates_words_reach_the_minion_only_without_pillar_safe_render_error() {
+    let (log, tree) = (testkit::Log::capture(), Tree::new("{{ raise('no such role') }}"));
+    assert!(!tree.error().await.contains("no such role") && log.has("no such role"));
+    let files = tree.configured("pillar_roots: {base: [$ROOT]}\npillar_safe_render_error: false");
+    let pillar = files.compile(&"web1".parse().unwrap(), &PillarRequest::default()).await;
+    assert!(only_error(&pillar).contains("no such role"), "{pillar}");
+}
+
+/// Salt 3008 judges the master's own id here.
+#[tokio::test]
+async fn match_and_config_judge_the_minion_that_asks() {
+    let tree = Tree::new(
+        "x: {{ [salt['match.glob']('web*'), salt.match.list('db1'), salt.match.compound('E@w.b1'),
+            salt['match.filter_by']({'db*': 'db', 'web*': 'web'}),
+            salt.match.ifelse('db*', 1, 'web1', 2, 3), salt['config.get']('id')] }}",
+    );
+    let expected = parse_yaml("[true, false, true, web, 2, web1]").unwrap();
+    assert_eq!(tree.pillar(Map::new().with("id", "db1")).await, grain(expected));
+}
+
+#[tokio::test]
+async fn a_template_writes_to_the_masters_log() {
+    let log = testkit::Log::capture();
+    let tree = Tree::new("x: {{ salt['log.debug']('of ' ~ grains.x) }}");
+    assert_eq!(tree.pillar(grain("a\nb")).await, grain(true));
+    assert!(log.has(r#""of a\nb""#));
+}
+
+#[tokio::test]
+async fn random_chooses_each_item_sometimes() {
+    let tree = Tree::new(
+        "{% set l = [] %}{% for _ in range(200) %}{% do l.append([1, 2] | random) %}{% endfor %}
+x: {{ l | unique | sort }}",
+    );
+    assert_eq!(tree.pillar(Map::new()).await, grain(vec![1, 2]));
+}
+
+#[tokio::test]
+async fn no_depth_of_templates_or_values_overflows_the_stack() {
+    let repeated = |start: &str, middle: &str, end: &str| {
+        [start.repeat(20_000), middle.to_owned(), end.repeat(20_000)].concat()
+    };
+    let chained = |link: &str, last: &str| {
+        let grow = format!("{{% for _ in range(20000) %}}{{% set n.v = {link} %}}{{% endfor %}}");
+        format!("{{% set n = namespace(v=[1]) %}}{grow}{{{{ {last} }}}}")
+    };
+    for template in [
+        format!("{{{{ {} }}}}", repeated("(", "1", ")")),
+        format!("{{{{ {} }}}}", repeated("not ", "1", "")),
+        format!("{{{{ {} }}}}", repeated("", "1", " + 1")),
+        format!("{{{{ {} }}}}", repeated("", "1", " | abs")),
+        repeated("{% if 1 %}", "", "{% endif %}"),
+        chained("[n.v]", "n.v"),
+        chained("{'a': n.v}", "n.v | yaml"),
+        chained("(n.v,)", "{n.v: 1}"),
+        chained("n.v | select", "n.v | list"),
+        chained("[n.v]", "salt.defaults.deepcopy(n.v)"),
+        "{% set l = [] %}{% do l.append(l) %}{{ l | json }}".into(),
+        "{% extends 'main.sls' %}".into(),
+        format!("#!json\n{}", repeated("[", "", "]")),
+    ] {
+        let kinds = Tree::new(&template).kinds(Map::new()).await;
+        assert_eq!(kinds, [PillarErrorKind::Limit], "{template:.200}");
+    }
+    for link in ["namespace(v=n.v)", "joiner(n.v)", "cycler(n.v)", "[n.v].copy", "{1: n.v}.items()"]
+    {
+        let tree = Tree::new(chained(link, "'x: 1'"));
+        assert_eq!(tree.pillar(Map::new()).await, grain(1), "{link}");
     }
 }
 
@@ -188,13 +151,17 @@ async fn rendering_is_bounded_in_work_and_size() {
         ("{% for a in range(20) %}{{ 'x' * grains.x * 10 }}{% endfor %}", "over 16 MiB"),
         (
             "{% set n = namespace(s='x') %}{% for a in range(99) %}{% set n.s = n.s ~ n.s %}{% endfor %}",
-            "too much work",
+            "over 16 MiB",
         ),
         ("{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}", "line 1"),
         ("{% include 'main.sls' %}", "line 1"),
         ("{{ 'a\nb' | indent(grains.x ** 2) }}", "line 2"),
-        ("{% set s = 'x' * grains.x %}{{ s.replace('x', s) }}", "too much work"),
-        ("{% set s = 'x' * grains.x %}{{ s.join(s) }}", "too much work"),
+        ("{% set s = 'x' * grains.x %}{{ s.replace('x', s) }}", "over 16 MiB"),
+        ("{% set s = 'x' * grains.x %}{{ s.join(s) }}", "over 16 MiB"),
+        ("{{ [1] * grains.x ** 2 }}", "too much work"),
+        ("{{ [1] | batch(grains.x ** 2, 0) | list }}", "too much work"),
+        ("{{ '%.*d' % (grains.x ** 2, 1) }}", "over 16 MiB"),
+        ("{% set l = [1] %}{% for a in l %}{% do l.extend(l) %}{% endfor %}", "too much work"),
         ("{{ '{:>99999999999}'.format(1) }}", "line 1"),
         (
             "{% set l = range(grains.x) | list %}{% for a in range(200) %}{{ l | traverse('a') }}{% endfor %}",
@@ -209,7 +176,7 @@ async fn rendering_is_bounded_in_work_and_size() {
 #[tokio::test]
 async fn a_key_that_a_minion_repeats_counts_once() {
     let repeats = |key: Value| Map::from_iter((0..3).map(|number| (key.clone(), number)));
-    let mut request = saltstack_sdk::commands::PillarRequest::default();
+    let mut request = PillarRequest::default();
     request.grains = repeats("a".into()).with("nan", vec![repeats(f64::NAN.into())]);
     request.grains.extend(repeats(vec![1].into()));
     request.pillar_override =

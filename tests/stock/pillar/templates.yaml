@@ -159,3 +159,104 @@ an undefined variable in a filter:
 a missing template:
   files: {base/main.sls: '{% include "nowhere" %}'}
   fails: true
+
+imports are without context unless they say so:
+  files:
+    base/top.sls: 'base: {"*": [shop.main]}'
+    base/shop/main.sls: |
+      {% set own = 1 %}
+      {% from 'db/map.jinja' import db, sees_own %}
+      {% import 'db/place' as with_it with context %}
+      {% import 'db/map.jinja' as again %}{% do again.db.update(shared=true) %}
+      db: {{ db | json }}
+      seen: [{{ sees_own }}, {{ tpldir }}, {{ again._private is defined }}, {{ again.helper is defined }}]
+      with_context: {{ with_it }}
+      included: {% include 'db/place' %}
+      without_context: {% include 'db/place' without context %}
+      first_found: {% include ['db/nothing', 'shop/../db/place'] %}
+    base/shop/defaults.yaml: 'from: shop'
+    base/db/defaults.yaml: 'from: db'
+    base/db/place: '{{ tpldir }} {{ tplfile }} {{ slspath }} {{ own is defined }}'
+    base/db/map.jinja: |
+      {% import_yaml tpldir ~ '/defaults.yaml' as db %}{% import './place' as helper %}
+      {% set sees_own = own is defined %}{% set _private = 1 %}
+
+templates that extend others:
+  files:
+    base/main.sls: |
+      {% extends 'layout' %}{% set size = 2 %}
+      {% block body %}{{ super() }}
+      child: {{ size }}{% endblock %}
+    base/layout: |
+      size: {{ size }}
+      {% block body %}parent: 1{% endblock %}
+      {% for n in [1] %}{% block item scoped %}n: {{ n }}{% endblock item %}{% endfor %}
+
+what one file does to a grain, the next one sees:
+  files:
+    base/top.sls: 'base: {"*": [first, second]}'
+    base/first.sls: "{% do grains.ipv4.append('x') %}first: 1"
+    base/second.sls: "own: {{ grains.ipv4 }}\nof_functions: {{ salt['grains.get']('ipv4') }}"
+
+grains that look like syntax and are harmless:
+  files:
+    base/main.sls: |
+      kernel: {{ grains.kernelversion }}
+      noted: {{ grains.os }} {{ grains.kernelversion }}  # a comment
+      quoted: "{{ grains.kernelversion }}"
+      joined: [{{ grains.tags.split(',') | join(', ') }}]
+      {{ 'formatted: [%s, 1]' % grains.tags[0] }}
+      {% set d = {'include': grains.cpu_model} %}
+      include: []
+      cpu: {{ d.include }}
+      motd: |
+        {{ grains.motd | indent(2) }}
+      single: {{ grains.motd | yaml_squote }}
+      long: {{ [grains.cpu_model * 3, grains.motd * 9] | yaml }}
+      block:
+        {{ {'a': grains.cpu_model * 3, 'b': [grains.motd]} | yaml(false) | indent(2) }}
+
+defaults that set a file's place:
+  files:
+    base/main.sls: 'include: [{part: {defaults: {tpldir: there, m: {b: 1, a: 2} } } }]'
+    base/part.sls: "place: {{ tpldir }}\nordered: '{{ m | yaml }}'"
+
+json from a template:
+  files:
+    base/main.sls: |
+      #!jinja|json
+      {"os": "{{ grains.os }}", "motd": {{ grains.motd | json }} }
+
+a header with settings:
+  files:
+    base/top.sls: 'base: {"*": [main, after_pipe, malformed]}'
+    base/main.sls: |
+      #jinja2: {"trim_blocks": true, "lstrip_blocks": true, "variable_start_string": "<<", "variable_end_string": ">>"}
+      text: |
+        {% for n in [1, 2] %}
+        {{ kept }} << n >>
+        {% endfor %}
+    base/after_pipe.sls: |
+      #!jinja|yaml
+      #jinja2: {"keep_trailing_newline": true}
+      kept: |+
+        a
+    base/malformed.sls: "#jinja2: trim_blocks: True\nmalformed: 1"
+
+other delimiters:
+  files:
+    base/top.sls: 'base: {"*": [{{ "main" }}]}'
+    base/main.sls: "<% set a = 1 %>a: '{{ a }} {% b %}'"
+  options: {jinja_sls_env: {block_start_string: '<%', block_end_string: '%>', line_statement_prefix: null}}
+
+undefined values that are allowed:
+  files: {base/main.sls: "a: '{{ nope }}{{ grains.nope }}{% if nope %}x{% endif %}{{ nope | length }}'"}
+  options: {allow_undefined: true}
+an attribute of an allowed undefined value:
+  files: {base/main.sls: 'a: {{ nope.a }}'}
+  options: {allow_undefined: true}
+  fails: true
+a missing pillar key that raises:
+  files: {base/main.sls: "a: {{ salt['pillar.get']('a') }}"}
+  options: {pillar_raise_on_missing: true}
+  fails: true

@@ -133,3 +133,52 @@ a repeated key:
 an environment with no roots:
   files: {base/top.sls: 'qa: {"*": [a]}'}
   fails: true
+
+malformed targets beside a good one:
+  files:
+    base/top.sls: |
+      base:
+        '*': [main]
+        'lab box': [never]
+        'N@nowhere': [never]
+        'nowhere': [{match: nodegroup}, never]
+        'N@circle': [never]
+        'os': [{match: grain}, never]
+        '10.0.0.0/99': [{match: ipcidr}, never]
+        12: [never]
+    base/main.sls: 'a: 1'
+    base/never.sls: 'never: 1'
+  options: {nodegroups: {circle: 'N@circle'}}
+
+json:
+  files:
+    base/top.sls: 'base: {"*": [main, empty]}'
+    base/main.sls: |
+      #!json
+      {"include": ["part"], "a": 1, "a": [1e3, 0.1, "yes", "\u017e{{ b }}", null]}
+    base/part.sls: 'part: 1'
+    base/empty.sls: "#!json\n"
+json as the renderer:
+  files: {base/top.sls: '{"base": {"*": ["main"]}}', base/main.sls: '{"a": 1e3}'}
+  options: {renderer: json}
+yaml that is not json:
+  files: {base/main.sls: "#!json\n{a: 1}"}
+  fails: true
+
+what salt passes over:
+  files:
+    base/top.sls: |
+      include: [no_such_top]
+      base:
+        '*': [main, 7, {unknown: 1}]
+        'web*': [{ignore_missing: true}, 'nothing.*']
+      bare: {'*': [main]}
+    base/main.sls: '{1: a, a: 1}'
+  options: {pillar_roots: {base: [$DIR/base], bare: []}}
+a wildcard that matches nothing:
+  files: {base/main.sls: 'include: [nothing.*]'}
+  fails: true
+an environment named for a branch:
+  files: {feature/x/top.sls: 'feature/x: {"*": [a]}', feature/x/a.sls: 'a: 1'}
+  options: {pillar_roots: {__env__: [$DIR/__env__]}}
+  request: {pillarenv: feature/x}

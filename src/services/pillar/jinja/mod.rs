@@ -1,209 +1,142 @@
 //! Jinja, as Salt sets it up for pillar.
+//!
+//! Templates are Python programs in all but syntax, so this is an interpreter of our own over
+//! [Python's values](python). An expression gives what it gives in Salt, or an error.
 
+mod error;
+mod eval;
 mod filters;
-mod globals;
 mod guard;
-mod mutable;
 mod python;
-mod regex;
-mod serialize;
-mod tags;
-mod values;
+mod runtime;
+mod salt;
+mod syntax;
+mod text;
 
-use std::borrow::Cow;
-use std::error::Error as _;
+use std::rc::Rc;
 use std::sync::Arc;
-use std::{fmt, io};
 
-use minijinja::syntax::SyntaxConfig;
-use minijinja::value::ValueKind;
-use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior};
-use salt_proto::{Map, Value};
+use salt_proto::{Excerpt, Value as Data};
 
+use super::error::{PillarErrorKind, Problem};
 use super::options::Settings;
-use super::render::Page;
-use super::tree::Problem;
-use crate::config::parse_yaml;
-use globals::Minion;
+use super::render::{Facts, Format, Page, Rendered, Script};
+use error::{Result, invalid, unsupported};
+use eval::{Environment, ParsedFiles, Variables};
 pub(super) use guard::Exposure;
-use guard::Guard;
+use python::{Flavor, Value};
+use runtime::{Dialect, Runtime};
+use salt::Minion;
+use text::Text;
 
-/// The work that all templates of one pillar may do. One unit is an instruction, or 64 bytes built.
-const FUEL: u64 = 4_000_000;
-/// Ten times the largest real pillar file.
-const MAX_OUTPUT_BYTES: usize = 16 << 20;
-/// Enough for includes in includes and for recursive macros, on a thread's usual stack.
-const MAX_RECURSION: usize = 120;
+/// Salt passes `defaults` on as named arguments, among which these are taken.
+const RESERVED: [&str; 7] = ["salt", "grains", "opts", "pillar", "proxy", "saltenv", "sls"];
+/// These mean something to Salt's renderers.
+const SPECIAL: [&str; 6] = ["argline", "context", "env", "input_data", "renderers", "tmplpath"];
 
-/// Renders the templates of one minion's pillar.
+/// Renders the templates of one minion's pillar. A thread has one at a time.
 pub(super) struct Templates {
-    minion: Minion,
-    fuel: u64,
+    minion: Rc<Minion>,
+    parsed: Rc<ParsedFiles>,
+    _runtime: Runtime,
 }
 
 impl Templates {
-    pub(super) fn new(grains: Arc<Map>, opts: Map) -> Self {
-        Self { minion: Minion::new(grains, opts), fuel: FUEL }
+    pub(super) fn new(settings: &Arc<Settings>, facts: Facts) -> Self {
+        let dialect =
+            Dialect { allow_undefined: settings.allow_undefined, release: settings.release };
+        let minion = Minion::new(Arc::clone(settings), facts);
+        Self { minion, parsed: Rc::default(), _runtime: Runtime::start(dialect) }
     }
 
     /// The data that Salt would get, unless the minion's words have shaped it: see [`guard`].
     pub(super) fn render(
-        &mut self,
-        settings: &Settings,
-        page: &Page<'_>,
-        _first_tag_line: usize,
-    ) -> Result<(Value, Exposure), Problem> {
-        let path = &page.source.path;
-        let watching = Guard::watching(if page.defaults.is_empty() {
-            Exposure::default()
-        } else {
-            page.exposure
-        });
-        let text = self.text(settings, page, &watching)?;
-        let data = parse_yaml(&text)
-            .map_err(|error| Problem::new(path, format!("once rendered, {error}")))?;
-        let exposure = watching.exposure();
-        if let Some(shielding) = Guard::shielding(exposure, &data) {
-            let shielded = self.text(settings, page, &shielding)?;
-            if !parse_yaml(&shielded).is_ok_and(|shielded| guard::agrees(shielded, &data)) {
-                let line = guard::first_shielded_line(&shielded);
-                let cause = "a grain would be read as YAML syntax; pass it through `| json`";
-                return Err(Problem::new(
-                    path,
-                    format!("once rendered, near line {line}: {cause}"),
-                ));
-            }
-        }
-        Ok((data, exposure))
-    }
-
-    fn text(
-        &mut self,
-        settings: &Settings,
-        page: &Page<'_>,
-        guard: &Guard,
-    ) -> Result<String, Problem> {
-        let (path, written) = (&page.source.path, &page.source.text);
-        let source = tags::rewrite(&guard.mark_includes(written, true));
-        let mut output = Limited(Vec::new());
-        let rendered = self.environment(settings, page, guard).and_then(|environment| {
-            let context = self.minion.context(page, guard);
-            let template = environment.template_from_named_str(path, &source)?;
-            let finished = template.render_captured_to(context, &mut output)?;
-            Ok(finished.state().fuel_levels().map_or(0, |(_, left)| left))
-        });
-        // A failure does not say what it used. It is charged enough that failures cannot add up.
-        self.fuel = *rendered.as_ref().unwrap_or(&(self.fuel / 2));
-        rendered.map_err(|error| describe(path, &error))?;
-        let mut text = String::from_utf8(output.0).map_err(|error| Problem::new(path, error))?;
-        // Jinja drops the last line end, and Salt puts it back.
-        text.extend(written.ends_with('\n').then_some('\n'));
-        Ok(text)
-    }
-
-    fn environment<'s>(
         &self,
-        settings: &Settings,
         page: &Page<'_>,
-        guard: &Guard,
-    ) -> Result<Environment<'s>, Error> {
-        let whitespace =
-            if page.sls.is_empty() { settings.top_whitespace } else { settings.sls_whitespace };
-        let mut syntax = SyntaxConfig::builder();
-        syntax.trim_blocks(whitespace.trim_blocks).lstrip_blocks(whitespace.lstrip_blocks);
-        let mut environment = Environment::new();
-        environment.set_syntax(syntax.build()?);
-        environment.set_undefined_behavior(UndefinedBehavior::Strict);
-        environment.set_fuel(Some(self.fuel));
-        environment.set_recursion_limit(MAX_RECURSION);
-        environment.set_path_join_callback(join_path);
-        filters::add(&mut environment, guard);
+        script: Script<'_>,
+        format: Format,
+    ) -> Result<Rendered, Problem> {
+        let path = &page.source.path;
+        let text = self.text(page, script).map_err(|error| error.into_problem(path))?;
+        let data = read_document(&text, format, Format::parse_sls).map_err(|problem| {
+            Problem::of_kind(problem.kind, path, format!("once rendered, {}", problem.cause))
+        })?;
+        Ok(Rendered { data, exposure: text.exposure(), text: text.shared() })
+    }
 
-        // With escaping on, what macros and blocks produce is marked as the author's own text.
-        let escape =
-            if guard.is_shielding() { AutoEscape::Custom("yaml".into()) } else { AutoEscape::None };
-        environment.set_auto_escape_callback(move |_| escape.clone());
-        let (tree, loading, printing) = (Arc::clone(page.tree), guard.clone(), guard.clone());
-        environment.set_loader(move |path| {
-            let source = tree.read(path).map_err(|problem| refuse(problem.to_string()))?;
-            Ok(source.map(|source| tags::rewrite(&loading.mark_includes(&source.text, false))))
-        });
-        environment.set_formatter(move |output, _, value| {
-            let text = value.to_string();
-            let text = match value.kind() {
-                _ if value.is_safe() || values::is_module(value) => text,
-                ValueKind::Seq | ValueKind::Map => printing.shield_within_quotes(&text),
-                // Python would print the address of a generator.
-                ValueKind::Iterable => {
-                    let items = minijinja::Value::from_iter(value.try_iter()?);
-                    printing.shield_within_quotes(&items.to_string())
-                }
-                _ => printing.shield(&text),
-            };
-            Ok(output.write_str(&text)?)
-        });
-        Ok(environment)
+    fn text(&self, page: &Page<'_>, script: Script<'_>) -> Result<Text> {
+        let Script { text, first_line, syntax } = script;
+        let template = syntax::parse(&page.source.path, &text, first_line, &syntax)?;
+        let (minion, parsed) = (Rc::clone(&self.minion), Rc::clone(&self.parsed));
+        let environment =
+            Environment::new(minion, Arc::clone(page.tree), syntax, parsed, variables(page)?);
+        let mut out = environment.render(template)?;
+        out.end_line();
+        // Jinja drops the last line end, and Salt puts it back.
+        out.syntax(if text.ends_with('\n') { "\n" } else { "" })?;
+        Ok(out.finish())
     }
 }
 
-/// A name that starts with `./` or `../` is relative to the template that has it.
-fn join_path<'s>(name: &'s str, parent: &'s str) -> Cow<'s, str> {
-    if !name.starts_with("./") && !name.starts_with("../") {
-        return name.into();
-    }
-    let mut steps: Vec<_> = parent.split('/').collect();
-    steps.pop();
-    for step in name.split('/') {
-        match step {
-            "." => {}
-            ".." if steps.last().is_some_and(|last| *last != "..") => drop(steps.pop()),
-            other => steps.push(other),
+/// Parses text, unless a minion's words have become syntax among the author's.
+fn read_document(
+    text: &Text,
+    format: Format,
+    parse: fn(Format, &str, &str) -> Result<Data, Problem>,
+) -> Result<Data, Problem> {
+    let (true_text, disarmed) = (text.peek(), text.mixed().filter(|it| *it != text.peek()));
+    let data = parse(format, "", true_text);
+    let Some(disarmed) = disarmed else { return data };
+    let is_safe = match (&data, parse(format, "", disarmed)) {
+        (Ok(data), Ok(copy)) => {
+            guard::agrees(&copy, data) && copy.get(guard::DISARMED_INCLUDE).is_none()
         }
-    }
-    steps.join("/").into()
-}
-
-/// A cause in our own words. Those of the engine can quote the template or its values.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct Refusal(String);
-
-fn refuse(cause: impl fmt::Display) -> Error {
-    Error::from(ErrorKind::InvalidOperation).with_source(Refusal(cause.to_string()))
-}
-
-/// The innermost template and line, and the kind of fault.
-fn describe(path: &str, mut error: &Error) -> Problem {
-    let (mut file, mut line) = (path, 1);
-    loop {
-        (file, line) = error.name().zip(error.line()).unwrap_or((file, line));
-        match error.source().and_then(|cause| cause.downcast_ref()) {
-            Some(inner) => error = inner,
-            None => break,
-        }
-    }
-    let cause = match (error.source().and_then(|cause| cause.downcast_ref()), error.kind()) {
-        (Some(Refusal(cause)), _) => cause.clone(),
-        (_, ErrorKind::OutOfFuel) => "the templates do too much work".into(),
-        (_, ErrorKind::WriteFailure) => {
-            format!("the output is over {} MiB", MAX_OUTPUT_BYTES >> 20)
-        }
-        (_, kind) => kind.to_string(),
+        // The fault is the author's.
+        (Err(problem), Err(other)) => problem.kind == other.kind,
+        _ => false,
     };
-    Problem::new(file, format!("line {line}: {cause}"))
+    if is_safe {
+        return data;
+    }
+    let line = guard::first_disarmed_line(disarmed);
+    let cause = format!(
+        "near line {line}: a grain would be read as {format} syntax; pass it through `| json`"
+    );
+    Err(Problem::of_kind(PillarErrorKind::UnsafeGrain, "", cause))
 }
 
-struct Limited(Vec<u8>);
-
-impl io::Write for Limited {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.0.len() + bytes.len() > MAX_OUTPUT_BYTES {
-            return Err(io::ErrorKind::FileTooLarge.into());
+/// A file's place in the tree, and the `defaults` that an `include` gave it.
+fn variables(page: &Page<'_>) -> Result<Variables> {
+    let path = page.source.path.as_str();
+    // Salt tells a top file only its bare name.
+    let file = if page.sls.is_empty() { path.rsplit('/').next().unwrap_or(path) } else { path };
+    let folder = file.rsplit_once('/').map_or("", |(folder, _)| folder);
+    let variables = Variables::default();
+    for (name, value) in [
+        ("sls", page.sls),
+        ("tplpath", &page.source.full_path.to_string_lossy()),
+        ("tplfile", file),
+        ("tpldir", if folder.is_empty() { "." } else { folder }),
+        ("tpldot", &folder.replace('/', ".")),
+        ("slspath", folder),
+        ("slsdotpath", &folder.replace('/', ".")),
+        ("slscolonpath", &folder.replace('/', ":")),
+        ("sls_path", &folder.replace('/', "_")),
+    ] {
+        variables.set(&name.into(), Text::exposed(value, Exposure::NONE).into());
+    }
+    // With `__env__`, the minion chooses it.
+    let saltenv = &page.tree.saltenv;
+    let exposure = if page.tree.is_dynamic() { Exposure::of(saltenv) } else { Exposure::NONE };
+    variables.set(&"saltenv".into(), Text::exposed(saltenv, exposure).into());
+    for (name, value) in page.defaults {
+        let name = name.as_str().filter(|name| !RESERVED.contains(name));
+        let name =
+            name.ok_or_else(|| invalid("a name in `defaults` is not text, or is Salt's own"))?;
+        if SPECIAL.contains(&name) {
+            return Err(unsupported(format!("{} in `defaults`", Excerpt::of(name))));
         }
-        self.0.write(bytes)
+        variables.set(&name.into(), Value::from_data(value, Flavor::Ordered, &|_| page.exposure)?);
     }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
+    Ok(variables)
 }

@@ -1,0 +1,98 @@
+//! From Salt's data to values, and copies of values.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use salt_proto::Value as Data;
+
+use super::super::error::{Error, Result, invalid};
+use super::super::guard::Exposure;
+use super::super::runtime::step;
+use super::super::text::Text;
+use super::{Dict, Flavor, Object, Value};
+
+/// Bytes that are not text, or one of MessagePack's extensions.
+struct Binary;
+
+impl Object for Binary {
+    fn type_name(&self) -> &'static str {
+        "binary data"
+    }
+
+    /// Not unsupported, or any minion could make any template that reads its grains so.
+    fn refuse(&self, doing: &str) -> Error {
+        invalid(format!("{doing} binary data is not possible"))
+    }
+
+    fn is_true(&self) -> Result<bool> {
+        Err(self.refuse("testing"))
+    }
+}
+
+impl Value {
+    /// `exposure` says how far each string is a minion's words.
+    pub(crate) fn from_data(
+        data: &Data,
+        flavor: Flavor,
+        exposure: &dyn Fn(&str) -> Exposure,
+    ) -> Result<Self> {
+        step()?;
+        let convert = |data| Self::from_data(data, flavor, exposure);
+        Ok(match data {
+            Data::Nil => Self::None,
+            Data::Bool(flag) => Self::Bool(*flag),
+            Data::Int(number) => Self::Int((*number).into()),
+            Data::UInt(number) => Self::Int((*number).into()),
+            Data::Float(number) => Self::Float(*number),
+            Data::String(text) => Text::exposed(text, exposure(text)).into(),
+            Data::List(items) => Self::list(items.iter().map(convert).collect::<Result<_>>()?),
+            Data::Map(map) => {
+                let is_text = |key: &Data| !matches!(key, Data::Bytes(_) | Data::Ext(..));
+                let entry = |(key, value)| match is_text(key) {
+                    true => Ok((convert(key)?, convert(value)?)),
+                    false => Err(Binary.refuse("making a key of")),
+                };
+                Self::Dict(Dict::of(flavor, map.iter().map(entry).collect::<Result<Vec<_>>>()?)?)
+            }
+            _ => Self::object(Binary),
+        })
+    }
+
+    /// Python's `deepcopy`: what was shared within the value is shared within the copy.
+    pub(crate) fn deep_copy(&self) -> Result<Self> {
+        self.copy_with(&mut HashMap::new())
+    }
+
+    /// What tells one list, tuple or dictionary from another.
+    pub(crate) fn address(&self) -> Option<usize> {
+        match self {
+            Self::Seq(seq) => Some(Rc::as_ptr(seq).addr()),
+            Self::Dict(dict) => Some(Rc::as_ptr(dict).addr()),
+            _ => None,
+        }
+    }
+
+    fn copy_with(&self, copies: &mut HashMap<Option<usize>, Self>) -> Result<Self> {
+        step()?;
+        let copy = match self {
+            _ if let Some(copy) = copies.get(&self.address()) => return Ok(copy.clone()),
+            Self::Seq(seq) => {
+                let items = seq.to_vec()?.into_iter().map(|item| item.copy_with(copies));
+                Self::seq(seq.kind, items.collect::<Result<_>>()?)
+            }
+            Self::Dict(dict) => {
+                let copy = Dict::new(dict.copied_flavor());
+                for (key, value) in dict.entries()? {
+                    copy.insert(key, value.copy_with(copies)?)?;
+                }
+                Self::Dict(copy)
+            }
+            Self::View(..) | Self::Generator(_) | Self::Object(_) => {
+                return Err(self.is_not("plain data"));
+            }
+            _ => return Ok(self.clone()),
+        };
+        copies.insert(self.address(), copy.clone());
+        Ok(copy)
+    }
+}
