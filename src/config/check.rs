@@ -36,7 +36,7 @@ impl Part {
         match self {
             Self::Master => "a master runs",
             Self::MasterKeys => "keys are kept in `pki_dir`",
-            Self::Pillar => "the application supplies no pillar",
+            Self::Pillar => "pillar is not supplied in code",
             Self::PillarFiles => "pillar comes from `pillar_roots`",
             Self::Files => "files come from `file_roots`",
             Self::Services => "the mine, peers or caches are served",

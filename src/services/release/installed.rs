@@ -46,7 +46,8 @@ fn interpreter(script: &Path) -> Option<PathBuf> {
     program.file_name()?.to_str()?.starts_with("python").then(|| program.to_owned())
 }
 
-#[cfg(all(test, unix))]
+#[cfg(test)]
+#[cfg(unix)]
 mod tests {
     use std::fs;
 
