@@ -57,6 +57,7 @@ mod subscriptions;
 #[cfg(feature = "tls")]
 mod tls;
 mod tunnel;
+mod unidentified;
 #[cfg(feature = "ws")]
 mod websocket;
 

@@ -15,22 +15,23 @@ use crate::acceptor::{Acceptor, log_end};
 use crate::capacity::{Budget, Share};
 use crate::link::{Event, Framing, Handle, Link};
 use crate::meter::{Held, count};
-use crate::subscriptions::{SubscriberId, Subscriptions};
+use crate::subscriptions::{SubscriberId, Subscriptions, id_topic};
 use crate::{Capacity, Error, LinkOptions, Listener};
 
 /// The least that a publish is charged, which bounds their number in the backlog too.
 const MIN_CHARGE: usize = 32 << 10;
-/// How soon after dropping slow subscribers the backlog is looked at again.
+/// How often a full backlog is looked at again.
 const EVICTION_PAUSE: Duration = Duration::from_millis(10);
 /// Far longer than dropped subscribers take to let go of their share.
 const EVICTION_TIME: Duration = Duration::from_secs(5);
-/// TCP links that have yet to say hello are kept under this topic, which is no minion's id.
-const UNIDENTIFIED: Bytes = Bytes::new();
+/// How long a TCP subscriber may take over its hello while the backlog is full.
+const HELLO_GRACE: Duration = Duration::from_secs(1);
 
 /// The master's end of the publish channel.
 ///
 /// All subscribers share one copy of each publish. A subscriber either gets every publish that
-/// is meant for it, in order, or is disconnected.
+/// is meant for it, in order, or is disconnected. A TCP subscriber gets nothing before its hello,
+/// and then all that was meant for it since it connected.
 #[derive(Debug)]
 pub struct Publisher {
     acceptor: Acceptor,
@@ -42,7 +43,7 @@ pub struct Publisher {
     patience: Duration,
 }
 
-/// Who a publish is for. This only saves traffic: others may receive it too.
+/// Who a publish is for. Only TCP keeps it from others, since other subscribers are anonymous.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Audience<'a> {
@@ -135,18 +136,20 @@ impl Publisher {
     /// Waits for room to publish a packed envelope. Sending is a separate step that cannot fail
     /// or wait, so that a publish can go out on several transports or on none.
     ///
-    /// While the backlog is full, the subscribers furthest behind are disconnected. If all are
-    /// about as far behind, it is the caller who is too fast, and it gets [`Error::Overloaded`].
+    /// While the backlog is full, the subscribers that owe their hello are disconnected, and then
+    /// those furthest behind. If all are about as far behind, it is the caller who is too fast, and
+    /// it gets [`Error::Overloaded`].
     ///
     /// If the future or the reservation is dropped, nothing is sent.
     pub async fn reserve(&self, envelope: Bytes) -> Result<Reservation<'_>, Error> {
         self.options.check_size(envelope.len())?;
         let frame = self.framing.encode_publish(envelope)?;
         let mut room = pin!(self.backlog.take(frame.len().max(MIN_CHARGE)));
-        let (mut patience, since) = (self.patience, Instant::now());
+        let since = Instant::now();
         let share = loop {
-            match timeout(patience, &mut room).await {
+            match timeout(EVICTION_PAUSE, &mut room).await {
                 Ok(share) => break share,
+                Err(_) if self.drop_unidentified() || since.elapsed() < self.patience => {}
                 // With nobody left to drop, it is unsent reservations that fill the backlog.
                 Err(_) if since.elapsed() > self.patience.saturating_add(EVICTION_TIME) => {
                     count("salt_publishes_refused_total", &[]);
@@ -154,7 +157,6 @@ impl Publisher {
                 }
                 Err(_) => self.drop_slowest()?,
             }
-            patience = EVICTION_PAUSE;
         };
         if self.framing == Framing::Tcp {
             // A TCP minion gets no sign that it was accepted, and may be waiting for this publish.
@@ -165,6 +167,15 @@ impl Publisher {
             publisher: self,
             frame: Bytes::from_owner(Charged { frame, _share: share, _gauge }),
         })
+    }
+
+    /// Says whether there were any.
+    fn drop_unidentified(&self) -> bool {
+        let (mut subscriptions, mut dropped) = (self.subscriptions.lock(), false);
+        while subscriptions.unidentified.evict_oldest(HELLO_GRACE.min(self.patience)) {
+            dropped = true;
+        }
+        dropped
     }
 
     fn drop_slowest(&self) -> Result<(), Error> {
@@ -208,7 +219,8 @@ impl Reservation<'_> {
     pub fn send(self, audience: Audience<'_>) {
         let Self { publisher, frame } = self;
         count("salt_publishes_total", &[]);
-        let subscriptions = publisher.subscriptions.lock();
+        let mut subscriptions = publisher.subscriptions.lock();
+        subscriptions.unidentified.keep(&frame, audience);
         let send_zmtp = |route: Route, matched_on: &Bytes| {
             let prefix = zmtp::encode_prefix(&route, frame.len());
             let links = subscriptions.matching(matched_on);
@@ -225,9 +237,8 @@ impl Reservation<'_> {
             (Framing::Tcp, Audience::Everyone) => {
                 subscriptions.all().for_each(|link| link.send([frame.clone()]));
             }
-            // A hello that is still on its way must not cost its minion the job.
             (Framing::Tcp, Audience::Minions(ids)) => {
-                for topic in ids.iter().map(id_topic).chain([UNIDENTIFIED]) {
+                for topic in ids.iter().map(id_topic) {
                     subscriptions.exactly(topic).for_each(|(_, link)| link.send([frame.clone()]));
                 }
             }
@@ -239,10 +250,6 @@ impl Reservation<'_> {
     }
 }
 
-fn id_topic(id: &MinionId) -> Bytes {
-    Bytes::copy_from_slice(id.as_str().as_bytes())
-}
-
 /// A link's place among the subscriptions, until this is dropped.
 struct Member {
     subscriptions: Arc<Mutex<Subscriptions>>,
@@ -251,11 +258,9 @@ struct Member {
 
 impl Member {
     fn join(subscriptions: &Arc<Mutex<Subscriptions>>, link: &Link, framing: Framing) -> Self {
-        let mut locked = subscriptions.lock();
-        let id = locked.add(link.handle().clone());
-        if framing == Framing::Tcp {
-            locked.subscribe(id, UNIDENTIFIED);
-        }
+        let (mut locked, link) = (subscriptions.lock(), link.handle().clone());
+        let id =
+            if framing == Framing::Tcp { locked.add_unidentified(link) } else { locked.add(link) };
         Self { subscriptions: Arc::clone(subscriptions), id }
     }
 
@@ -302,11 +307,7 @@ impl Member {
             None => return Ok(()),
         };
         link.handle().authenticate();
-        {
-            let mut subscriptions = self.subscriptions.lock();
-            subscriptions.subscribe(self.id, id_topic(&identity.id));
-            subscriptions.cancel(self.id, UNIDENTIFIED);
-        }
+        self.subscriptions.lock().identify(self.id, &identity.id);
         while link.next().await?.is_some() {}
         Ok(())
     }

@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
+use salt_proto::MinionId;
 
 use crate::Error;
 use crate::link::Handle;
+use crate::unidentified::Unidentified;
 
 /// A minion needs two. A relay passes on those of its whole site.
 const MAX_PER_SUBSCRIBER: usize = 20_000;
@@ -25,6 +27,12 @@ pub(crate) struct Subscriptions {
     by_link: BTreeSet<(SubscriberId, Bytes)>,
     /// How many subscriptions each link has.
     counts: BTreeMap<SubscriberId, usize>,
+    /// TCP links are here, and in none of the above, until their hello.
+    pub(crate) unidentified: Unidentified,
+}
+
+pub(crate) fn id_topic(id: &MinionId) -> Bytes {
+    Bytes::copy_from_slice(id.as_str().as_bytes())
 }
 
 impl Subscriptions {
@@ -34,7 +42,22 @@ impl Subscriptions {
         self.next_id
     }
 
+    pub(crate) fn add_unidentified(&mut self, link: Handle) -> SubscriberId {
+        self.next_id += 1;
+        self.unidentified.add(self.next_id, link);
+        self.next_id
+    }
+
+    /// Sends a TCP link what was kept for its minion, and subscribes it to the rest.
+    pub(crate) fn identify(&mut self, id: SubscriberId, minion: &MinionId) {
+        if let Some(link) = self.unidentified.identify(id, minion) {
+            self.links.insert(id, link);
+            self.subscribe(id, id_topic(minion));
+        }
+    }
+
     pub(crate) fn remove(&mut self, id: SubscriberId) {
+        self.unidentified.remove(id);
         self.links.remove(&id);
         self.counts.remove(&id);
         let own = (id, Bytes::new())..(id + 1, Bytes::new());

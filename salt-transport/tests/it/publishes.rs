@@ -2,7 +2,8 @@ use bytes::Bytes;
 use salt_proto::Transport;
 use salt_transport::memory::Network;
 use salt_transport::{
-    Audience, Backoff, Capacity, Error, LinkOptions, Publisher, Subscriber, SubscriberEvent, Topics,
+    Audience, Backoff, Capacity, Endpoint, Error, Greeter, LinkOptions, Publisher, Subscriber,
+    SubscriberEvent, Topics,
 };
 use testkit::{Direction, Relay};
 use tokio::task::JoinSet;
@@ -164,6 +165,66 @@ async fn tcp_publishes_follow_the_hello() {
     assert!(until_end(&mut db1).await.is_empty());
     publisher.disconnect(&id("db1"));
     disconnected(&mut db1).await;
+}
+
+/// A TCP subscriber that is connected, and has not said hello.
+async fn silent(endpoint: &Endpoint) -> (Subscriber, Greeter) {
+    let mut subscriber = subscriber(endpoint, Topics::all());
+    let SubscriberEvent::Connected(greeter) = subscriber.next().await else { panic!() };
+    (subscriber, greeter)
+}
+
+async fn publish_to(publisher: &Publisher, names: &[&str], envelope: Bytes) {
+    let ids: Vec<_> = names.iter().copied().map(id).collect();
+    publisher.reserve(envelope).await.unwrap().send(Audience::Minions(&ids));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tcp_subscriber_gets_no_job_without_a_valid_hello() {
+    let (listener, endpoint) = listen_in(&Network::new(), Transport::Tcp);
+    let publisher = publisher(listener, Capacity::default());
+    let ((mut mute, _), (mut refused, greeter)) =
+        (silent(&endpoint).await, silent(&endpoint).await);
+    publish_to(&publisher, &["web1"], packed("secret")).await;
+    publish(&publisher, packed("for all")).await;
+    greeter.greet(packed("not/an/id")).unwrap();
+    // The end of its link is what makes a minion sign in again.
+    disconnected(&mut refused).await;
+    disconnected(&mut mute).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_hello_brings_its_minions_jobs_since_it_connected_in_order_and_no_others() {
+    let (listener, endpoint) = listen_in(&Network::new(), Transport::Tcp);
+    let publisher = publisher(listener, Capacity::default());
+    let (mut db1, db1_greeter) = silent(&endpoint).await;
+    publish_to(&publisher, &["web1", "db1"], packed("early")).await;
+    let (mut web1, web1_greeter) = silent(&endpoint).await;
+    publish_to(&publisher, &["web2", "web1", "app1"], packed("first")).await;
+    publish(&publisher, packed("second")).await;
+    publish_to(&publisher, &["db1"], packed("secret")).await;
+    publish_to(&publisher, &["web1"], packed("third")).await;
+    web1_greeter.greet(packed("web1")).unwrap();
+    settle().await;
+    publish(&publisher, packed("end")).await;
+    db1_greeter.greet(packed("db1")).unwrap();
+    assert_eq!(until_end(&mut web1).await, ["first", "second", "third"].map(packed));
+    assert_eq!(until_end(&mut db1).await, ["early", "second", "secret"].map(packed));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_silent_tcp_subscriber_that_fills_the_backlog_is_dropped_and_holds_nobody_up() {
+    let (listener, endpoint) = listen_in(&Network::new(), Transport::Tcp);
+    let capacity =
+        capacity(|limits| (limits.publish_backlog, limits.publish_patience) = (1 << 20, LONG));
+    let options = options(|options| options.handshake_timeout = LONG);
+    let publisher = Publisher::start(listener, options, capacity, false, identify);
+    let ((mut mute, _), mut web1) = (silent(&endpoint).await, subscribe(&endpoint, "web1").await);
+    for tag in 0..20 {
+        testkit::within("room", publish_to(&publisher, &["web1"], blob(tag, 200_000))).await;
+        assert!(received(&mut web1).await == blob(tag, 200_000));
+    }
+    disconnected(&mut mute).await;
 }
 
 #[tokio::test(start_paused = true)]

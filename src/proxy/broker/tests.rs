@@ -97,6 +97,24 @@ fn clear(cmd: impl Into<Value>, id: &str) -> Bytes {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_tcp_subscriber_that_never_says_hello_gets_no_job_through_a_broker() {
+    for above in [ZeroMq, Tcp] {
+        let network = &Network::new();
+        let master =
+            Master::builder(master_config(network, "master", above)).start().await.unwrap();
+        let _broker = broker(network, "broker", Tcp, ("master", above)).start().await.unwrap();
+        let _web1 = minion(network, "web1", "broker", Tcp).await;
+        let publishes = endpoint(network, Tcp, "broker", 4505);
+        let mut silent =
+            Subscriber::start(publishes, LinkOptions::default(), Topics::all(), Backoff::default());
+        assert!(matches!(silent.next().await, SubscriberEvent::Connected(_)));
+        sleep(Duration::from_secs(1)).await;
+        assert_eq!(answering(&master, ping("web1")).await, ["web1"]);
+        assert!(matches!(silent.next().await, SubscriberEvent::Disconnected(_)), "{above}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn jobs_cross_two_brokers_and_each_heals_after_a_restart() {
     let pairings = [
         [ZeroMq, ZeroMq, Tcp],

@@ -110,7 +110,8 @@ impl Uplink {
         }
         let start = |listener| {
             let (options, filtering) = (self.config.link_options(), self.config.zmq_filtering);
-            // A hello is encrypted, so all TCP minions look alike.
+            // A hello is encrypted, so all TCP minions look alike. This upstream has anonymous
+            // subscribers, and would send each of them the same.
             let anyone =
                 |_, _| Some(SubscriberIdentity::new("relayed".parse::<MinionId>().ok()?, ()));
             Publisher::start(listener, options, self.capacity.clone(), filtering, anyone)

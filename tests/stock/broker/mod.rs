@@ -1,5 +1,7 @@
 //! The broker example between stock daemons, and our master behind libzmq's relay.
 
+mod hello;
+
 use saltstack_sdk::Minion;
 use saltstack_sdk::config::MinionConfig;
 use testkit::Transport::{Tcp, ZeroMq};
