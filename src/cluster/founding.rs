@@ -36,20 +36,18 @@ struct Opening<'a> {
     memo: Option<Memo>,
 }
 
-/// Gives the cluster, what to remember of it, and whether it was remembered already.
+/// Gives the cluster, and what to remember of it.
 pub(crate) async fn open(
     master: &MasterConfig,
     config: &ClusterConfig,
     role: Role,
-) -> Result<(Cluster, Memo, bool), Error> {
+) -> Result<(Cluster, Memo), Error> {
     let memo = match &master.pki_dir {
         Some(pki_dir) => Memo::read(pki_dir).await?,
         None => None,
     };
     let client = connect::connect(config).await?;
-    let opening = Opening { master, config, client, pki: MasterPki::new(master), memo };
-    let (cluster, memo) = opening.run(role).await?;
-    Ok((cluster, memo, opening.memo.is_some()))
+    Opening { master, config, client, pki: MasterPki::new(master), memo }.run(role).await
 }
 
 impl Opening<'_> {

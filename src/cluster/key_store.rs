@@ -4,29 +4,21 @@ use std::sync::Arc;
 
 use salt_proto::MinionId;
 
-use super::records::MinionKeys;
 use super::state::Write;
 use super::{Cluster, Error, Table};
 use crate::Failure;
-use crate::keys::{Changed, KeyRecord, KeyState, KeyStore};
+use crate::keys::{Changed, KeyRecord, KeyStore};
 
 pub(crate) struct ClusterKeyStore(pub(crate) Arc<Cluster>);
 
 /// The write that puts `new` in the slot of `slot`, unless it is there already.
 pub(super) fn change(table: &Table, slot: &KeyRecord, new: Option<&KeyRecord>) -> Option<Write> {
-    let old = held(table, slot);
-    if old.as_ref() == new {
-        return None;
-    }
-    let mut records = table.keys_of(slot.id());
-    records.retain(|record| Some(record) != old.as_ref());
-    let keys =
-        records.iter().chain(new).map(|record| (record.state().to_string(), record.to_pem()));
-    let revoked_at = match old {
-        Some(old) if old.state() == KeyState::Accepted => table.next_version(),
-        _ => table.revoked_at(slot.id()),
-    };
-    Some(Write::Keys(MinionKeys { minion: slot.id().clone(), keys: keys.collect(), revoked_at }))
+    let keys = table.minion_keys(slot.id());
+    let mut records = keys.records();
+    records.retain(|record| record.state().is_denied() != slot.state().is_denied());
+    records.extend(new.cloned());
+    records.sort_by_key(KeyRecord::state);
+    keys.replaced_by(&records, table.next_version()).map(Write::Keys)
 }
 
 pub(super) fn held(table: &Table, slot: &KeyRecord) -> Option<KeyRecord> {
@@ -35,12 +27,6 @@ pub(super) fn held(table: &Table, slot: &KeyRecord) -> Option<KeyRecord> {
 }
 
 impl ClusterKeyStore {
-    async fn read<T>(&self, read: impl FnOnce(&Table) -> T) -> Result<T, Error> {
-        let state = &self.0.state;
-        state.agree(|| state.catch_up()).await?;
-        Ok(read(&state.table()))
-    }
-
     async fn swap(&self, old: Option<&KeyRecord>, new: &KeyRecord) -> Result<bool, Failure> {
         let decide = |table: &Table| match held(table, new) {
             held if held.as_ref() == old => (change(table, new, Some(new)), true),
@@ -52,13 +38,24 @@ impl ClusterKeyStore {
 
 impl KeyStore for ClusterKeyStore {
     async fn list(&self) -> Result<Vec<KeyRecord>, Failure> {
-        Ok(self
-            .read(|table| table.minions.values().flat_map(MinionKeys::records).collect())
-            .await?)
+        let state = &self.0.state;
+        state.agree(|| state.catch_up()).await?;
+        let table = state.table();
+        Ok(table.ids().flat_map(|id| table.keys_in_force(id)).collect())
     }
 
+    /// Every write begins with this, so none overtakes an operator's decision on the id.
     async fn get(&self, id: &MinionId) -> Result<Vec<KeyRecord>, Failure> {
-        Ok(self.read(|table| table.keys_of(id)).await?)
+        let state = &self.0.state;
+        let attempt = || async {
+            state.catch_up().await?;
+            let table = state.table();
+            if table.unsent.contains_key(id) {
+                return Err(Error::unavailable("a change by salt-key has yet to reach it"));
+            }
+            Ok(table.keys_of(id))
+        };
+        Ok(state.agree(attempt).await?)
     }
 
     async fn put(&self, record: &KeyRecord) -> Result<(), Failure> {

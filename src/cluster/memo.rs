@@ -8,7 +8,8 @@ use crate::disk::{self, OWNER_FILE, PRIVATE_FOLDER};
 use crate::tasks::blocking;
 
 const FILE: &str = "nats_cluster";
-const FORMAT: &str = "1";
+/// Format 1 lacks the revocation's nonce, and is still read.
+const FORMAT: &str = "2";
 
 /// On disk, one line: the format and these fields, with spaces between.
 #[derive(Clone, Debug, PartialEq)]
@@ -31,6 +32,8 @@ pub(crate) struct Memo {
 pub(crate) struct Revocation {
     pub(super) token: String,
     pub(super) place: u64,
+    /// That of its record, or 0 if unknown.
+    pub(super) nonce: u64,
 }
 
 impl Memo {
@@ -46,7 +49,8 @@ impl Memo {
             let text =
                 disk::if_found(fs::read_to_string(&path)).map_err(|e| unusable(e.to_string()))?;
             let parse = |text: String| {
-                Self::parse(&text).ok_or_else(|| unusable(format!("it is not in format {FORMAT}")))
+                Self::parse(&text)
+                    .ok_or_else(|| unusable(format!("it is not in format 1 or {FORMAT}")))
             };
             text.map(parse).transpose()
         })
@@ -54,14 +58,16 @@ impl Memo {
     }
 
     pub(super) fn parse(text: &str) -> Option<Self> {
-        let [FORMAT, name, founding, key, state, log, revocation] =
-            text.split_whitespace().collect::<Vec<_>>()[..]
-        else {
-            return None;
+        let fields: Vec<_> = text.split_whitespace().collect();
+        let (fields, nonce) = match fields[..] {
+            ["1", ref fields @ ..] => (fields, 0),
+            [FORMAT, ref fields @ .., nonce] => (fields, nonce.parse().ok()?),
+            _ => return None,
         };
+        let &[name, founding, key, state, log, revocation] = fields else { return None };
         let (state, log) = (state.parse().ok()?, log.parse().ok()?);
         let (token, place) = revocation.split_once('@')?;
-        let revocation = Revocation { token: token.into(), place: place.parse().ok()? };
+        let revocation = Revocation { token: token.into(), place: place.parse().ok()?, nonce };
         Some(Self {
             name: name.into(),
             founding: founding.into(),
@@ -75,8 +81,9 @@ impl Memo {
     pub(crate) async fn write(&self, pki_dir: &Path) -> Result<(), Error> {
         let (Self { name, founding, key, state, log, revocation }, path) =
             (self, Self::path(pki_dir));
-        let Revocation { token, place } = revocation;
-        let line = format!("{FORMAT} {name} {founding} {key} {state} {log} {token}@{place}\n");
+        let Revocation { token, place, nonce } = revocation;
+        let line =
+            format!("{FORMAT} {name} {founding} {key} {state} {log} {token}@{place} {nonce}\n");
         blocking(move || {
             disk::create_folder(disk::parent(&path), PRIVATE_FOLDER)
                 .and_then(|()| disk::replace(&path, line.as_bytes(), OWNER_FILE))

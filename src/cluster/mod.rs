@@ -6,8 +6,10 @@
 
 mod channel;
 mod connect;
+mod decision;
 mod error;
 mod founding;
+mod key_journal;
 mod key_store;
 mod lag;
 mod memo;
@@ -18,6 +20,7 @@ mod state;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod unsent;
 
 use std::sync::Arc;
 
@@ -26,8 +29,10 @@ use salt_crypto::PrivateKey;
 use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use self::channel::{Channel, Inbox};
+pub(crate) use self::decision::{Action, Decision, KeyDigest, KeyRef};
 pub(crate) use self::error::{Error, persist};
 pub(crate) use self::founding::{Role, open};
+pub(crate) use self::key_journal::{KeyJournal, KnownFile, KnownFiles};
 pub(crate) use self::key_store::ClusterKeyStore;
 pub(crate) use self::memo::Memo;
 pub(crate) use self::state::{State, Table};

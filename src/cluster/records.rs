@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use zeroize::{Zeroize, Zeroizing};
 
-use super::Error;
+use super::{Error, KeyDigest};
 use crate::keys::{KeyRecord, KeyState};
 
 /// Written once, by the founder.
@@ -67,14 +67,73 @@ pub(super) struct MinionKeys {
     pub(super) keys: Vec<(String, String)>,
     /// The version of the last record that took an accepted key away, or 0.
     pub(super) revoked_at: u64,
+    /// Oldest first. Members of an earlier release drop it, so read it through `revocations()`.
+    #[serde(default)]
+    revocations: Vec<Revoked>,
+}
+
+/// Beyond so many revocations of one id, the oldest count as those of unknown keys.
+const MAX_REVOCATIONS: usize = 1024;
+
+/// An accepted key that was deleted, rejected or replaced.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Revoked {
+    /// The version of the record that did it.
+    pub(super) at: u64,
+    /// `None` stands for any number of unknown keys, up to `at`.
+    pub(super) key: Option<KeyDigest>,
+    /// Random, so that it differs from one at the same place in a NATS that went back in time.
+    pub(super) nonce: u64,
 }
 
 impl MinionKeys {
+    /// Without any key.
+    pub(super) fn new(minion: MinionId, revoked_at: u64) -> Self {
+        Self { minion, keys: Vec::new(), revoked_at, revocations: Vec::new() }
+    }
+
+    pub(super) fn revocations(&self) -> impl Iterator<Item = Revoked> {
+        let listed = self.revocations.last().map_or(0, |last| last.at);
+        let unlisted = Revoked { at: self.revoked_at, key: None, nonce: 0 };
+        self.revocations.iter().cloned().chain((listed < self.revoked_at).then_some(unlisted))
+    }
+
+    pub(super) fn was_revoked(&self, key: &KeyDigest) -> bool {
+        self.revocations().any(|revoked| revoked.key.is_none_or(|its| its == *key))
+    }
+
+    /// The record of this `version` that holds `records` instead. `None` if they are held already.
+    pub(super) fn replaced_by(&self, records: &[KeyRecord], version: u64) -> Option<Self> {
+        let old = self.records();
+        if old == records {
+            return None;
+        }
+        let (mut revoked_at, mut revocations) =
+            (self.revoked_at, Vec::from_iter(self.revocations()));
+        let accepted = old.iter().find(|old| old.state() == KeyState::Accepted);
+        if let Some(revoked) = accepted.filter(|old| !records.contains(old)) {
+            let (key, nonce) = (Some(KeyDigest::of(revoked)), fastrand::u64(1..));
+            revocations.push(Revoked { at: version, key, nonce });
+            revoked_at = version;
+        }
+        if revocations.len() > MAX_REVOCATIONS {
+            revocations.remove(0);
+            if let Some(oldest) = revocations.first_mut() {
+                oldest.key = None;
+            }
+        }
+        let keys = records.iter().map(|record| (record.state().to_string(), record.to_pem()));
+        Some(Self { minion: self.minion.clone(), keys: keys.collect(), revoked_at, revocations })
+    }
+
+    /// A denied key comes last.
     pub(super) fn records(&self) -> Vec<KeyRecord> {
         let record = |(state, pem): &(String, String)| {
             Some(KeyRecord::from_pem(self.minion.clone(), state.parse::<KeyState>().ok()?, pem))
         };
-        self.keys.iter().filter_map(record).collect()
+        let mut records: Vec<_> = self.keys.iter().filter_map(record).collect();
+        records.sort_by_key(KeyRecord::state);
+        records
     }
 }
 

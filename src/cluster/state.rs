@@ -4,6 +4,7 @@
 //! and knows the place that its record will get. That place is the record's version, and is part
 //! of its seal: stored again anywhere later, an old record does not open.
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -17,11 +18,11 @@ use tokio::sync::{Mutex, watch};
 use super::lag::Lag;
 use super::memo::Revocation;
 use super::reader::{Delivery, Reader};
-use super::records::{self, MinionKeys, Secrets};
+use super::records::{self, MinionKeys, Revoked, Secrets};
 use super::seal::Sealer;
 use super::stream::{Expect, Stream};
-use super::{Error, persist};
-use crate::keys::KeyRecord;
+use super::{Decision, Error, KeyDigest, persist};
+use crate::keys::{KeyRecord, KeyState};
 
 pub(super) const IDENTITY: &str = "identity";
 const SECRETS: &str = "secrets";
@@ -55,7 +56,11 @@ pub(crate) struct Table {
     pub(crate) genuine_revocation: Revocation,
     /// The ids whose keys have changed since somebody took this.
     pub(crate) changed: HashSet<MinionId>,
-    pub(super) minions: HashMap<MinionId, MinionKeys>,
+    /// The same, for changes of `unsent`.
+    pub(crate) decided: HashSet<MinionId>,
+    /// What an operator has decided on this member, and the cluster has yet to confirm.
+    pub(super) unsent: HashMap<MinionId, Decision>,
+    minions: HashMap<MinionId, MinionKeys>,
     by_subject: HashMap<String, MinionId>,
 }
 
@@ -65,6 +70,29 @@ pub(super) enum Write {
 }
 
 impl Table {
+    pub(crate) fn ids(&self) -> impl Iterator<Item = &MinionId> {
+        self.minions.keys()
+    }
+
+    pub(crate) fn accepted_ids(&self) -> impl Iterator<Item = &MinionId> {
+        let is_accepted = |(state, _): &(String, _)| state == KeyState::Accepted.as_str();
+        self.minions.values().filter(move |it| it.keys.iter().any(is_accepted)).map(|it| &it.minion)
+    }
+
+    pub(super) fn minion_keys(&self, minion: &MinionId) -> Cow<'_, MinionKeys> {
+        let none = || Cow::Owned(MinionKeys::new(minion.clone(), 0));
+        self.minions.get(minion).map_or_else(none, Cow::Borrowed)
+    }
+
+    /// Whether the id lost this key, or one that is no longer known.
+    pub(crate) fn may_be_revoked(&self, minion: &MinionId, key: &KeyDigest) -> bool {
+        self.minion_keys(minion).was_revoked(key)
+    }
+
+    pub(crate) fn is_known_as_revoked(&self, minion: &MinionId, key: &KeyDigest) -> bool {
+        self.minion_keys(minion).revocations().any(|revoked| revoked.key.as_ref() == Some(key))
+    }
+
     pub(crate) fn keys_of(&self, minion: &MinionId) -> Vec<KeyRecord> {
         self.minions.get(minion).map(MinionKeys::records).unwrap_or_default()
     }
@@ -104,6 +132,11 @@ impl State {
         self.settled.subscribe()
     }
 
+    /// Wakes those who wait on [`changes`](Self::changes).
+    pub(super) fn notify(&self) {
+        self.settled.send_modify(|_| ());
+    }
+
     /// While set, whatever needs agreement fails at once instead of waiting.
     pub(crate) fn set_cut_off(&self, cut_off: bool) {
         self.cut_off.store(cut_off, Ordering::Relaxed);
@@ -133,10 +166,14 @@ impl State {
 
     /// Whether a revocation is still in force. An id's record is only ever replaced, so one that is
     /// missing or damaged may hide a step back in time.
-    pub(super) fn upholds(&self, Revocation { token, place }: &Revocation) -> bool {
+    pub(super) fn upholds(&self, Revocation { token, place, nonce }: &Revocation) -> bool {
         let table = self.table();
         let minion = table.by_subject.get(&self.stream.subject(&format!("key.{token}")));
-        minion.map_or(0, |minion| table.revoked_at(minion)) >= *place
+        let is_it = |revoked: Revoked| match revoked.key {
+            None => revoked.at >= *place,
+            Some(_) => revoked.at == *place && (*nonce == 0 || revoked.nonce == *nonce),
+        };
+        *place == 0 || minion.is_some_and(|id| table.minion_keys(id).revocations().any(is_it))
     }
 
     /// Stores the secrets that `decide` gives, as [`update`](Self::update) does.
@@ -217,7 +254,8 @@ impl State {
         } else if let Some(keys) = record.and_then(|r| records::decode::<MinionKeys>(&r).ok()) {
             if keys.revoked_at > table.genuine_revocation.place {
                 let token = self.sealer.token(keys.minion.as_str());
-                table.genuine_revocation = Revocation { token, place: keys.revoked_at };
+                let nonce = keys.revocations().last().map_or(0, |last| last.nonce);
+                table.genuine_revocation = Revocation { token, place: keys.revoked_at, nonce };
             }
             table.by_subject.insert(subject, keys.minion.clone());
             table.last_genuine = place;
@@ -230,7 +268,7 @@ impl State {
         // It may have replaced a deletion, so what was known before cannot be kept.
         table.last_revocation = place;
         if let Some(minion) = table.by_subject.get(&subject).cloned() {
-            table.set(MinionKeys { minion, keys: Vec::new(), revoked_at: place });
+            table.set(MinionKeys::new(minion, place));
         }
     }
 }

@@ -2,11 +2,12 @@ use std::collections::HashMap;
 
 use salt_proto::Value;
 
-use super::Memo;
 use super::channel::{Unfinished, cut};
 use super::records::{self, Body, Datum, Entry, Event, Identity, MinionKeys, Secrets};
 use super::seal::Sealer;
+use super::{Action, Decision, KeyDigest, KeyJournal, KeyRef, Memo};
 use crate::config::ClusterConfig;
+use crate::keys::{KeyRecord, KeyState, PrivateKey};
 
 fn sealer(name: &str) -> Sealer {
     Sealer::new(&ClusterConfig::new(name, [""; 0], "5e".repeat(32).parse().unwrap()))
@@ -63,7 +64,7 @@ fn every_record_of_format_1_opens() {
     salt_crypto::EpochSecret::import(&secrets.epoch).unwrap();
     let keys: MinionKeys = records::decode(&opened["keys"].1).unwrap();
     assert!(opened["keys"].0.ends_with(&founded.token("web1")));
-    assert_eq!((keys.records()[0].state(), keys.revoked_at), (crate::keys::KeyState::Accepted, 2));
+    assert_eq!((keys.records()[0].state(), keys.revoked_at), (KeyState::Accepted, 2));
     let datum: Datum = records::decode(&opened["datum"].1).unwrap();
     assert_eq!((&*datum.bank, datum.value.unpack::<Value>().unwrap()), ("minion", "data".into()));
 
@@ -85,4 +86,71 @@ fn every_record_of_format_1_opens() {
     let memo = Memo::parse(include_str!("samples/memo-1")).unwrap();
     assert_eq!((&*memo.name, &*memo.founding, memo.state, memo.log), ("prod", "f00d", 3, 9));
     assert_eq!((&*memo.revocation.token, memo.revocation.place), ("c0ffee", 2));
+}
+
+#[test]
+fn a_memo_of_format_2_opens() {
+    let memo = Memo::parse(include_str!("samples/memo-2")).unwrap();
+    let mut earlier = Memo::parse(include_str!("samples/memo-1")).unwrap();
+    assert_eq!(std::mem::replace(&mut earlier.revocation.nonce, 77), 0);
+    assert_eq!(memo, earlier);
+}
+
+#[test]
+fn a_key_journal_of_format_1_opens() {
+    let journal = KeyJournal::parse(include_bytes!("samples/key-journal-1")).unwrap();
+    let (known, unsent) = (&journal.minions["web1"], |id| &journal.unsent[id]);
+    assert_eq!((journal.since, journal.folders.iter().flatten().count()), (5, 3));
+    assert_eq!((known.files[0].key.state, known.files[0].modified), (KeyState::Accepted, 7));
+    assert_eq!(unsent("gone").action, unsent("gone").before.clone().map(Action::Delete));
+    assert!(unsent("gone").may_revoke() && unsent("gone").dropped_denied.is_some());
+    let actions = ["accepted", "preseeded", "rejected"].map(|id| unsent(id).action.clone());
+    let expected = [Action::Accept, Action::Preseed, Action::Reject];
+    assert_eq!(actions, expected.map(|action| Some(action("a PEM".into()))));
+}
+
+fn two_keys() -> [KeyRecord; 2] {
+    [(); 2].map(|()| {
+        let key = PrivateKey::generate(2048).unwrap().public_key().clone();
+        KeyRecord::new("web1".parse().unwrap(), KeyState::Accepted, key)
+    })
+}
+
+#[test]
+fn a_revoked_key_is_remembered_however_many_follow_it() {
+    let [first, second] = two_keys();
+    let mut keys = MinionKeys::new(first.id().clone(), 0);
+    let mut version = 0..;
+    let mut revoke = |keys: &mut MinionKeys, record: &KeyRecord| {
+        for records in [vec![record.clone()], vec![]] {
+            *keys = keys.replaced_by(&records, version.next().unwrap()).unwrap();
+        }
+    };
+    revoke(&mut keys, &first);
+    assert_eq!([&first, &second].map(|key| keys.was_revoked(&KeyDigest::of(key))), [true, false]);
+    (0..1100).for_each(|_| revoke(&mut keys, &second));
+    assert!(keys.was_revoked(&KeyDigest::of(&first)) && keys.revocations().count() == 1024);
+}
+
+#[test]
+fn a_decision_that_is_sent_twice_changes_nothing_the_second_time() {
+    let states = [KeyState::Pending, KeyState::Accepted, KeyState::Rejected];
+    let held = two_keys().map(|key| states.map(|state| key.with_state(state))).concat();
+    let held: Vec<_> = held.into_iter().map(Some).chain([None]).collect();
+    let mut changes = 0;
+    for (before, now) in held.iter().flat_map(|before| held.iter().map(move |now| (before, now))) {
+        let empty = MinionKeys::new("web1".parse().unwrap(), 0);
+        let keys = empty.replaced_by(now.as_slice(), 1).unwrap_or(empty);
+        let (pem, before) = (held[0].as_ref().unwrap().to_pem(), before.as_ref().map(KeyRef::of));
+        let moves = [Action::Accept, Action::Preseed, Action::Reject].map(|it| it(pem.clone()));
+        for action in moves.into_iter().chain(before.clone().map(Action::Delete)) {
+            let (before, action) = (before.clone(), Some(action));
+            let decision = Decision { before, revoked_at: 0, action, dropped_denied: None };
+            let Some(records) = decision.apply(&keys) else { continue };
+            let Some(changed) = keys.replaced_by(&records, 2) else { continue };
+            assert_eq!(decision.apply(&changed), Some(records), "{decision:?}");
+            changes += 1;
+        }
+    }
+    assert!(changes > 50, "{changes}");
 }

@@ -1,6 +1,6 @@
 //! `<cachedir>/.dfn`, by which stock `salt-key` asks a running master for a new publish key.
 
-use std::fs;
+use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,6 +14,8 @@ use super::watch::Inbox;
 use crate::tasks::blocking;
 
 const NAME: &str = ".dfn";
+/// Salt 3006 creates the file in place, and its `salt-key` fails if it is gone before its `chmod`.
+const WRITE_GRACE: Duration = Duration::from_millis(100);
 /// Stock Salt's own pace, for file systems that report nothing.
 const RECHECK: Duration = Duration::from_secs(60);
 const RECHECK_UNWATCHED: Duration = Duration::from_secs(2);
@@ -27,6 +29,9 @@ pub(crate) struct DropFile {
 }
 
 impl DropFile {
+    #[cfg(feature = "nats")]
+    pub(crate) const NAME: &str = NAME;
+
     /// Watches `cachedir`, which should exist.
     pub(crate) async fn watch(cachedir: &Path, master_id: &str) -> Self {
         let inbox = Arc::<Inbox>::default();
@@ -50,8 +55,21 @@ impl DropFile {
                 Ok(false) => self.last_complaint = None,
                 Err(error) => self.complain(error.report()),
             }
-            let pause = if self.watcher.is_some() { RECHECK } else { RECHECK_UNWATCHED };
-            let _ = tokio::time::timeout(pause, self.inbox.wait()).await;
+            self.changed().await;
+        }
+    }
+
+    /// Resolves when a request may have come.
+    pub(crate) async fn changed(&self) {
+        let pause = if self.watcher.is_some() { RECHECK } else { RECHECK_UNWATCHED };
+        let _ = tokio::time::timeout(pause, self.inbox.wait()).await;
+    }
+
+    /// Blocks until a file with this `metadata` may be taken away. Only Salt 3006's is empty.
+    pub(crate) fn let_writer_finish(metadata: &Metadata) {
+        let age = metadata.modified().ok().and_then(|time| time.elapsed().ok());
+        if metadata.len() == 0 {
+            std::thread::sleep(WRITE_GRACE.saturating_sub(age.unwrap_or_default()));
         }
     }
 
@@ -73,6 +91,7 @@ fn take(path: &Path, master_id: &str) -> Result<bool, KeyError> {
     if !is_for(master_id, addressee) {
         return Err(KeyError::unusable(path, format!("it is meant for master {addressee:?}")));
     }
+    DropFile::let_writer_finish(&metadata);
     fs::remove_file(path).map_err(KeyError::io("remove", path))?;
     Ok(true)
 }

@@ -21,6 +21,8 @@ mod watch;
 pub(crate) use admission::{AcceptHook, Admission, Gate};
 pub use admission::{Applicant, Verdict};
 pub use directory::DirectoryKeyStore;
+#[cfg(feature = "nats")]
+pub(crate) use directory::folders::{FolderId, FolderStatus, KeyFile, KeyFolders};
 pub(crate) use dropfile::DropFile;
 pub use error::KeyError;
 pub use handle::Keys;

@@ -24,7 +24,7 @@ pub enum KeyState {
 }
 
 impl KeyState {
-    pub(super) const ALL: [Self; 4] = [Self::Pending, Self::Accepted, Self::Rejected, Self::Denied];
+    pub(crate) const ALL: [Self; 4] = [Self::Pending, Self::Accepted, Self::Rejected, Self::Denied];
 
     /// `pending`, `accepted`, `rejected` or `denied`, which [`FromStr`] reads back.
     pub fn as_str(self) -> &'static str {

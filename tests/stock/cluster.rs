@@ -1,5 +1,7 @@
 //! Stock minions and commands with a cluster of `full_master`s.
 
+mod salt_key;
+
 use std::collections::HashMap;
 use std::fs;
 use std::process::Command;
@@ -167,9 +169,10 @@ async fn three_members_behind_a_balancer_serve_stock_minions_through_failures() 
         assert_eq!(new.dir.tools(new.version).salt_run(&["jobs.lookup_jid", jid]).await, pillars);
     }
 
-    c.dir.tools(c.version).salt_key(&["--delete", "tcp-3008.4"]).await;
-    c.process.wait_for_line("use the `keys` example").await;
-    assert_eq!(b.keys(&["list"]).await, keys);
+    c.dir.tools(c.version).salt_key(&["--include-accepted", "--reject", "tcp-3008.4"]).await;
+    c.process.wait_for_line("the cluster took the rejection").await;
+    pillars.as_object_mut().unwrap().remove("tcp-3008.4");
+    b.command_all(&pillars).await;
 }
 
 #[tokio::test]

@@ -19,7 +19,7 @@ use crate::tasks::blocking;
 /// Lets one command's steps, such as removing a pending key and writing the accepted one, finish.
 const SETTLE: Duration = Duration::from_millis(20);
 /// How long a file that is named like a temporary one must last to be taken for a key.
-const TEMPORARY_LIFE: Duration = Duration::from_secs(1);
+pub(super) const TEMPORARY_LIFE: Duration = Duration::from_secs(1);
 /// Network file systems do not report other hosts' changes, but the folders' times show them.
 const RECHECK: Duration = Duration::from_secs(15);
 /// Without a watcher everything is read this often.
@@ -134,7 +134,7 @@ fn stamps(layout: &Layout) -> Stamps {
 
 /// Salt 3008 prepares each key in the key folder, under a name from Python's `mkstemp`. A minion
 /// may have such a name too.
-fn looks_temporary(id: &MinionId) -> bool {
+pub(super) fn looks_temporary(id: &MinionId) -> bool {
     let random = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'_';
     id.as_str().strip_prefix("tmp").is_some_and(|rest| rest.len() == 8 && rest.bytes().all(random))
 }

@@ -53,7 +53,7 @@ impl Layout {
         })
     }
 
-    fn file(&self, id: &MinionId, state: KeyState) -> PathBuf {
+    pub(super) fn file(&self, id: &MinionId, state: KeyState) -> PathBuf {
         self.folder(state).join(id.as_str())
     }
 
@@ -80,7 +80,7 @@ impl Layout {
         Ok(entries.values().flat_map(Entry::records).cloned().collect())
     }
 
-    fn ids(&self, state: KeyState) -> Result<Vec<MinionId>, KeyError> {
+    pub(super) fn ids(&self, state: KeyState) -> Result<Vec<MinionId>, KeyError> {
         let folder = self.folder(state);
         let listing = match fs::read_dir(&folder) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
@@ -105,7 +105,11 @@ impl Layout {
         Ok(found.collect::<Result<Entry, _>>()?.records().cloned().collect())
     }
 
-    fn read(&self, id: &MinionId, state: KeyState) -> Result<Option<KeyRecord>, KeyError> {
+    pub(super) fn read(
+        &self,
+        id: &MinionId,
+        state: KeyState,
+    ) -> Result<Option<KeyRecord>, KeyError> {
         let path = self.file(id, state);
         let mut record = read_record(&path, id, state)?;
         for _ in 0..GRACE_STEPS {

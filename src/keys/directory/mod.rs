@@ -1,6 +1,8 @@
 //! Minion keys in Salt's own folders.
 
 mod changes;
+#[cfg(feature = "nats")]
+pub(super) mod folders;
 mod layout;
 
 use std::path::Path;

@@ -1,162 +1,244 @@
-//! A copy of the cluster's minion keys in `pki_dir`.
+//! A copy of the cluster's minion keys in `pki_dir`, through which `salt-key` works on the cluster.
 //!
-//! Salt's tools look there: `salt-key --list`, and from 3008 `salt` before it asks about a slow job.
-//! The copy is never read back. What `salt-key` changes in it is reported and undone.
+//! The [`Mirror`] compares the files with its journal, and makes a [`Decision`] of each change that
+//! is an operator's. A decision that takes a key away is in force on this member at once. All are
+//! sent to the cluster as soon as NATS allows, and stay in the journal until then.
 
-use std::collections::{BTreeSet, HashMap};
+mod drop_file;
+mod judge;
+mod mirror;
+mod saved;
+
+use std::collections::{BTreeSet, HashSet};
+use std::mem;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use salt_proto::MinionId;
-use tokio::sync::mpsc;
-use tokio::time::sleep;
-use tracing::{error, warn};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, timeout};
+use tracing::{error, info, warn};
 
-use super::Seat;
-use crate::keys::{Changed, DirectoryKeyStore, KeyError, KeyRecord, KeyState, KeyStore, Keys};
-use crate::master::MasterEvent;
-use crate::tasks::blocking;
-use crate::{Events, Failure};
+use self::drop_file::Claim;
+use self::mirror::{Mirror, REST};
+use super::Membership;
+use crate::cluster::{Action, Decision, Error, Memo, State};
+use crate::config::MasterConfig;
+use crate::disk::{self, PUBLIC_FOLDER};
+use crate::keys::{Changed, DirectoryKeyStore, DropFile, KeyStore};
+use crate::tasks::{FOREVER, blocking};
 
-/// Inside `pki_dir`, for the keys that the copy would otherwise overwrite.
-const SAVED: &str = "not_in_cluster";
-const RETRY_PAUSE: Duration = Duration::from_secs(5);
+const RETRY_FILES: Duration = Duration::from_secs(5);
+const RETRY_NATS: Duration = Duration::from_millis(250);
+/// A revocation that takes longer to reach the cluster may have been overtaken by jobs.
+const LATE: Duration = Duration::from_secs(1);
 
-fn of(keys: &Keys, id: &MinionId) -> Vec<KeyRecord> {
-    keys.get(id).into_iter().chain(keys.get_denied(id)).collect()
+pub(super) struct KeyFiles {
+    state: Arc<State>,
+    /// Locked only on threads that may block.
+    mirror: Arc<Mutex<Mirror>>,
+    /// Only for its report of changes.
+    store: DirectoryKeyStore,
+    drop_file: Option<(Claim, DropFile)>,
+    rotate_aes_key: bool,
+    /// The ids whose keys have changed in the cluster.
+    changed: Mutex<HashSet<MinionId>>,
+    wake: Notify,
+    /// The ids that had other keys on this master before it joined.
+    pub(super) foreign: BTreeSet<MinionId>,
 }
 
-/// On first joining, saves the decisions of this member's that the cluster lacks.
-pub(super) async fn save_own_keys(pki_dir: &Path, keys: &Keys) -> Result<(), KeyError> {
-    let mut own = Keys::open(DirectoryKeyStore::open(pki_dir).await?).await?.list();
-    own.retain(|record| !of(keys, record.id()).contains(record));
-    save(pki_dir, own).await
-}
-
-/// The ids for which this member had accepted a key that the cluster has not.
-pub(super) async fn foreign_ids(
-    pki_dir: &Path,
-    keys: &Keys,
-) -> Result<BTreeSet<MinionId>, KeyError> {
-    let folder = pki_dir.join(SAVED);
-    let Some(folder) = blocking(move || folder.exists().then_some(folder)).await else {
-        return Ok(BTreeSet::new());
-    };
-    let mut saved = Keys::open(DirectoryKeyStore::open(folder).await?).await?.list();
-    saved.retain(|it| it.state() == KeyState::Accepted && !of(keys, it.id()).contains(it));
-    Ok(saved.iter().map(|record| record.id().clone()).collect())
-}
-
-async fn save(pki_dir: &Path, mut records: Vec<KeyRecord>) -> Result<(), KeyError> {
-    records.retain(|record| record.state().is_decided());
-    if records.is_empty() {
-        return Ok(());
-    }
-    let (folder, count) = (pki_dir.join(SAVED), records.len());
-    let saved = Keys::open(DirectoryKeyStore::open(&folder).await?).await?;
-    for record in records {
-        saved.put(record).await?;
-    }
-    warn!(
-        count,
-        "saved minion keys that are not the cluster's; `keys import {}` would add them",
-        folder.display()
-    );
-    Ok(())
-}
-
-struct Copy<'a> {
-    pki_dir: &'a Path,
-    files: &'a DirectoryKeyStore,
-    keys: &'a Keys,
-    /// What the files held when this member last looked.
-    known: HashMap<MinionId, Vec<KeyRecord>>,
-}
-
-impl Seat {
-    pub(super) async fn mirror_key_files(self, mut events: Events<MasterEvent>) {
-        let Some(pki_dir) = &self.shared.config.pki_dir else { return };
-        while let Err(error) = self.mirror(pki_dir, &mut events).await {
-            warn!(%error, "Salt's tools on this member may see outdated minion keys");
-            sleep(RETRY_PAUSE).await;
-        }
-    }
-
-    async fn mirror(
-        &self,
+impl KeyFiles {
+    pub(super) async fn open(
+        config: &MasterConfig,
         pki_dir: &Path,
-        events: &mut Events<MasterEvent>,
-    ) -> Result<(), Failure> {
-        let files = DirectoryKeyStore::open(pki_dir).await?;
-        let mut copy =
-            Copy { pki_dir, files: &files, keys: &self.shared.keys, known: HashMap::new() };
-        for record in files.list().await? {
-            copy.known.entry(record.id().clone()).or_default().push(record);
+        state: &Arc<State>,
+        memo: &Memo,
+    ) -> Result<Self, Error> {
+        let store = DirectoryKeyStore::open(pki_dir).await?;
+        let mut drop_file = None;
+        if let Some(cachedir) = config.cachedir.as_ref().filter(|_| config.rotate_aes_key) {
+            let folder = cachedir.clone();
+            if let Err(error) = blocking(move || disk::create_folder(&folder, PUBLIC_FOLDER)).await
+            {
+                warn!(%error, "cannot create {}", cachedir.display());
+            }
+            drop_file = Some((Claim::new(cachedir), DropFile::watch(cachedir, &config.id).await));
         }
-        // Dropping `changed` part-way could lose a change, so it runs by itself.
-        let (sender, mut outside) = mpsc::channel(1);
-        let watch = async {
-            loop {
-                sender.send(files.changed().await?).await?;
-            }
+        let claim = drop_file.as_ref().map(|(claim, _)| claim.clone());
+        let (shared, pki_dir, memo) = (Arc::clone(state), pki_dir.to_owned(), memo.clone());
+        let open = move || {
+            let mirror = Mirror::open(Arc::clone(&shared), &pki_dir, &memo, claim)?;
+            Ok::<_, Error>((mirror, saved::foreign_ids(&pki_dir, &shared)?))
         };
-        let write = async {
-            let mut changed = Changed::All;
-            loop {
-                copy.update(changed).await?;
-                changed = tokio::select! {
-                    Some(changed) = outside.recv() => changed,
-                    changed = next_change(events) => match changed {
-                        Some(changed) => changed,
-                        None => return Ok(()),
-                    },
-                };
-            }
-        };
-        tokio::select! { failed = watch => failed, ended = write => ended }
+        let (mirror, foreign) = blocking(open).await?;
+        Ok(Self {
+            state: Arc::clone(state),
+            mirror: Arc::new(mirror.into()),
+            store,
+            drop_file,
+            rotate_aes_key: config.rotate_aes_key,
+            changed: Mutex::default(),
+            wake: Notify::new(),
+            foreign,
+        })
     }
-}
 
-async fn next_change(events: &mut Events<MasterEvent>) -> Option<Changed> {
-    loop {
-        match events.next().await? {
-            MasterEvent::KeyChanged { minion, .. } => return Some(Changed::Ids(vec![minion])),
-            MasterEvent::Missed(_) => return Some(Changed::All),
-            _ => {}
+    async fn with_mirror<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Mirror) -> T + Send + 'static,
+    ) -> T {
+        let mirror = Arc::clone(&self.mirror);
+        blocking(move || work(&mut mirror.lock())).await
+    }
+
+    /// Has the files of these ids brought up to date.
+    pub(super) fn keys_changed(&self, ids: &HashSet<MinionId>) {
+        if !ids.is_empty() {
+            self.changed.lock().extend(ids.iter().cloned());
+            self.wake.notify_one();
         }
     }
-}
 
-impl Copy<'_> {
-    async fn update(&mut self, changed: Changed) -> Result<(), Failure> {
-        let ids: BTreeSet<_> = match changed {
-            Changed::Ids(ids) => ids.into_iter().collect(),
-            Changed::All => {
-                let records = self.files.list().await?.into_iter().chain(self.keys.list());
-                records.map(|record| record.id().clone()).collect()
-            }
-        };
-        for id in ids {
-            let (found, wanted) = (self.files.get(&id).await?, of(self.keys, &id));
-            let known = self.known.remove(&id).unwrap_or_default();
-            if found != wanted && found != known {
-                error!(
-                    minion = %id,
-                    "its key files were changed, perhaps with salt-key. THIS HAS NO EFFECT on a \
-                     cluster, and is being undone: use the `keys` example (examples/keys.rs)"
-                );
-                let is_new =
-                    |record: &&KeyRecord| wanted.iter().all(|held| held.key() != record.key());
-                save(self.pki_dir, found.iter().filter(is_new).cloned().collect()).await?;
-            }
-            for record in found.iter().filter(|record| !wanted.contains(record)) {
-                self.files.remove(record).await?;
-            }
-            for record in wanted.iter().filter(|record| !found.contains(record)) {
-                self.files.put(record).await?;
-            }
-            self.known.extend((!wanted.is_empty()).then_some((id, wanted)));
+    /// Fails unless the cluster has every revocation that `salt-key` has reported on this member.
+    pub(super) async fn check_sent(&self) -> Result<(), Error> {
+        let mut is_unread = false;
+        if let Some(claim) = self.drop_file.as_ref().map(|(claim, _)| claim.clone())
+            && blocking(move || claim.is_pending()).await
+        {
+            let read = |mirror: &mut Mirror| {
+                // The task that is woken next meets any failure again, and reports it.
+                let _ = mirror.update();
+                mirror.awaits_steady_folders()
+            };
+            is_unread = self.with_mirror(read).await;
+            self.wake.notify_one();
+        }
+        if is_unread || self.state.table().has_unsent_revocation() {
+            return Err(Error::unavailable("a change by salt-key has yet to reach it"));
         }
         Ok(())
+    }
+
+    /// Follows the files and the cluster's keys.
+    pub(super) async fn follow(&self) {
+        let files = async {
+            loop {
+                let changed = self.store.changed().await;
+                if let Err(error) = &changed {
+                    warn!(%error, "cannot follow the key files");
+                    sleep(RETRY_FILES).await;
+                }
+                let changed = changed.unwrap_or(Changed::All);
+                self.with_mirror(|mirror| mirror.files_changed(changed)).await;
+                self.wake.notify_one();
+            }
+        };
+        let drop_file = async {
+            while let Some((_, watched)) = &self.drop_file {
+                watched.changed().await;
+                self.wake.notify_one();
+            }
+        };
+        let update = async {
+            loop {
+                let pause = self.update().await;
+                let _ = timeout(pause, self.wake.notified()).await;
+            }
+        };
+        tokio::join!(files, drop_file, update);
+    }
+
+    /// Says how soon to call again if nothing changes.
+    async fn update(&self) -> Duration {
+        let changed = mem::take(&mut *self.changed.lock());
+        let update = |mirror: &mut Mirror| {
+            mirror.keys_changed(changed);
+            mirror.update()
+        };
+        match self.with_mirror(update).await {
+            Ok(pause) => pause.unwrap_or(FOREVER),
+            Err(error) => {
+                warn!(%error, "Salt's tools on this member may see outdated minion keys");
+                RETRY_FILES
+            }
+        }
+    }
+}
+
+impl Membership {
+    /// Puts in force what `salt-key` did while this member was stopped.
+    pub(super) async fn take_earlier_decisions(&self, files: &KeyFiles) -> Result<(), Error> {
+        files.update().await;
+        // Where `salt-key` leaves no `.dfn`, a deletion counts once the folders have rested.
+        if files.drop_file.is_none() && files.with_mirror(|mirror| mirror.has_doubts()).await {
+            sleep(REST).await;
+            files.update().await;
+        }
+        self.send_unsent(files, None).await
+    }
+
+    pub(super) async fn send_decisions(&self, files: &KeyFiles) {
+        let mut changes = self.cluster.state.changes();
+        loop {
+            let (began, mut has_warned) = (Instant::now(), false);
+            while self.cluster.state.table().has_unsent() {
+                let Err(error) = self.send_unsent(files, Some(began)).await else { continue };
+                if !mem::replace(&mut has_warned, true) {
+                    warn!(
+                        "{error}; what salt-key took away is refused on this member, and its \
+                         changes reach the others once NATS is back"
+                    );
+                }
+                sleep(RETRY_NATS).await;
+            }
+            let _ = changes.changed().await;
+        }
+    }
+
+    /// `began` is when the first of them was made, if that is known.
+    async fn send_unsent(&self, files: &KeyFiles, began: Option<Instant>) -> Result<(), Error> {
+        let (state, mut sent) = (&self.cluster.state, Vec::new());
+        let unsent = state.table().unsent();
+        if unsent.is_empty() {
+            return Ok(());
+        }
+        for (id, decision) in unsent {
+            let was_taken = state.send_decision(&id, &decision).await?;
+            sent.push((id, decision, was_taken));
+        }
+        // Jobs that other members published meanwhile wait here, and a revoked key must not read them.
+        let is_late = began.is_none_or(|began| began.elapsed() > LATE);
+        if is_late && files.rotate_aes_key && state.table().has_unsent_revocation() {
+            self.rotate_after_revocation().await?;
+        }
+        let settle = move |mirror: &mut Mirror| {
+            for (id, decision, was_taken) in sent {
+                mirror.settle(&id, &decision, was_taken);
+                report(&id, &decision, was_taken);
+            }
+        };
+        files.with_mirror(settle).await;
+        files.wake.notify_one();
+        Ok(())
+    }
+}
+
+fn report(minion: &MinionId, decision: &Decision, was_taken: bool) {
+    let change = match decision.action {
+        Some(Action::Accept(_) | Action::Preseed(_)) => "acceptance",
+        Some(Action::Reject(_)) => "rejection",
+        Some(Action::Delete(_)) | None => "deletion",
+    };
+    if was_taken {
+        info!(%minion, "the cluster took the {change} of a key in this member's files");
+    } else {
+        error!(
+            %minion,
+            "the cluster keeps this minion's key as it is, and its files are put back: the key was \
+             changed elsewhere before the {change} here arrived; look at it again"
+        );
     }
 }

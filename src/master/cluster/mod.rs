@@ -12,7 +12,7 @@ mod news;
 mod secrets;
 mod seeding;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
@@ -24,6 +24,7 @@ use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::Instant;
 use tracing::{info, warn};
 
+use self::key_files::KeyFiles;
 use super::secrets::Vault;
 use super::{Readiness, Shared, StartError};
 use crate::cluster::records::Datum;
@@ -57,8 +58,8 @@ pub(super) struct Membership {
     room_for_returns: Semaphore,
     /// Held by the reader of what the log had before this member started.
     reading_history: tokio::sync::Mutex<()>,
-    /// The ids that had other keys on this master before it joined.
-    foreign: BTreeSet<MinionId>,
+    /// `None` without a `pki_dir`.
+    key_files: Option<KeyFiles>,
 }
 
 #[derive(Default)]
@@ -85,24 +86,23 @@ pub(super) async fn join(
     config: &ClusterConfig,
     key_pair: Option<PrivateKey>,
 ) -> Result<(Keys, Vault, Joined), StartError> {
-    let (cluster, memo, is_known) = cluster::open(master, config, Role::Member(key_pair)).await?;
+    let (cluster, memo) = cluster::open(master, config, Role::Member(key_pair)).await?;
     let cluster = Arc::new(cluster);
     let (secrets, state) = {
         let table = cluster.state.table();
         (table.secrets.clone().ok_or(Error::Unfinished)?, table.place)
     };
+    let mut key_files = None;
+    if let Some(pki_dir) = &master.pki_dir {
+        key_files = Some(KeyFiles::open(master, pki_dir, &cluster.state, &memo).await?);
+    }
     // Writes take turns in the state anyway.
     let keys = Keys::open_with(AnyKeyStore::new(ClusterKeyStore(Arc::clone(&cluster))), 1).await?;
     let identity = MasterPki::new(master).adopt(cluster.key_pair.clone()).await?;
     let vault = Vault::holding(master, secrets::import(identity, &secrets)?);
     let (data, data_inbox) = data::read_all(&cluster, config).await?;
     let log = cluster.state.agree(|| cluster.log.head()).await?;
-    let mut foreign = BTreeSet::new();
     if let Some(pki_dir) = &master.pki_dir {
-        if !is_known {
-            key_files::save_own_keys(pki_dir, &keys).await?;
-        }
-        foreign = key_files::foreign_ids(pki_dir, &keys).await?;
         memo.write(pki_dir).await?;
     }
     let key = cluster.key_pair.public_key().fingerprint(FingerprintForm::Body);
@@ -127,7 +127,7 @@ pub(super) async fn join(
         last_ticket: Default::default(),
         room_for_returns: Semaphore::new(log::MAX_WAITING_RETURN_BYTES),
         reading_history: Default::default(),
-        foreign,
+        key_files,
     });
     Ok((keys, vault, Joined { membership, memo, data, data_inbox }))
 }
@@ -144,6 +144,10 @@ impl Joined {
         };
         spawn(Box::pin(seat().follow_state()));
         spawn(Box::pin(seat().keep_in_touch()));
+        if let Some(files) = &membership.key_files {
+            membership.take_earlier_decisions(files).await?;
+            spawn(Box::pin(seat().follow_key_files()));
+        }
         for datum in data {
             seat().take_datum(datum).await;
         }
@@ -156,7 +160,6 @@ impl Joined {
         shared.spawn_until_closing(seat().share_data());
         shared.spawn_until_closing(seat().forget_revoked(shared.events.subscribe()));
         shared.spawn_until_closing(seat().rotate_on_time());
-        shared.spawn_until_closing(seat().mirror_key_files(shared.events.subscribe()));
         shared.life.services.spawn(seat().tell_news(shared.events.subscribe_to_own()));
         if let Some(port) = membership.config.health_port {
             shared.spawn_until_closing(
@@ -175,6 +178,12 @@ struct Seat {
 }
 
 impl Seat {
+    async fn follow_key_files(self) {
+        if let Some(files) = &self.own.key_files {
+            tokio::join!(files.follow(), self.own.send_decisions(files));
+        }
+    }
+
     async fn read_history(self, from: u64, to: u64, memo: Memo) {
         let reading = self.own.reading_history.lock().await;
         let read = async {

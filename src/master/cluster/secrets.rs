@@ -1,9 +1,12 @@
 //! Keeping the master's keys and secrets in step with the cluster's, and rotating them for all.
 
+use std::collections::HashSet;
+use std::mem;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use salt_crypto::{EpochSecret, MasterIdentity, SymmetricKey};
+use salt_proto::MinionId;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{error, info, warn};
 
@@ -75,7 +78,19 @@ pub(super) fn refused(error: Error) -> PublishError {
 impl Membership {
     /// Waits until every key change that was confirmed to anyone is in force here.
     pub(in crate::master) async fn catch_up(&self) -> Result<(), PublishError> {
-        self.cluster.state.agree(|| self.try_catch_up()).await.map_err(refused)
+        let attempt = || async {
+            if let Some(files) = &self.key_files {
+                files.check_sent().await?;
+            }
+            self.try_catch_up().await
+        };
+        self.cluster.state.agree(attempt).await.map_err(refused)
+    }
+
+    /// Replaces the publish key if a revoked key has had it, and waits until that is in force here.
+    pub(super) async fn rotate_after_revocation(&self) -> Result<(), Error> {
+        self.cluster.state.update_secrets(after_revocation).await?;
+        self.cluster.state.agree(|| self.try_catch_up()).await
     }
 
     async fn try_catch_up(&self) -> Result<(), Error> {
@@ -123,31 +138,50 @@ impl Membership {
 impl Seat {
     /// Keys go first: a minion that was deleted before a rotation must not get the new secrets.
     pub(super) async fn follow_state(self) {
-        let (state, keys) = (&self.own.cluster.state, &self.shared.keys);
-        let mut changes = state.changes();
+        let state = &self.own.cluster.state;
+        let (mut changes, mut turn) = (state.changes(), None);
         loop {
-            let whole = {
+            let (changed, whole, holds_jobs) = {
                 let mut table = state.table();
-                table.is_whole.then(|| {
-                    (std::mem::take(&mut table.changed), table.secrets.clone(), table.place)
-                })
+                let mut changed = mem::take(&mut table.decided);
+                if table.is_whole {
+                    changed.extend(mem::take(&mut table.changed));
+                }
+                let whole = table.is_whole.then(|| (table.secrets.clone(), table.place));
+                (changed, whole, table.has_unsent_revocation())
             };
-            if let Some((changed, secrets, place)) = whole {
-                let adopt =
-                    |id| async move { keys.adopt(&id, || state.table().keys_of(&id)).await };
-                stream::iter(changed).for_each_concurrent(KEYS_AT_ONCE, adopt).await;
-                let rotated = self.install(secrets).await;
+            if let Some(files) = &self.own.key_files {
+                files.keys_changed(&changed);
+            }
+            // No job goes out here while a key that was revoked here could still read it.
+            let hold_jobs = async {
+                if holds_jobs && turn.is_none() {
+                    turn = Some(self.shared.serial.turn().await);
+                }
+            };
+            tokio::join!(self.adopt_keys(changed), hold_jobs);
+            if let Some((secrets, place)) = whole {
+                let rotated = self.install(secrets, turn.is_some()).await;
                 self.own.applied.state.send_replace(place);
                 if rotated {
                     self.own.nudge.notify_one();
                 }
             }
+            if !holds_jobs {
+                turn = None;
+            }
             let _ = changes.changed().await;
         }
     }
 
+    async fn adopt_keys(&self, ids: HashSet<MinionId>) {
+        let (state, keys) = (&self.own.cluster.state, &self.shared.keys);
+        let adopt = |id| async move { keys.adopt(&id, || state.table().keys_in_force(&id)).await };
+        stream::iter(ids).for_each_concurrent(KEYS_AT_ONCE, adopt).await;
+    }
+
     /// Says whether the publish key is a new one.
-    async fn install(&self, record: Option<records::Secrets>) -> bool {
+    async fn install(&self, record: Option<records::Secrets>, has_turn: bool) -> bool {
         let (vault, old) = (&self.shared.vault, self.shared.vault.secrets());
         let Some(Ok(new)) = record.map(|record| import(old.identity.clone(), &record)) else {
             error!("the cluster's secrets are unusable");
@@ -158,7 +192,7 @@ impl Seat {
             return false;
         }
         // A publish that is sealed already goes out first, while minions can still get its key.
-        let _turn = self.shared.serial.turn().await;
+        let _turn = if has_turn { None } else { Some(self.shared.serial.turn().await) };
         vault.change(|secrets| *secrets = new);
         info!("the cluster rotated the publish key");
         self.shared.events.emit(MasterEvent::PublishKeyRotated);

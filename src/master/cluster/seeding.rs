@@ -55,6 +55,7 @@ impl Seat {
 
     /// If so, what is on the disk may be an earlier holder's.
     fn had_another_key(&self, minion: &MinionId) -> bool {
-        self.own.cluster.state.table().revoked_at(minion) > 0 || self.own.foreign.contains(minion)
+        self.own.cluster.state.table().revoked_at(minion) > 0
+            || self.own.key_files.as_ref().is_some_and(|files| files.foreign.contains(minion))
     }
 }

@@ -141,7 +141,7 @@ async fn a_founder_without_a_folder_finishes_the_work_that_it_was_interrupted_in
 #[ignore = "needs nats-server"]
 async fn a_later_format_is_refused_and_left_as_it_is() {
     let (nats, folder) = (Nats::start("").await, scratch());
-    let (memo, later) = (folder.path().join("nats_cluster"), "2 test f00d key 1 1 @0\n");
+    let (memo, later) = (folder.path().join("nats_cluster"), "3 test f00d key 1 1 @0 0\n");
     fs::write(&memo, later).unwrap();
     assert_has(refusal(in_folder(config(nats.port()), folder.path())).await, "not in format 1");
     assert_eq!(fs::read_to_string(memo).unwrap(), later);
@@ -229,6 +229,61 @@ async fn an_older_store_is_refused_even_if_it_never_knew_the_last_key_that_was_d
         newcomer.keys().put(record(name, KeyState::Pending)).await.unwrap();
     }
     assert_has(refusal(own).await, "gone back to an older state");
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn an_older_store_is_refused_even_if_the_last_deleted_id_is_deleted_in_it_again() {
+    // At the same place in the stream as the first time, and at a later one.
+    for others in [&["a"][..], &["a", "b"]] {
+        let (mut nats, folder, spare) = (Nats::start("").await, scratch(), scratch());
+        let own = in_folder(config(nats.port()), folder.path());
+        let (first, snapshot) = (member(own.clone()).await, spare.path().join("old"));
+        for name in ["gone", "last"] {
+            first.keys().put(record(name, KeyState::Accepted)).await.unwrap();
+        }
+        take_snapshot(&mut nats, &snapshot).await;
+        for name in ["gone", "last"] {
+            first.keys().delete(&id(name)).await.unwrap();
+        }
+        drop(first);
+        drop(member(own.clone()).await);
+
+        go_back_to(&mut nats, &snapshot).await;
+        let newcomer = member(config(nats.port())).await;
+        for name in others {
+            newcomer.keys().put(record(name, KeyState::Pending)).await.unwrap();
+        }
+        newcomer.keys().delete(&id("last")).await.unwrap();
+        assert_has(refusal(own).await, "gone back to an older state");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn a_member_starts_from_the_folder_of_an_earlier_release_and_after_later_revocations() {
+    let (nats, folder) = (Nats::start("").await, scratch());
+    let (own, other) =
+        (in_folder(config(nats.port()), folder.path()), member(config(nats.port())).await);
+    let revoke = async || {
+        other.keys().put(record("gone", KeyState::Accepted)).await.unwrap();
+        other.keys().delete(&id("gone")).await.unwrap();
+    };
+    revoke().await;
+    member(own.clone()).await.shutdown(DEADLINE).await;
+    let memo = folder.path().join("nats_cluster");
+    let line = fs::read_to_string(&memo).unwrap();
+    let (without_nonce, _) = line.strip_prefix('2').unwrap().rsplit_once(' ').unwrap();
+    fs::write(&memo, format!("1{without_nonce}\n")).unwrap();
+    fs::remove_file(folder.path().join("nats_cluster_keys")).unwrap();
+    seed(folder.path(), &[record("gone", KeyState::Accepted)]).await;
+    for _ in 0..2 {
+        revoke().await;
+        let back = member(own.clone()).await;
+        assert_eq!(back.keys().list(), []);
+        back.shutdown(DEADLINE).await;
+    }
+    assert!(!folder.path().join("minions/gone").exists());
 }
 
 #[tokio::test]

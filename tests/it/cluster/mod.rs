@@ -3,6 +3,7 @@
 mod data;
 mod founding;
 mod jobs;
+mod key_files;
 mod keys;
 mod outage;
 mod tampering;
