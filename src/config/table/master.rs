@@ -75,13 +75,12 @@ pub(super) const ROWS: &[Row] = &[
     implemented(PillarFiles, "
         pillar_roots pillarenv pillarenv_from_saltenv pillar_source_merging_strategy
         pillar_merge_lists pillar_includes_override_sls env_order state_top renderer jinja_env
-        jinja_sls_env jinja_trim_blocks jinja_lstrip_blocks fileserver_followsymlinks"),
+        jinja_sls_env jinja_trim_blocks jinja_lstrip_blocks fileserver_followsymlinks
+        allow_undefined pillar_raise_on_missing pillar_safe_render_error"),
     error(PillarFiles, "ext_pillar", Set,
         "minions would get pillar without this data; merge it in with a pillar source in code"),
     error(PillarFiles, "renderer_whitelist renderer_blacklist", Set, "renderers would not be restricted"),
     error(PillarFiles, "decrypt_pillar", Set, "minions would get the ciphertext"),
-    warning(PillarFiles, "allow_undefined", Set, "an undefined variable in pillar is always an error"),
-    warning(PillarFiles, "pillar_safe_render_error", False, "only the master's log says why a pillar failed"),
     warning(PillarFiles, "pillar_opts", Set, "the master's configuration is never sent as pillar"),
     warning(PillarFiles, "on_demand_ext_pillar", Not(&["libvirt", "virtkey"]), NO_PYTHON),
 

@@ -8,6 +8,7 @@ use super::*;
 
 fn with_folders(mut config: MasterConfig, folder: &std::path::Path) -> MasterConfig {
     (config.pki_dir, config.cachedir) = (Some(folder.join("pki")), Some(folder.join("cache")));
+    config.options.set("salt_release", 3008);
     config
 }
 
