@@ -1,5 +1,8 @@
 //! `file_ignore_regex` and `file_ignore_glob`.
 
+use std::io;
+
+use salt_proto::Excerpt;
 use salt_proto::target::{Glob, Regex, TargetError};
 
 #[derive(Clone, Debug, Default)]
@@ -27,8 +30,19 @@ impl Ignored {
     }
 
     /// As in Salt, listings try the relative path, and downloads the full one.
-    pub(super) fn matches(&self, path: &str) -> bool {
-        self.globs.iter().any(|glob| glob.matches(path))
-            || self.regexes.iter().any(|regex| regex.try_matches(path) != Some(false))
+    pub(super) fn matches(&self, path: &str) -> io::Result<bool> {
+        let mut is_undecided = false;
+        let regex_matches = |regex: &Regex| {
+            let verdict = regex.try_matches(path);
+            is_undecided |= verdict.is_none();
+            verdict == Some(true)
+        };
+        let is_match = self.globs.iter().any(|glob| glob.matches(path))
+            || self.regexes.iter().any(regex_matches);
+        if is_undecided && !is_match {
+            let path = Excerpt::of(path);
+            return Err(io::Error::other(format!("`file_ignore_regex` takes too long on {path}")));
+        }
+        Ok(is_match)
     }
 }

@@ -25,7 +25,7 @@ pub(crate) struct Listing {
 }
 
 /// Says, of a root's path and a path within it, whether to leave the latter out.
-type Hides<'a> = &'a dyn Fn(&Path, &str) -> bool;
+type Hides<'a, T> = &'a dyn Fn(&Path, &str) -> T;
 
 /// What a listing takes in.
 #[derive(Clone, Copy)]
@@ -34,12 +34,12 @@ pub(crate) struct Filter<'a> {
     pub(crate) skip_links: bool,
     /// Whether to list what is in a linked folder.
     pub(crate) follow_links: bool,
-    pub(crate) hides: Hides<'a>,
+    pub(crate) hides: Hides<'a, io::Result<bool>>,
 }
 
 impl Filter<'_> {
     pub(crate) const EVERYTHING: Self =
-        Self { skip_links: false, follow_links: true, hides: &|_, _| false };
+        Self { skip_links: false, follow_links: true, hides: &|_, _| Ok(false) };
 }
 
 impl Listing {
@@ -48,8 +48,9 @@ impl Listing {
         roots: &Roots,
         saltenv: &str,
         skip_links: bool,
-        hides: Hides<'_>,
+        hides: Hides<'_, bool>,
     ) -> io::Result<Self> {
+        let hides = &|root: &Path, path: &str| Ok(hides(root, path));
         let listing = Self::read(roots, saltenv, Filter { skip_links, follow_links: true, hides })?;
         match listing.not_utf8.first() {
             Some(path) => Err(not_utf8(path)),

@@ -98,7 +98,7 @@ impl Walk<'_> {
         };
         let is_link = metadata.is_symlink();
         let is_hidden =
-            (is_link && self.filter.skip_links) || (self.filter.hides)(self.root.path(), &path);
+            (is_link && self.filter.skip_links) || (self.filter.hides)(self.root.path(), &path)?;
         if is_link || metadata.is_dir() {
             self.listing.witness(full_path.clone());
         }

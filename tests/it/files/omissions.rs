@@ -135,3 +135,13 @@ async fn ignored_files_are_not_served_and_special_files_are_only_listed() {
     }
     assert_refused(&session, "base", "./private//key").await;
 }
+
+#[tokio::test]
+async fn an_ignore_pattern_that_hits_its_limit_fails_the_request() {
+    let (log, site, name) = (Log::capture(), Site::new(), "a".repeat(60));
+    site.write(&format!("root/{name}"), "x");
+    let (_master, session) = serve(site.server().ignore_regex(r"(a|a)*\1b").unwrap()).await;
+    assert!(session.files("base").list("").await.is_err());
+    assert_refused(&session, "base", &name).await;
+    assert!(log.has("`file_ignore_regex` takes too long"));
+}
