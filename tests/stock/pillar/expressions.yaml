@@ -40,6 +40,12 @@ same: |
   {{ salt.slsutil.merge_all([{'a': [1]}, {'a': [2], 'b': 1}], merge_lists=true) }}
   {{ salt.slsutil.boolstr(1) }} {{ salt.slsutil.boolstr([], 'on', 'off') }} {{ salt.slsutil.banner() }}
   {{ salt.slsutil.banner(40, ' *', '=', '/*', ' */', 'Title', 'some words ' * 6, true) }}
+  {{ salt.slsutil.serialize('json', {'b': [1], 'a': 'ž'}) }} {{ salt.slsutil.serialize('json', [1], indent=1) }}
+  {{ salt.slsutil.serialize('yaml', {'b': [1], 'a': {'c': 'yes'} }) }} {{ salt.slsutil.serialize('yaml', 'a') }}
+  {{ salt.slsutil.serialize('yaml', odict(b=[1], a=none), default_flow_style=false) }}
+  {{ salt.slsutil.deserialize('json', '[1]') }} {{ salt.hashutil.base64_b64decode('YQ==') }}
+  {{ salt.hashutil.base64_b64encode('a') }} {{ salt.hashutil.md5_digest('a') }}
+  {{ salt.hashutil.sha256_digest('a') }} {{ salt.hashutil.sha512_digest('a') }}
   {{ salt.defaults.merge({'a': {'b': 1} }, none) }} {{ salt.defaults.update({'n': {'l': [2]} }, {'l': [1]}) }}
   {% set a = [[1]] %}{% do salt.defaults.deepcopy(a)[0].append(2) %}{{ a }}
   {% set a = [1] %}{% do salt.pillar.get('x', a).append(2) %}{{ a }}
@@ -79,6 +85,7 @@ wrong: |
   {% for x in [1] %}{% set loop = 1 %}{% endfor %}
   {% set a = 1 %}{% set a.b = 2 %}
   {% break %}
+  {% macro m(a, a) %}{% endmacro %}
   {{ raise('stop') }}
   {{ opts.vault }}
 
@@ -87,6 +94,7 @@ unsupported: |
   {{ 'x.y' in salt }}
   {{ salt['x.y'] is defined }}
   {{ salt.file.basename('a/b') }}
+  {{ salt.match.compound('G@os:Debian N@nowhere') }}
   {{ opts.cachedir }}
   {{ opts | length }}
   {{ salt.config.get('redis.port') }}

@@ -60,7 +60,12 @@ impl Value {
 
     /// Python's `deepcopy`: what was shared within the value is shared within the copy.
     pub(crate) fn deep_copy(&self) -> Result<Self> {
-        self.copy_with(&mut HashMap::new())
+        self.copy_with(Dict::copied_flavor, &mut HashMap::new())
+    }
+
+    /// As [`Self::deep_copy`], but no dictionary in the copy is an ordered one.
+    pub(crate) fn plain_copy(&self) -> Result<Self> {
+        self.copy_with(|_| Flavor::Plain, &mut HashMap::new())
     }
 
     /// What tells one list, tuple or dictionary from another.
@@ -72,18 +77,22 @@ impl Value {
         }
     }
 
-    fn copy_with(&self, copies: &mut HashMap<Option<usize>, Self>) -> Result<Self> {
+    fn copy_with(
+        &self,
+        flavor: fn(&Dict) -> Flavor,
+        copies: &mut HashMap<Option<usize>, Self>,
+    ) -> Result<Self> {
         step()?;
         let copy = match self {
             _ if let Some(copy) = copies.get(&self.address()) => return Ok(copy.clone()),
             Self::Seq(seq) => {
-                let items = seq.to_vec()?.into_iter().map(|item| item.copy_with(copies));
+                let items = seq.to_vec()?.into_iter().map(|item| item.copy_with(flavor, copies));
                 Self::seq(seq.kind, items.collect::<Result<_>>()?)
             }
             Self::Dict(dict) => {
-                let copy = Dict::new(dict.copied_flavor());
+                let copy = Dict::new(flavor(dict));
                 for (key, value) in dict.entries()? {
-                    copy.insert(key, value.copy_with(copies)?)?;
+                    copy.insert(key, value.copy_with(flavor, copies)?)?;
                 }
                 Self::Dict(copy)
             }

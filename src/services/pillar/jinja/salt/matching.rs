@@ -63,10 +63,17 @@ fn judge(minion: &Minion, function: &str, args: Args) -> Result<Value> {
     let id = id.given().map(Value::to_text).transpose()?.filter(|id| !id.is_empty());
     let id = id.as_ref().map_or(minion.facts.id.as_str(), |id| id.peek());
     let delimiter = delimiter.as_ref().map(Value::read).transpose()?;
+    let is_one_word = target.as_str().is_some_and(|text| !text.contains(char::is_whitespace));
     let target = Target::from_wire(&target, function.trim_end_matches('_'), delimiter);
     match target.and_then(|target| target.compile(&minion.settings.nodegroups)) {
         Ok(matcher) => Ok(matcher.matches(&Subject::new(id).grains(&minion.facts.grains)).into()),
         Err(TargetError::InvalidNetwork(..)) if function == "ipcidr" => Ok(Value::list(Vec::new())),
+        // Salt leaves such a group out, and what remains may match.
+        Err(TargetError::UnknownNodegroup(_) | TargetError::CircularNodegroup(_))
+            if !is_one_word =>
+        {
+            Err(unsupported("a nodegroup that cannot be expanded, among other words,"))
+        }
         Err(error) if is_malformed(&error) => Ok(false.into()),
         Err(_) => Err(unsupported("this target")),
     }

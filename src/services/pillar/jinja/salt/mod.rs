@@ -16,6 +16,7 @@ pub(super) use config::Opts;
 use super::super::options::Settings;
 use super::super::render::Facts;
 use super::error::{Result, invalid, unsupported};
+use super::filters;
 use super::guard::Exposure;
 use super::python::{Args, Dict, Flavor, Function, Object, Value};
 use super::runtime::{dialect, reserve};
@@ -34,6 +35,11 @@ const FUNCTIONS: Table = &[
     ("log.error", |_, args| log(args, log_error)),
     ("log.critical", |_, args| log(args, log_error)),
     ("log.exception", |_, args| log(args, log_error)),
+    ("hashutil.base64_b64encode", |_, args| as_filter("base64_encode", args)),
+    ("hashutil.base64_b64decode", |_, args| as_filter("base64_decode", args)),
+    ("hashutil.md5_digest", |_, args| as_filter("md5", args)),
+    ("hashutil.sha256_digest", |_, args| as_filter("sha256", args)),
+    ("hashutil.sha512_digest", |_, args| as_filter("sha512", args)),
     ("status.time", |_, args| time(args)),
     ("test.ping", |_, args| args.none().map(|()| true.into())),
     ("test.true", |_, args| args.none().map(|()| true.into())),
@@ -144,6 +150,11 @@ impl Object for Functions {
             Some(_) => Err(self.refuse("searching")),
         }
     }
+}
+
+fn as_filter(name: &str, args: Args) -> Result<Value> {
+    let [text] = args.required(["instr"])?;
+    filters::apply(name, text, Args::default())
 }
 
 fn log(args: Args, write: fn(&Excerpt)) -> Result<Value> {

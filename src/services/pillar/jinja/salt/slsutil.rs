@@ -1,9 +1,11 @@
-//! The modules `slsutil` and `defaults`: merging dictionaries, and a banner.
+//! The modules `slsutil` and `defaults`: merging and serializing dictionaries, and a banner.
 
 use std::rc::Rc;
 
+use salt_proto::Excerpt;
+
 use super::super::error::{Result, invalid, unsupported};
-use super::super::filters::wrap;
+use super::super::filters::{self, wrap};
 use super::super::python::{Args, Dict, Optional, Value, repeat, string_method};
 use super::super::runtime::step;
 use super::super::text::Text;
@@ -39,6 +41,14 @@ pub(super) const FUNCTIONS: Table = &[
         Ok((if is_true { yes } else { no }).unwrap_or_else(|| is_true.to_string().into()))
     }),
     ("slsutil.banner", banner),
+    ("slsutil.serialize", serialize),
+    ("slsutil.deserialize", |_, args| {
+        let [format, text] = args.required(["serializer", "stream_or_string"])?;
+        match format.read()? {
+            "json" => filters::apply("load_json", text.text()?.clone().into(), Args::default()),
+            other => Err(unsupported(format!("the serializer {}", Excerpt::of(other)))),
+        }
+    }),
     ("defaults.deepcopy", |_, args| {
         args.required(["source"]).and_then(|[value]| value.deep_copy())
     }),
@@ -122,6 +132,33 @@ fn merge(base: &Value, over: &Value, options: &[Option<Value>; 3]) -> Result<Val
         _ => merge_lists = false,
     }
     update(base.deep_copy()?, over, merge_lists)
+}
+
+fn serialize(_: &Rc<Minion>, mut args: Args) -> Result<Value> {
+    let (sort_keys, indent) = (args.take("sort_keys"), args.take("indent"));
+    let flow_style = args.take("default_flow_style");
+    let [format, value] =
+        args.required(["serializer", "obj"]).map_err(|_| unsupported("this option"))?;
+    let text = match (format.read()?, &flow_style) {
+        ("json", None) => {
+            filters::apply("json", value, Args::of([sort_keys.flag(false)?.into(), indent.into()]))?
+        }
+        ("yaml", _) if sort_keys.is_none() && indent.is_none() => {
+            let text = filters::apply("yaml", value.plain_copy()?, Args::of([flow_style.into()]))?;
+            // Unlike the filter, this serializer sorts every dictionary and escapes such text.
+            if !text.text()?.peek().is_ascii() {
+                return Err(unsupported("non-ASCII text"));
+            }
+            text
+        }
+        (other, _) => {
+            return Err(unsupported(format!(
+                "the serializer {} with these options",
+                Excerpt::of(other)
+            )));
+        }
+    };
+    Ok(text.text()?.clone().markup(false).into())
 }
 
 fn banner(_: &Rc<Minion>, args: Args) -> Result<Value> {

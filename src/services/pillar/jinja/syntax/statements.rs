@@ -1,5 +1,6 @@
 //! Jinja's tags, and those that Salt adds.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use salt_proto::Excerpt;
@@ -257,9 +258,12 @@ impl<'s> Parser<'s> {
 
     /// What follows the opening bracket of a macro's parameters.
     fn parameters(&mut self) -> Result<Vec<(&'s str, Option<Expr>)>> {
-        let mut has_default = false;
+        let (mut has_default, mut names) = (false, HashSet::new());
         self.items(")", |parser| {
             let name = parser.variable()?;
+            if !names.insert(name) {
+                return Err(invalid("two parameters have the same name"));
+            }
             let default = parser.skip("=").then(|| parser.expression()).transpose()?;
             if std::mem::replace(&mut has_default, default.is_some()) && default.is_none() {
                 return Err(expected("a default for each parameter after one that has one"));
