@@ -193,6 +193,11 @@ impl Publisher {
         Ok(())
     }
 
+    /// The address at the other end of each link. Dropping the future changes nothing.
+    pub async fn peers(&self) -> Vec<std::net::IpAddr> {
+        self.acceptor.peers().await
+    }
+
     /// Closes the TCP links that were identified as this minion.
     pub fn disconnect(&self, minion: &MinionId) {
         if self.framing == Framing::Tcp {

@@ -194,10 +194,27 @@ pub(crate) struct News {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Event {
-    SignIn { minion: MinionId, outcome: String, peer: String },
-    Started { minion: MinionId },
-    Fired { minion: MinionId, tag: String, data: Packed, batched: bool },
-    Delegated { syndic: MinionId, jid: Jid, minions: Vec<MinionId> },
+    SignIn {
+        minion: MinionId,
+        outcome: String,
+        peer: String,
+    },
+    Started {
+        minion: MinionId,
+    },
+    Fired {
+        minion: MinionId,
+        tag: String,
+        data: Packed,
+        batched: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        fields: Option<Packed>,
+    },
+    Delegated {
+        syndic: MinionId,
+        jid: Jid,
+        minions: Vec<MinionId>,
+    },
 }
 
 #[derive(Clone, Serialize, Deserialize)]

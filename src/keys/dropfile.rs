@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use notify::RecommendedWatcher;
+use tokio::sync::{Mutex, MutexGuard};
 use tracing::warn;
 
 use super::KeyError;
@@ -29,7 +30,6 @@ pub(crate) struct DropFile {
 }
 
 impl DropFile {
-    #[cfg(feature = "nats")]
     pub(crate) const NAME: &str = NAME;
 
     /// Watches `cachedir`, which should exist.
@@ -46,15 +46,23 @@ impl DropFile {
     }
 
     /// Resolves once a request was found and removed. Dropping the future can lose a request.
-    pub(crate) async fn requested(&mut self) {
+    ///
+    /// `lock` is taken before the file is removed, so whoever holds it and finds no file knows that
+    /// every request has been dealt with.
+    pub(crate) async fn requested<'a>(&mut self, lock: &'a Mutex<()>) -> MutexGuard<'a, ()> {
         loop {
             self.inbox.take();
+            let guard = lock.lock().await;
             let (path, master_id) = (self.path.clone(), self.master_id.clone());
             match blocking(move || take(&path, &master_id)).await {
-                Ok(true) => return self.last_complaint = None,
+                Ok(true) => {
+                    self.last_complaint = None;
+                    return guard;
+                }
                 Ok(false) => self.last_complaint = None,
                 Err(error) => self.complain(error.report()),
             }
+            drop(guard);
             self.changed().await;
         }
     }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use salt_crypto::PublicKey;
-use salt_proto::MinionId;
+use salt_proto::{KeyAction, MinionId};
 
 use super::ledger::{Edit, LANES, Ledger};
 use super::store::AnyKeyStore;
@@ -35,7 +35,10 @@ use super::{KeyError, KeyRecord, KeyState, KeyStore};
 #[derive(Clone)]
 pub struct Keys {
     pub(super) ledger: Arc<Ledger>,
+    observer: Option<Observer>,
 }
+
+type Observer = Arc<dyn Fn(&MinionId, KeyAction) + Send + Sync>;
 
 impl Keys {
     /// Reads `store`, to manage its keys without a master.
@@ -91,7 +94,7 @@ impl Keys {
             }
             Ok(records)
         };
-        self.ledger.edit(id, delete).await
+        self.edit(id, KeyAction::Deleted.into(), delete).await
     }
 
     /// Forgets only the denied key of `id`, and returns it.
@@ -101,14 +104,14 @@ impl Keys {
             edit.remove(&record).await?;
             Ok(Some(record))
         };
-        self.ledger.edit(id, delete).await
+        self.edit(id, KeyAction::Deleted.into(), delete).await
     }
 
     /// Stores `record` in place of the id's present key: to pre-seed a minion before it first signs
     /// in, to import keys, or to give a rebuilt machine its id back. A key that was denied under
     /// this id leaves the denied list.
     pub async fn put(&self, record: KeyRecord) -> Result<(), KeyError> {
-        let id = record.id().clone();
+        let (id, action) = (record.id().clone(), action_of(record.state()));
         let put = async move |edit: Edit| {
             edit.put(&record).await?;
             let same_key = |denied: &KeyRecord| denied.with_state(record.state()) == record;
@@ -117,7 +120,7 @@ impl Keys {
                 _ => Ok(()),
             }
         };
-        self.ledger.edit(&id, put).await
+        self.edit(&id, action, put).await
     }
 
     async fn set_state(&self, id: &MinionId, state: KeyState) -> Result<KeyRecord, KeyError> {
@@ -129,7 +132,40 @@ impl Keys {
             edit.put(&record).await?;
             Ok(record)
         };
-        self.ledger.edit(id, change).await
+        self.edit(id, action_of(state), change).await
+    }
+
+    /// Tells the observer of `action`, if the edit changed anything.
+    async fn edit<T, F>(
+        &self,
+        id: &MinionId,
+        action: Option<KeyAction>,
+        work: impl FnOnce(Edit) -> F + Send + 'static,
+    ) -> Result<T, KeyError>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T, KeyError>> + Send,
+    {
+        let (keys, minion) = (self.clone(), id.clone());
+        let observed = async move |edit: Edit| {
+            let before = edit.entry();
+            let result = work(edit).await?;
+            if let (Some(observer), Some(action)) = (&keys.observer, action)
+                && !before.records().eq(keys.ledger.entry(minion.as_str()).records())
+            {
+                observer(&minion, action);
+            }
+            Ok(result)
+        };
+        self.ledger.edit(id, observed).await
+    }
+}
+
+fn action_of(state: KeyState) -> Option<KeyAction> {
+    match state {
+        KeyState::Accepted => Some(KeyAction::Accepted),
+        KeyState::Rejected => Some(KeyAction::Rejected),
+        _ => None,
     }
 }
 
@@ -141,7 +177,15 @@ impl Keys {
 
     /// With at most so many writes under way.
     pub(crate) async fn open_with(store: AnyKeyStore, writers: usize) -> Result<Self, KeyError> {
-        Ok(Self { ledger: Ledger::open(store, writers).await? })
+        Ok(Self { ledger: Ledger::open(store, writers).await?, observer: None })
+    }
+
+    /// A handle that reports what is done through it and its clones.
+    pub(crate) fn observed(
+        &self,
+        observer: impl Fn(&MinionId, KeyAction) + Send + Sync + 'static,
+    ) -> Self {
+        Self { ledger: Arc::clone(&self.ledger), observer: Some(Arc::new(observer)) }
     }
 
     /// Sets the one listener. It is called just after each change of the view, before the call that

@@ -71,6 +71,9 @@ impl MasterBuilder {
     ///
     /// A request that comes again is answered from memory, within limits, so a handler runs *at
     /// least* once. The minion is told why a command of your own failed; of Salt's, only that it did.
+    ///
+    /// The master always does its own part in a return, an event or a registration of resources.
+    /// A handler for one of those runs afterwards, and gets only what the master has accepted.
     pub fn route<C: Command, F, Fut>(mut self, handler: F) -> Self
     where
         F: FnOnce(Request<C>) -> Fut + Clone + Send + Sync + 'static,

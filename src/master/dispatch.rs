@@ -19,7 +19,7 @@ use super::metrics::{self, Stopwatch, refused};
 use super::replay::{Answer, Sighting};
 use super::request::Origin;
 use super::roster::Member;
-use super::router::{Route, Router};
+use super::router::{REFUSED, Route, Router};
 use super::{Master, Next, Raw, Request, Shared};
 use crate::Failure;
 use crate::keys::Gate;
@@ -162,7 +162,7 @@ impl Dispatcher {
         if let (JobReturn::NAME, Err(reason)) = (cmd.as_str(), shared.judge_signature(signature)) {
             warn!("refused a return: {reason}");
             refused("signature");
-            return seal(&sealer, &false.into());
+            return seal(&sealer, &REFUSED);
         }
 
         let nonce = shared.hasher.hash_one(nonce);
@@ -181,7 +181,7 @@ impl Dispatcher {
             Sighting::Answered(answer) => answer,
             Sighting::Running(answer) => answer.wait().await.clone(),
             Sighting::First => {
-                shared.saw(&member, |_| ());
+                shared.heard_from(&member, request.peer());
                 let answer =
                     self.encode(route.layout, self.run(route, request).await, &sealer).await;
                 if !route.read_only {

@@ -2,7 +2,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use salt_proto::commands::JobReturn;
-use salt_proto::{Jid, Map, MinionId, Publication, SignInOutcome, Value};
+use salt_proto::{Jid, KeyAction, Map, MinionId, Publication, SignInOutcome, Value};
 
 use super::{Presence, Selection};
 use crate::keys::KeyState;
@@ -44,7 +44,7 @@ pub enum MasterEvent {
         /// What is now known of it.
         presence: Presence,
     },
-    /// A minion fetched its pillar, and its grains or pillar differ from those remembered.
+    /// The grains or pillar that are remembered of a minion changed.
     MinionDataChanged(MinionId),
     /// A minion fired an event. Those with a tag that is not its to use never get this far.
     Fired(Arc<FiredEvent>),
@@ -56,6 +56,19 @@ pub enum MasterEvent {
     Returned(Arc<Returned>),
     /// This reader fell behind, and lost this many events.
     Missed(u64),
+    /// A minion fetched its pillar, and its grains and pillar were remembered, changed or not.
+    MinionDataRefreshed(MinionId),
+    /// A minion of Salt 3008 said which resources it manages, if any.
+    ResourcesRegistered(MinionId),
+    /// Somebody used [`Master::keys`](super::Master::keys) to do what `salt-key` does. The change
+    /// itself is a [`KeyChanged`](Self::KeyChanged), as is one that was made in any other way.
+    #[non_exhaustive]
+    KeyManaged {
+        /// Whose key.
+        minion: MinionId,
+        /// What was done with it.
+        action: KeyAction,
+    },
 }
 
 /// An event from a minion.
@@ -70,25 +83,37 @@ pub struct FiredEvent {
     pub data: Value,
     /// Whether it came in a batch. Salt's bus shows the data of those bare, and wraps the rest.
     pub batched: bool,
+    /// What an event that came alone has beside its data, such as the `preload` of `event.send`.
+    pub fields: Map,
 }
 
 impl FiredEvent {
     /// An event that came alone.
     pub fn new(minion: MinionId, tag: impl Into<String>, data: impl Into<Value>) -> Self {
-        Self { minion, tag: tag.into(), data: data.into(), batched: false }
+        Self { minion, tag: tag.into(), data: data.into(), batched: false, fields: Map::new() }
     }
 
     /// Its data as Salt's bus shows it.
     pub fn to_bus_data(&self) -> Map {
         match &self.data {
             Value::Map(bare) if self.batched => bare.clone(),
-            data => Map::new()
-                .with("id", &self.minion)
-                .with("cmd", "_minion_event")
-                .with("pretag", ())
-                .with("data", data.clone())
-                .with("tag", self.tag.as_str()),
+            data => {
+                let mut load = self.fields.clone();
+                // Removing takes every repeat of a key, and inserting would replace just one.
+                for name in ["id", "cmd", "data", "tag"] {
+                    load.remove(name);
+                }
+                load.with("id", &self.minion)
+                    .with("cmd", "_minion_event")
+                    .with("data", data.clone())
+                    .with("tag", self.tag.as_str())
+            }
         }
+    }
+
+    /// About how much memory it takes.
+    pub(super) fn weight(&self) -> usize {
+        weight(&self.data) + map_weight(&self.fields)
     }
 }
 

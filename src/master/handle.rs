@@ -95,12 +95,21 @@ impl Master {
 
     /// The minions' keys.
     pub fn keys(&self) -> &Keys {
-        &self.shared.keys
+        &self.shared.managed_keys
     }
 
     /// What is known of whether a minion is there.
     pub fn presence(&self, minion: &MinionId) -> Presence {
         self.shared.roster.presence(minion.as_str())
+    }
+
+    /// The minions that Salt would call present, sorted. Dropping the future changes nothing.
+    ///
+    /// ZeroMQ and WebSocket subscribers are anonymous, so there a minion counts while any publish
+    /// link is open from the address of its last request, or from one in its grains. Minions that
+    /// share an address count until the last of them has gone.
+    pub async fn present_minions(&self) -> Vec<MinionId> {
+        self.shared.present().await
     }
 
     /// The grains and pillar last seen for a minion, by which targets are predicted.
@@ -113,6 +122,17 @@ impl Master {
     pub fn restore_minion_data(&self, minion: &MinionId, data: MinionData) {
         if let Some(member) = self.shared.member(minion.as_str()) {
             member.state().data.get_or_insert(data);
+        }
+    }
+
+    /// Replaces `outdated`, which came from [`minion_data`](Self::minion_data), as when an operator
+    /// has cleared a part of it. Nothing happens if the minion has fetched its pillar since.
+    pub fn replace_minion_data(&self, minion: &MinionId, outdated: &MinionData, data: MinionData) {
+        let Some(member) = self.shared.known_member(minion.as_str()) else { return };
+        let mut state = member.state();
+        if state.data.as_ref().is_some_and(|known| known.is_clone_of(outdated) && *known != data) {
+            (state.data, state.data_is_unshared) = (Some(data), true);
+            self.shared.events.emit(MasterEvent::MinionDataChanged(minion.clone()));
         }
     }
 

@@ -2,6 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use salt_proto::msgpack::{self, Style};
+use salt_proto::target::Matcher;
 use salt_proto::{Map, Value};
 
 /// The most that is remembered of one minion's grains. Stock grains take about 10 KiB.
@@ -12,6 +13,7 @@ pub(super) const MAX_GRAINS_BYTES: usize = 1 << 20;
 /// They are held packed, which takes a fraction of the memory, and unpacked on each call.
 #[derive(Clone, PartialEq, Eq)]
 pub struct MinionData {
+    // Either is empty if it is not known. A packed map never is.
     grains: Arc<[u8]>,
     pillar: Arc<[u8]>,
 }
@@ -30,6 +32,39 @@ impl MinionData {
     /// The pillar.
     pub fn pillar(&self) -> Map {
         unpack(&self.pillar)
+    }
+
+    /// Whether the grains are known. If not, [`grains`](Self::grains) is empty.
+    pub fn has_grains(&self) -> bool {
+        !self.grains.is_empty()
+    }
+
+    /// Whether the pillar is known. If not, [`pillar`](Self::pillar) is empty.
+    pub fn has_pillar(&self) -> bool {
+        !self.pillar.is_empty()
+    }
+
+    /// The same data, with the grains unknown.
+    #[must_use]
+    pub fn without_grains(self) -> Self {
+        Self { grains: Arc::default(), ..self }
+    }
+
+    /// The same data, with the pillar unknown.
+    #[must_use]
+    pub fn without_pillar(self) -> Self {
+        Self { pillar: Arc::default(), ..self }
+    }
+
+    /// Whether it has all that a target looks at.
+    pub fn suffices_for(&self, matcher: &Matcher) -> bool {
+        (self.has_grains() || !matcher.needs_grains())
+            && (self.has_pillar() || !matcher.needs_pillar())
+    }
+
+    /// Whether one is a clone of the other. The data of two requests is not, even if it is equal.
+    pub(super) fn is_clone_of(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.grains, &other.grains) && Arc::ptr_eq(&self.pillar, &other.pillar)
     }
 
     pub(super) fn grains_size(&self) -> usize {

@@ -26,6 +26,7 @@ mod replay;
 mod replica;
 mod reports;
 mod request;
+mod resources;
 mod returns;
 mod roster;
 mod router;

@@ -38,7 +38,7 @@ impl Dispatcher {
         // A recording is answered like a retry, but must not bring old grains back.
         let is_new = member.state().replay.note(nonce);
         if is_new {
-            shared.saw(&member, |_| ());
+            shared.heard_from(&member, request.peer());
         }
 
         let pillar = match self.run(route, request).await {
@@ -55,10 +55,12 @@ impl Dispatcher {
             }
         };
         let seal = move || {
+            // An override is the minion's own words, and others target by pillar.
+            let is_true = !overridden && pillar.get(PillarRequest::ERRORS).is_none();
             if is_new && shared.config.minion_data_cache {
-                // An override is the minion's own words, and others target by pillar.
-                let is_true = !overridden && pillar.get(PillarRequest::ERRORS).is_none();
                 shared.remember(&member, &grains, is_true.then_some(&pillar));
+            } else if is_new && is_true {
+                member.state().assigned = shared.resources.assigned_in(&pillar);
             }
             pillar::seal(&sealer, pillar, &shared.vault.secrets().identity, &member.cache)
         };
@@ -74,12 +76,17 @@ impl Shared {
             return warn!("its grains are over {MAX_GRAINS_BYTES} bytes, so targets ignore them");
         };
         let mut state = member.state();
-        if let (None, Some(known)) = (pillar, &state.data) {
-            data.keep_pillar_of(known);
+        match (pillar, &state.data) {
+            (Some(_), _) => {}
+            (None, Some(known)) => data.keep_pillar_of(known),
+            (None, None) => data = data.without_pillar(),
         }
-        if state.data.as_ref() != Some(&data) {
-            (state.data, state.data_is_unshared) = (Some(data), true);
+        let has_changed = state.data.as_ref() != Some(&data);
+        state.data = Some(data);
+        if has_changed {
+            state.data_is_unshared = true;
             self.events.emit(MasterEvent::MinionDataChanged(member.id.clone()));
         }
+        self.events.emit(MasterEvent::MinionDataRefreshed(member.id.clone()));
     }
 }

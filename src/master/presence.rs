@@ -1,21 +1,23 @@
-//! Who is there, judged by identity and never by address.
+//! Which minions are there.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::mem::discriminant;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytes::Bytes;
 use salt_crypto::hello::Hello;
 use salt_crypto::request::OpenError;
-use salt_proto::Envelope;
+use salt_proto::{Envelope, MinionId, Transport, Value};
 use salt_transport::SubscriberIdentity;
 
 use super::dispatch::Dispatcher;
 use super::roster::{Member, State};
 use super::{MasterEvent, Shared};
 use crate::Failure;
+use crate::tasks::blocking;
 
 /// A hello holds an id and one RSA block.
 const MAX_HELLO_BYTES: usize = 8 << 10;
@@ -57,8 +59,48 @@ impl State {
 }
 
 impl Shared {
+    /// Records a request as a sign of life.
+    pub(super) fn heard_from(&self, member: &Member, peer: SocketAddr) {
+        member.state().address = Some(peer.ip().to_canonical());
+        self.saw(member, |_| ());
+    }
+
+    /// The minions that have a publish link, or share an address with an anonymous one.
+    pub(super) async fn present(self: &Arc<Self>) -> Vec<MinionId> {
+        let mut anonymous = HashSet::new();
+        if let Ok(running) = self.running() {
+            for (ports, publisher) in self.ports.iter().zip(&running.publishers) {
+                if ports.transport != Transport::Tcp {
+                    anonymous.extend(publisher.peers().await.iter().map(IpAddr::to_canonical));
+                }
+            }
+        }
+        let shared = Arc::clone(self);
+        blocking(move || {
+            let is_present = |id: &&MinionId| {
+                shared.roster.presence(id.as_str()) == Presence::Connected
+                    || shared.is_at_one_of(id, &anonymous)
+            };
+            shared.keys.accepted_ids().iter().filter(is_present).cloned().collect()
+        })
+        .await
+    }
+
+    fn is_at_one_of(&self, id: &MinionId, addresses: &HashSet<IpAddr>) -> bool {
+        if self.roster.address(id.as_str()).is_some_and(|address| addresses.contains(&address)) {
+            return true;
+        }
+        // A stock minion reconnects to a restarted master without a request, so grains count too.
+        let data = self.roster.data(id.as_str()).filter(|_| !addresses.is_empty());
+        let grains = data.map(|data| data.grains()).unwrap_or_default();
+        let lists = ["ipv4", "ipv6"].into_iter().filter_map(|name| grains.get(name)?.as_list());
+        let mut own = lists.flatten().filter_map(Value::as_str).filter_map(|a| a.parse().ok());
+        let on_every_host = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+        own.any(|address| !on_every_host.contains(&address) && addresses.contains(&address))
+    }
+
     /// Records a sign of life, and any `change` of the minion's links.
-    pub(super) fn saw(&self, member: &Member, change: impl FnOnce(&mut usize)) -> Presence {
+    fn saw(&self, member: &Member, change: impl FnOnce(&mut usize)) -> Presence {
         self.change_presence(member, false, |state| {
             (state.last_seen, state.seen_lately) = (Some(SystemTime::now()), true);
             change(&mut state.links);

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use salt_crypto::publish;
+use salt_proto::target::Nodegroups;
 use salt_proto::{Jid, Map, MinionId, Publication, Transport, Value};
 use salt_transport::Audience;
 use tokio::sync::{Mutex, MutexGuard};
@@ -11,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::secrets::Secrets;
 use super::{
     Followers, Job, MasterEvent, Ports, Presence, PublishError, Published, Selection, Sender,
-    Shared,
+    Shared, resources,
 };
 use crate::config::MasterConfig;
 use crate::hook::Hook;
@@ -65,13 +66,22 @@ impl Sender for Shared {
         self.keys.accepted(minion.as_str()).map(|_| self.roster.presence(minion.as_str()))
     }
 
+    fn host_of(&self, resource: &MinionId) -> Option<MinionId> {
+        self.hosts_of(resource.as_str()).into_iter().min()
+    }
+
     async fn send_job(self: &Arc<Self>, jid: Jid, job: Job) -> Result<Selection, PublishError> {
         let running = self.running()?;
         let target = job.target.expand(&self.config.nodegroups)?;
         if let Some(cluster) = &self.cluster {
             Box::pin(cluster.catch_up()).await?;
+        } else {
+            self.catch_up_with_salt_key().await?;
         }
-        let selection = self.select(&target).await?;
+        let mut selection = self.select(&target).await?;
+        if !resources::can_run(&job.calls) {
+            selection.matched.retain(|id| self.hosts_of(id.as_str()).is_empty());
+        }
         // Nobody here knows which minions are below the syndics.
         let has_syndics = self.config.order_masters;
         if selection.expected().next().is_none() && !has_syndics {
@@ -79,6 +89,10 @@ impl Sender for Shared {
         }
         let mut publication = Publication::new(jid, target, job.calls);
         publication.fields = job.fields;
+        // A job that a syndic passes down keeps the id of the master above.
+        if publication.fields.get("master_id").is_none() {
+            publication.fields.extend(self.master_id.as_deref().map(|id| ("master_id", id)));
+        }
         let published = Arc::new(Published { job: publication, selection });
         ask_services(&running.hooks.before_publish, &published, PublishError::Refused).await?;
 
@@ -115,33 +129,70 @@ impl Shared {
         secrets: Arc<Secrets>,
     ) -> Result<(), PublishError> {
         let Published { job, selection } = &**published;
-        // Grains and pillar may have changed since the master saw them. Ids have not.
-        let by_id =
-            matches!(job.target.tgt_type(), "glob" | "list" | "pcre") && !self.config.order_masters;
         let mut load = job.to_load();
         let size = load.iter().map(|(_, value)| weight(value)).sum::<usize>()
             + selection.expected().count() * size_of::<MinionId>();
         let announce =
             || self.events.emit_sized(MasterEvent::Published(Arc::clone(published)), size);
-        let ids = selection.matched.as_slice();
-        let parts = if !by_id {
-            vec![(load, Audience::Everyone)]
-        } else if job.target.listed().is_some() && self.may_split(ids, weight(&job.calls.arg())) {
-            load.remove("tgt");
-            let part =
-                |ids| (load.clone().with("tgt", Value::from_iter(ids)), Audience::Minions(ids));
-            ids.chunks(MAX_LISTED).map(part).collect()
-        } else {
-            vec![(load, Audience::Minions(ids))]
+        let recipients = self.recipients(published).await?;
+        let parts = match recipients.as_deref() {
+            None => vec![(load, Audience::Everyone)],
+            Some(ids) if self.may_split(published, ids) => {
+                load.remove("tgt");
+                let part =
+                    |ids| (load.clone().with("tgt", Value::from_iter(ids)), Audience::Minions(ids));
+                ids.chunks(MAX_LISTED).map(part).collect()
+            }
+            Some(ids) => vec![(load, Audience::Minions(ids))],
         };
         self.send(turn, parts, secrets, announce).await?;
         tracing::debug!(jid = %job.jid, target = %job.target, "published a job");
         Ok(())
     }
 
+    /// The minions that need to see a job, sorted. `None` is all of them.
+    ///
+    /// Grains and pillar may have changed since the master saw them, so only ids rule a minion out.
+    async fn recipients(
+        &self,
+        published: &Published,
+    ) -> Result<Option<Vec<MinionId>>, PublishError> {
+        let Published { job, selection } = published;
+        let mut ids = match (self.config.order_masters, &self.running()?.hooks.syndics) {
+            (false, _) => Vec::new(),
+            (true, Some(syndics)) => syndics.clone(),
+            (true, None) => return Ok(None),
+        };
+        match job.target.tgt_type() {
+            "glob" | "list" | "pcre" => {}
+            "compound" => {
+                let (target, accepted) = (job.target.clone(), self.keys.accepted_ids());
+                let possible = blocking(move || {
+                    // Nodegroups were written out before the job was accepted.
+                    let matcher = target.compile(&Nodegroups::default())?;
+                    let possible = accepted.iter().filter(|id| matcher.may_match(id.as_str()));
+                    let possible: Vec<_> = possible.cloned().collect();
+                    Ok::<_, PublishError>((possible.len() < accepted.len()).then_some(possible))
+                });
+                let Some(possible) = possible.await? else { return Ok(None) };
+                ids.extend(possible);
+            }
+            _ => return Ok(None),
+        }
+        for id in &selection.matched {
+            match self.hosts_of(id.as_str()) {
+                hosts if hosts.is_empty() => ids.push(id.clone()),
+                hosts => ids.extend(hosts),
+            }
+        }
+        ids.sort_unstable();
+        ids.dedup();
+        Ok(Some(ids))
+    }
+
     /// Whether to give each minion only a part of a list that names it. Every minion would otherwise
     /// be sent every id, which costs the square of their number.
-    fn may_split(&self, ids: &[MinionId], argument_bytes: usize) -> bool {
+    fn may_split(&self, Published { job, selection }: &Published, ids: &[MinionId]) -> bool {
         let is_addressed = |ports: &Ports| match ports.transport {
             Transport::Tcp => true,
             Transport::ZeroMq => self.config.zmq_filtering,
@@ -149,8 +200,12 @@ impl Shared {
         };
         // A cluster gives a job one serial.
         self.cluster.is_none()
+            && job.target.listed().is_some()
             && (MAX_LISTED + 1..=MAX_LISTED * MAX_PARTS).contains(&ids.len())
-            && argument_bytes <= MAX_REPEATED_BYTES
+            // Syndics and the minions that manage resources need names besides their own.
+            && !self.config.order_masters
+            && ids == selection.matched
+            && weight(&job.calls.arg()) <= MAX_REPEATED_BYTES
             && self.ports.iter().all(is_addressed)
     }
 

@@ -22,6 +22,7 @@ pub struct Request<C> {
     pub(super) body: C,
 }
 
+#[derive(Clone)]
 pub(super) struct Origin {
     pub(super) master: Master,
     pub(super) member: Arc<Member>,

@@ -5,10 +5,12 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::Duration;
 
-use salt_proto::commands::{Ack, JobReturn};
+use salt_proto::commands::JobReturn;
+use salt_proto::{Excerpt, MinionId, Value};
 use tokio::time::Instant;
 
 use super::roster::Member;
+use super::router::REFUSED;
 use super::{MasterEvent, Request, Returned, Shared};
 use crate::Failure;
 
@@ -19,18 +21,31 @@ const REMEMBER_FOR: Duration = Duration::from_secs(15 * 60);
 /// How many of one minion's returns are remembered within that time.
 const REMEMBER_AT_MOST: usize = 1024;
 
-pub(super) async fn receive(request: Request<JobReturn>) -> Result<Ack, Failure> {
+pub(super) async fn receive(request: Request<JobReturn>) -> Result<Value, Failure> {
     let Request { origin, body: mut result } = request;
-    let (shared, minion) = (&origin.master.shared, &origin.member);
+    let (shared, sender) = (&origin.master.shared, &origin.member);
+    let minion = match result.fields.remove("resource_id").filter(|id| !id.is_nil()) {
+        None => sender.id.clone(),
+        Some(name) => {
+            match MinionId::try_from(&name).ok().filter(|id| shared.manages(sender, id)) {
+                Some(resource) => resource,
+                None => {
+                    let resource = Excerpt::of(name.to_string());
+                    tracing::warn!(%resource, "refused a return: the minion does not manage this resource");
+                    return Ok(REFUSED);
+                }
+            }
+        }
+    };
     let unprompted = result.jid == UNPROMPTED;
     if unprompted {
         result.jid = shared.jids.next();
     }
-    if !minion.state().returns.contains(shared.hasher.hash_one(&result.jid)) {
-        let returned = Returned { minion: minion.id.clone(), result, unprompted };
-        shared.take_return(returned, origin.size, Some(minion)).await?;
+    let returned = Returned { minion, result, unprompted };
+    if !sender.state().returns.contains(shared.digest_of(&returned)) {
+        shared.take_return(returned, origin.size, Some(sender)).await?;
     }
-    Ok(Ack)
+    Ok(Value::Nil)
 }
 
 impl Shared {
@@ -49,14 +64,19 @@ impl Shared {
         for store in &self.running()?.hooks.store_returns {
             store(Arc::clone(&returned)).await?;
         }
-        if sender.is_none_or(|sender| self.is_first_from(sender, &returned.result)) {
+        if sender.is_none_or(|sender| self.is_first_from(sender, &returned)) {
             self.announce_return(returned);
         }
         Ok(())
     }
 
-    pub(super) fn is_first_from(&self, sender: &Member, result: &JobReturn) -> bool {
-        result.is_uncached() || sender.state().returns.insert(self.hasher.hash_one(&result.jid))
+    pub(super) fn is_first_from(&self, sender: &Member, returned: &Returned) -> bool {
+        returned.result.is_uncached() || sender.state().returns.insert(self.digest_of(returned))
+    }
+
+    /// A minion returns a job once for itself, and once for each of its resources.
+    fn digest_of(&self, returned: &Returned) -> u64 {
+        self.hasher.hash_one((&returned.minion, &returned.result.jid))
     }
 
     pub(super) fn announce_return(&self, returned: Arc<Returned>) {

@@ -1,7 +1,8 @@
 //! What the master remembers of each accepted minion that it has heard from.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::net::IpAddr;
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use parking_lot::{Mutex, MutexGuard, RwLock};
@@ -10,12 +11,18 @@ use salt_proto::MinionId;
 
 use super::in_flight::Allowance;
 use super::replay::ReplayWindow;
+use super::resources::Assigned;
 use super::returns::RecentReturns;
 use super::{MinionData, Presence, Shared};
 
 /// Bounded by the accepted keys.
 #[derive(Default)]
-pub(super) struct Roster(RwLock<HashMap<MinionId, Arc<Member>>>);
+pub(super) struct Roster {
+    members: RwLock<HashMap<MinionId, Arc<Member>>>,
+    /// If nothing keeps grains and pillar across a restart, the minions that may have fetched their
+    /// pillar before it. Sorted.
+    pub(super) forgotten: OnceLock<Arc<[MinionId]>>,
+}
 
 /// One id with one key. A new key starts from nothing.
 pub(super) struct Member {
@@ -31,6 +38,10 @@ pub(super) struct State {
     pub(super) replay: ReplayWindow,
     pub(super) returns: RecentReturns,
     pub(super) data: Option<MinionData>,
+    /// The resources that its pillar assigns to it, where that pillar is not kept in `data`.
+    pub(super) assigned: Option<Box<Assigned>>,
+    /// Where its last request came from.
+    pub(super) address: Option<IpAddr>,
     /// Its publish links that said a valid hello.
     pub(super) links: usize,
     /// The other members of the cluster that have such a link.
@@ -49,20 +60,30 @@ impl Member {
 
 impl Roster {
     pub(super) fn presence(&self, id: &str) -> Presence {
-        self.0.read().get(id).map_or(Presence::Unknown, |member| member.state().presence())
+        self.members.read().get(id).map_or(Presence::Unknown, |member| member.state().presence())
     }
 
     pub(super) fn data(&self, id: &str) -> Option<MinionData> {
-        self.0.read().get(id)?.state().data.clone()
+        let data = self.members.read().get(id)?.state().data.clone();
+        data.filter(|data| data.has_grains() || data.has_pillar())
+    }
+
+    pub(super) fn address(&self, id: &str) -> Option<IpAddr> {
+        self.members.read().get(id)?.state().address
+    }
+
+    /// Whether the minion may have sent its grains before the master restarted.
+    pub(super) fn may_have_forgotten(&self, id: &MinionId) -> bool {
+        self.forgotten.get().is_some_and(|ids| ids.binary_search(id).is_ok())
     }
 
     #[cfg(feature = "nats")]
     pub(super) fn all(&self) -> Vec<Arc<Member>> {
-        self.0.read().values().cloned().collect()
+        self.members.read().values().cloned().collect()
     }
 
     pub(super) fn remove(&self, id: &str) {
-        self.0.write().remove(id);
+        self.members.write().remove(id);
     }
 }
 
@@ -78,11 +99,12 @@ impl Shared {
     /// The same, even if the cluster may have deleted the key unnoticed.
     pub(super) fn known_member(&self, id: &str) -> Option<Arc<Member>> {
         let (_, key) = self.keys.accepted(id)?;
-        if let Some(member) = self.roster.0.read().get(id).filter(|member| member.key == key) {
+        if let Some(member) = self.roster.members.read().get(id).filter(|member| member.key == key)
+        {
             return Some(Arc::clone(member));
         }
         // Looked up again under the lock, so that a removal cannot slip in before the insertion.
-        let mut members = self.roster.0.write();
+        let mut members = self.roster.members.write();
         let (id, key) = self.keys.accepted(id)?;
         if let Some(member) = members.get(&id).filter(|member| member.key == key) {
             return Some(Arc::clone(member));

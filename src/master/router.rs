@@ -4,13 +4,17 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use salt_proto::commands::{PillarRequest, RegisterResources};
+use salt_proto::commands::{FireEvents, PillarRequest};
 use salt_proto::{Command, Layout, Map, Value};
 use serde::Serialize;
 
-use super::{Raw, Request, returns, tags};
+use super::{Raw, Request, resources, returns, tags};
 use crate::Failure;
 use crate::hook::{Hook, hook};
+
+/// The reply by which a master refuses a return or an event for good. It is encrypted, so a minion
+/// knows that sending the request again is pointless.
+pub(super) const REFUSED: Value = Value::Bool(false);
 
 pub(super) struct Route {
     pub(super) layout: Layout,
@@ -63,14 +67,37 @@ pub(super) struct Router {
 }
 
 impl Router {
-    /// What a stock minion needs to start, and to be heard.
-    pub(super) fn built_in() -> Self {
-        let mut router = Self::default();
-        router.add(Route::typed(returns::receive));
-        router.add(Route::typed(tags::receive));
-        router.add(Route::typed(async |_: Request<PillarRequest>| Ok(Map::new())));
-        router.add(Route::decoding(async |_: Request<RegisterResources>| Ok(Map::new().into())));
-        router
+    /// Adds what a stock minion needs to start and to be heard. The master's own part in returns,
+    /// events and resources cannot be replaced: a handler for one of those runs after it.
+    pub(super) fn with_built_in(mut self) -> Self {
+        if !self.routes.contains_key(PillarRequest::NAME) {
+            self.add(Route::typed(async |_: Request<PillarRequest>| Ok(Map::new())));
+        }
+        self.add_ahead(Route::decoding(returns::receive));
+        self.add_ahead(Route::decoding(resources::register));
+        let next = self.routes.remove(FireEvents::NAME);
+        let events = hook(async move |mut request: Request<Raw>| {
+            let all_allowed = tags::receive(&mut request)?;
+            let is_emptied = request.fields.get("events") == Some(&Value::List(Vec::new()));
+            if let Some(next) = next.filter(|_| !is_emptied) {
+                (next.handler)(request).await?;
+            }
+            Ok(if all_allowed { Value::Nil } else { REFUSED })
+        });
+        self.add((FireEvents::NAME, Route::untyped(events)));
+        self
+    }
+
+    /// Adds a route that runs before the present one of its name, unless it refuses the request.
+    fn add_ahead(&mut self, (name, first): (&'static str, Route)) {
+        let Some(next) = self.routes.remove(name) else { return self.add((name, first)) };
+        let first = Arc::new(first);
+        let handler = hook(async move |request: Request<Raw>| {
+            let copy = Request { origin: request.origin.clone(), body: request.body.clone() };
+            let reply = (first.handler)(request).await?;
+            if reply == REFUSED { Ok(reply) } else { (next.handler)(copy).await }
+        });
+        self.add((name, Route::untyped(handler)));
     }
 
     pub(super) fn add(&mut self, (name, route): (&'static str, Route)) {

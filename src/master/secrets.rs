@@ -11,7 +11,8 @@ use salt_transport::Audience;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
-use super::{MasterEvent, PublishError, ReplaceKeyError, Shared};
+use super::{Job, MasterEvent, PublishError, ReplaceKeyError, Sender, Shared};
+use crate::Events;
 use crate::config::MasterConfig;
 use crate::disk::{self, PUBLIC_FOLDER};
 use crate::keys::{DropFile, KeyError, MasterPki};
@@ -51,6 +52,8 @@ pub(super) struct Vault {
     retired: AtomicBool,
     /// When a removed key last retired it, until a request of `salt-key` is put down to that.
     last_removal: Mutex<Option<Instant>>,
+    /// Held while a request of `salt-key` is being dealt with.
+    drop_file: tokio::sync::Mutex<()>,
     new_epoch: Notify,
     pki: MasterPki,
 }
@@ -81,6 +84,7 @@ impl Vault {
             secrets: Arc::new(secrets).into(),
             retired: false.into(),
             last_removal: Mutex::default(),
+            drop_file: tokio::sync::Mutex::default(),
             new_epoch: Notify::new(),
             pki: MasterPki::new(config),
         }
@@ -158,6 +162,34 @@ impl Shared {
         }
     }
 
+    /// Makes minions fetch each new publish key at once, instead of when the next job comes.
+    pub(super) async fn ping_on_rotate(self: Arc<Self>, mut events: Events<MasterEvent>) {
+        while let Some(event) = events.next().await {
+            if matches!(event, MasterEvent::PublishKeyRotated) {
+                let ping = Job::new(Target::glob("*"), "test.ping");
+                match self.send_job(self.jids.next(), ping).await {
+                    Ok(_) | Err(PublishError::NoMatch) => {}
+                    Err(error) => {
+                        tracing::warn!(%error, "cannot send the ping of `ping_on_rotate`")
+                    }
+                }
+            }
+        }
+    }
+
+    /// Puts a removal that `salt-key` has reported into force, if it has yet to be noticed. The next
+    /// job would otherwise go out under a key that the removed minion holds.
+    pub(super) async fn catch_up_with_salt_key(&self) -> Result<(), PublishError> {
+        let Some(path) = self.config.cachedir.as_ref().map(|dir| dir.join(DropFile::NAME)) else {
+            return Ok(());
+        };
+        let _guard = self.vault.drop_file.lock().await;
+        if blocking(move || path.exists()).await {
+            self.keys.reload().await.map_err(|error| PublishError::Unavailable(error.into()))?;
+        }
+        Ok(())
+    }
+
     /// Follows the requests that stock `salt-key` leaves in the cache folder.
     pub(super) async fn rotate_on_request(self: Arc<Self>) {
         let Some(cachedir) = self.config.cachedir.clone() else { return };
@@ -167,7 +199,7 @@ impl Shared {
         }
         let mut drop_file = DropFile::watch(&cachedir, &self.config.id).await;
         loop {
-            drop_file.requested().await;
+            let _guard = drop_file.requested(&self.vault.drop_file).await;
             // The removal behind it rotates too, and a second rotation would cost minions a job.
             let is_current = self.keys.reload().await.is_ok();
             let removal = self.vault.last_removal.lock().take();

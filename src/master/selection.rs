@@ -1,28 +1,32 @@
 //! Predicting which minions a target matches.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use salt_proto::target::{Matcher, Subject, TargetError};
-use salt_proto::{MinionId, Target};
+use salt_proto::{Map, MinionId, Target};
 
-use super::Shared;
-use crate::tasks::blocking;
+use super::{MinionData, Shared};
+use crate::tasks::{blocking, contain};
 
 /// The minions that a target picks, as far as the master can tell. Each list is sorted.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Selection {
-    /// Accepted minions that match, by their id or by the grains and pillar last seen.
+    /// Accepted minions that match, by their id or by the grains and pillar last seen, and the
+    /// resources that match.
     pub matched: Vec<MinionId>,
-    /// Accepted minions that may match, but whose grains and pillar the master has not seen.
+    /// Accepted minions that may well match, but whose grains and pillar the master does not know.
+    ///
+    /// As in Salt, a minion that has never fetched its pillar counts as having neither. So it is
+    /// here for `not G@role:web`, and in no list for `G@role:web`.
     pub uncertain: Vec<MinionId>,
-    /// The names in a list target that have no accepted key.
+    /// The names in a list, alone or in a compound target, that have no accepted key.
     pub missing: Vec<String>,
 }
 
 impl Selection {
-    /// Everyone who may answer: the matched, then the uncertain.
+    /// Everyone who is expected to answer: the matched, then the uncertain.
     pub fn expected(&self) -> impl Iterator<Item = &MinionId> {
         self.matched.iter().chain(&self.uncertain)
     }
@@ -34,7 +38,10 @@ impl Shared {
         target: &Target,
     ) -> Result<Selection, TargetError> {
         if let Some(names) = target.listed() {
-            return Ok(self.select_listed(names));
+            return Ok(self.select_listed(names.iter().map(String::as_str)));
+        }
+        if !matches!(target.tgt_type(), "glob" | "pcre") {
+            self.check_minion_data().await;
         }
         // Peers may choose the target, and a regular expression can be slow over a whole fleet.
         let (shared, target) = (Arc::clone(self), target.clone());
@@ -42,40 +49,76 @@ impl Shared {
             .await
     }
 
-    fn select_listed(&self, names: &[String]) -> Selection {
-        let mut selection = Selection::default();
-        for name in names.iter().collect::<HashSet<_>>() {
-            match self.keys.accepted(name) {
-                Some((id, _)) => selection.matched.push(id),
-                None => selection.missing.push(name.clone()),
+    async fn check_minion_data(&self) {
+        let Ok(running) = self.running() else { return };
+        for check in &running.hooks.check_minion_data {
+            if let Err(error) = contain(async { check(()).await }).await {
+                tracing::warn!(%error, "a service could not check its grains and pillar");
             }
         }
-        selection.matched.sort_unstable();
-        selection.missing.sort_unstable();
+    }
+
+    fn select_listed<'a>(&self, names: impl Iterator<Item = &'a str>) -> Selection {
+        let mut selection = Selection::default();
+        for name in names.collect::<BTreeSet<_>>() {
+            let resource = || name.parse().ok().filter(|_| !self.hosts_of(name).is_empty());
+            match self.keys.accepted(name).map(|(id, _)| id).or_else(resource) {
+                Some(id) => selection.matched.push(id),
+                None => selection.missing.push(name.into()),
+            }
+        }
         selection
     }
 
     fn select_matching(&self, matcher: &Matcher) -> Selection {
-        let mut selection = Selection::default();
+        let missing = self.select_listed(matcher.listed()).missing;
+        let mut selection = Selection { missing, ..Selection::default() };
+        let needs_data = matcher.needs_grains() || matcher.needs_pillar();
         for id in self.keys.accepted_ids().iter() {
-            let subject = Subject::new(id.as_str());
-            let matches = if matcher.needs_grains() || matcher.needs_pillar() {
-                let Some(data) = self.roster.data(id.as_str()) else {
-                    selection.uncertain.push(id.clone());
-                    continue;
-                };
-                let grains =
-                    if matcher.needs_grains() { data.grains() } else { Default::default() };
-                let pillar =
-                    if matcher.needs_pillar() { data.pillar() } else { Default::default() };
-                matcher.matches(&subject.grains(&grains).pillar(&pillar))
+            let data = needs_data.then(|| self.roster.data(id.as_str())).flatten();
+            let is_known = !needs_data || data.as_ref().is_some_and(|d| d.suffices_for(matcher));
+            let may_be_lost =
+                || !self.config.minion_data_cache || self.roster.may_have_forgotten(id);
+            let matches = if !is_known && may_be_lost() {
+                matcher.may_match(id.as_str())
             } else {
-                matcher.matches(&subject)
+                matches(matcher, id, data.as_ref())
             };
-            if matches {
-                selection.matched.push(id.clone());
+            match (matches, is_known) {
+                (true, true) => selection.matched.push(id.clone()),
+                (true, false) => selection.uncertain.push(id.clone()),
+                (false, _) => {}
             }
+        }
+        let resources = self.select_resources(matcher);
+        if !resources.is_empty() {
+            selection.matched.extend(resources);
+            selection.matched.sort_unstable();
         }
         selection
     }
+
+    fn select_resources(&self, matcher: &Matcher) -> BTreeSet<MinionId> {
+        let mut matched = BTreeSet::new();
+        for (host, resources) in self.resources.registry.all() {
+            for resource in resources.iter() {
+                let grains = if matcher.needs_grains() { resource.grains() } else { Map::new() };
+                let subject = Subject::new(resource.id.as_str()).grains(&grains);
+                if matcher.matches_resource(host.as_str(), &resource.kind, &subject)
+                    && self.hosts_of(resource.id.as_str()).contains(&host)
+                {
+                    matched.insert(resource.id.clone());
+                }
+            }
+        }
+        matched
+    }
+}
+
+/// Unpacks only what the target looks at.
+fn matches(matcher: &Matcher, id: &MinionId, data: Option<&MinionData>) -> bool {
+    let grains = data.filter(|_| matcher.needs_grains()).map(MinionData::grains);
+    let pillar = data.filter(|_| matcher.needs_pillar()).map(MinionData::pillar);
+    let (grains, pillar) = (grains.unwrap_or_default(), pillar.unwrap_or_default());
+    matcher.matches(&Subject::new(id.as_str()).grains(&grains).pillar(&pillar))
 }

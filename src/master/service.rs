@@ -55,6 +55,23 @@ pub(super) struct Hooks {
     pub(super) replicas: HashMap<String, Hook<(MinionId, Value), ()>>,
     pub(super) seeds: HashMap<String, Hook<MinionId, Option<Value>>>,
     pub(super) store_returns: Vec<Hook<Arc<Returned>, ()>>,
+    pub(super) check_minion_data: Vec<Hook<(), ()>>,
+    /// `None` if any minion may be one.
+    pub(super) syndics: Option<Vec<MinionId>>,
+}
+
+impl Hooks {
+    /// Refuses a handler that no request could ever reach.
+    pub(super) fn check(&self) -> Result<(), Failure> {
+        let Some(name) =
+            self.clear.keys().find(|name| !ClearRequest::NAMES.contains(&name.as_str()))
+        else {
+            return Ok(());
+        };
+        let served = ClearRequest::NAMES.join(", ");
+        Err(format!("`clear_route` cannot serve {name:?}: only {served} travel in the clear")
+            .into())
+    }
 }
 
 impl Setup {
@@ -99,7 +116,7 @@ impl Setup {
     }
 
     /// Handles one of the requests of Salt's command-line tools, which [`ClearRequest::NAMES`]
-    /// lists, in place of an earlier service's handler.
+    /// lists, in place of an earlier service's handler. With any other name the master does not start.
     ///
     /// Anyone who can reach the port can send one, so the handler must authenticate it. The reply
     /// is not encrypted.
@@ -177,6 +194,28 @@ impl Setup {
         Fut: Future<Output = Result<(), Failure>> + Send + 'static,
     {
         self.hooks.store_returns.push(hook(handler));
+        self
+    }
+
+    /// Declares that the service keeps grains and pillar across restarts, with
+    /// [`Master::restore_minion_data`]. A minion of which the master then knows neither has never
+    /// fetched its pillar, and is not expected to match them.
+    ///
+    /// `check` runs before a target is matched against grains or pillar, so that the service can
+    /// [replace](Master::replace_minion_data) what has changed in its store. A failure is logged.
+    pub fn keep_minion_data<F, Fut>(&mut self, check: F) -> &mut Self
+    where
+        F: FnOnce() -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        self.hooks.check_minion_data.push(hook(move |()| check()));
+        self
+    }
+
+    /// Names the syndics of a master with `order_masters`, which get every job. Until some are
+    /// named, any minion may be one, and so every job goes to every minion.
+    pub fn syndics(&mut self, ids: impl IntoIterator<Item = MinionId>) -> &mut Self {
+        self.hooks.syndics.get_or_insert_default().extend(ids);
         self
     }
 

@@ -14,6 +14,7 @@ use super::cluster::Membership;
 use super::following::Followers;
 use super::jid::JidSource;
 use super::publishing::Serial;
+use super::resources::Resources;
 use super::roster::Roster;
 use super::secrets::Vault;
 use super::service::Hooks;
@@ -27,8 +28,13 @@ pub(crate) struct Shared {
     pub(super) config: MasterConfig,
     pub(super) ports: Vec<Ports>,
     pub(super) keys: Keys,
+    /// The same keys, for the application. Changes through this handle are announced as such.
+    pub(super) managed_keys: Keys,
     pub(super) vault: Vault,
     pub(super) roster: Roster,
+    pub(super) resources: Resources,
+    /// The option of that name, which tells a syndic with several masters whose job it has.
+    pub(super) master_id: Option<String>,
     pub(super) events: Bus<MasterEvent>,
     pub(super) followers: Followers,
     pub(super) jids: JidSource,

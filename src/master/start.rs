@@ -1,7 +1,7 @@
 //! From a builder to a running master.
 
 use std::net::TcpListener;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use salt_crypto::PrivateKey;
 use salt_proto::Command;
@@ -10,7 +10,7 @@ use salt_transport::{Capacity, Listener, Publisher, RequestServer};
 
 use super::cluster::{self, Joined};
 use super::dispatch::Dispatcher;
-use super::router::Router;
+use super::resources::Resources;
 use super::secrets::Vault;
 use super::shared::{AbortOnDrop, Running};
 use super::{Master, MasterBuilder, MasterEvent, Ports, Setup, Shared, StartError, presence};
@@ -25,9 +25,13 @@ pub(super) async fn start(builder: MasterBuilder) -> Result<Master, StartError> 
     let (keys, vault, joined) = secrets(&config, builder.key_store, builder.key_pair).await?;
     // Before the services, so that a second master fails without touching the first one's files.
     let listeners = listen(&config, builder.listeners).await?;
-    let shared = Arc::new(Shared {
+    let (resources, master_id) = (Resources::new(&config)?, config.options.get("master_id")?);
+    let shared = Arc::new_cyclic(|shared| Shared {
+        managed_keys: announcing(&keys, Weak::clone(shared)),
         ports: listeners.iter().map(|(ports, _)| *ports).collect(),
         roster: Default::default(),
+        resources,
+        master_id,
         followers: Default::default(),
         jids: Default::default(),
         serial: Default::default(),
@@ -51,12 +55,13 @@ pub(super) async fn start(builder: MasterBuilder) -> Result<Master, StartError> 
         started.map_err(|failure| StartError::Service(failure.into_inner()))?;
     }
     let Setup { master, router, hooks, tasks } = setup;
+    hooks.check().map_err(|failure| StartError::Service(failure.into_inner()))?;
     let router = router.overridden_by(builder.router);
     if !router.routes.contains_key(PillarRequest::NAME) {
         shared.config.options.check(Part::Pillar)?;
     }
     let gate = Gate::new(shared.keys.clone(), &shared.config, builder.accept_hook);
-    let dispatcher = Dispatcher::new(master, Router::built_in().overridden_by(router), gate);
+    let dispatcher = Dispatcher::new(master, router.with_built_in(), gate);
 
     let (options, capacity) = (shared.config.link_options(), Capacity::new(builder.limits));
     let (mut publishers, mut request_ports) = (Vec::new(), Vec::new());
@@ -79,18 +84,34 @@ pub(super) async fn start(builder: MasterBuilder) -> Result<Master, StartError> 
         let receive = move |incoming| dispatcher.receive(incoming, ports.publishes.port());
         RequestServer::start(listener, options.clone(), capacity.clone(), receive)
     };
+    let keeps_minion_data = !hooks.check_minion_data.is_empty();
     // Requests are served only once there is a way to publish.
     shared.set_running(Running { hooks, publishers });
     if let Some(joined) = joined {
         joined.start(&shared).await?;
     } else {
+        if !keeps_minion_data {
+            shared.roster.forgotten.get_or_init(|| shared.keys.accepted_ids());
+        }
+        shared.load_resources().await;
         shared.spawn_until_closing(shared.keys.follow());
         shared.spawn_until_closing(Arc::clone(&shared).rotate_on_time());
         shared.spawn_until_closing(Arc::clone(&shared).rotate_on_request());
     }
+    if shared.config.options.get("ping_on_rotate")? == Some(true) {
+        shared.spawn_until_closing(Arc::clone(&shared).ping_on_rotate(shared.events.subscribe()));
+    }
     shared.open(request_ports.into_iter().map(serve).collect());
     tasks.into_iter().for_each(|task| shared.life.services.spawn(task));
     Ok(Master { shared, _owner: Some(owner) })
+}
+
+fn announcing(keys: &Keys, shared: Weak<Shared>) -> Keys {
+    keys.observed(move |minion, action| {
+        if let Some(shared) = shared.upgrade() {
+            shared.events.emit(MasterEvent::KeyManaged { minion: minion.clone(), action });
+        }
+    })
 }
 
 async fn secrets(
@@ -153,12 +174,13 @@ impl Shared {
         self.life.services.spawn(async { _ = task.await });
     }
 
-    fn key_changed(&self, change: &KeyChange) {
+    fn key_changed(self: &Arc<Self>, change: &KeyChange) {
         if change.revoked {
             if self.config.rotate_aes_key {
                 self.vault.retire_publish_key();
             }
             self.roster.remove(change.id.as_str());
+            self.forget_resources(&change.id);
             for running in self.running().iter() {
                 running.publishers.iter().for_each(|publisher| publisher.disconnect(&change.id));
             }

@@ -4,13 +4,12 @@
 
 use std::sync::Arc;
 
-use salt_proto::commands::{Ack, FireEvents, TaggedData};
-use salt_proto::{Excerpt, MinionId, Value};
+use salt_proto::commands::{FireEvents, TaggedData};
+use salt_proto::{Command, Excerpt, Map, MinionId, Value};
 
-use super::{FiredEvent, MasterEvent, Request};
+use super::{FiredEvent, MasterEvent, Raw, Request};
 use crate::Failure;
 use crate::events::Bus;
-use crate::tasks::weight;
 
 /// Tags are paths of a few short parts.
 const MAX_TAG_BYTES: usize = 1024;
@@ -42,51 +41,65 @@ const MASTER_ONLY: [&str; 17] = [
 const PER_MINION: [&str; 4] = ["beacon", "minion", "proxy", "syndic"];
 /// Salt's tools read a job's event with one of these keys as a return, as the job's failure, or
 /// as its list of minions.
-const JOB_KEYS: [&str; 3] = ["return", "error", "minions"];
+const JOB_KEYS: [&str; 4] = ["return", "error", "minions", "syndic"];
 
-pub(super) async fn receive(request: Request<FireEvents>) -> Result<Ack, Failure> {
-    let Request { origin, body } = request;
-    let (bus, minion) = (&origin.master.shared.events, &origin.member.id);
-    let batched = body.events.is_some();
-    let events = match (body.events, body.tag) {
-        (Some(events), _) => events,
-        (None, Some(tag)) => vec![TaggedData::new(tag, body.data)],
-        (None, None) => return Err("an event needs a tag".into()),
-    };
-    if events.len() > MAX_BATCH {
-        return Err(format!("the batch has over {MAX_BATCH} events").into());
-    }
+/// Announces the events that the minion may fire, and leaves only those in the request.
+/// The result says whether that was all of them.
+pub(super) fn receive(request: &mut Request<Raw>) -> Result<bool, Failure> {
+    let (bus, minion) = (&request.origin.master.shared.events, &request.origin.member.id);
+    let load = &mut request.body.fields;
+    let FireEvents { tag, data, events, pretag, mut fields, .. } =
+        FireEvents::LAYOUT.decode_request(load.clone())?;
     let mut dropped = None;
-    let mut fire = |tag: String, data: Value| {
-        let event = FiredEvent { minion: minion.clone(), tag, data, batched };
-        if let Err(tag) = announce(bus, event) {
-            dropped.get_or_insert(tag);
+    let mut fire = |event| announce(bus, event).map_err(|tag| dropped.get_or_insert(tag)).is_ok();
+    if let Some(events) = events {
+        if events.len() > MAX_BATCH {
+            return Err(format!("the batch has over {MAX_BATCH} events").into());
         }
-    };
-    for TaggedData { tag, data, .. } in events {
-        let pretag = body.pretag.as_ref().filter(|pretag| batched && pretag.len() < MAX_TAG_BYTES);
-        let repeat = pretag.map(|pretag| (format!("{pretag}/{tag}"), data.clone()));
-        fire(tag, data);
-        if let Some((tag, data)) = repeat {
-            fire(tag, data);
+        let pretag = pretag.filter(|pretag| pretag.len() < MAX_TAG_BYTES);
+        let mut allowed = Vec::new();
+        for TaggedData { tag, data, .. } in events {
+            let event = FiredEvent { batched: true, ..FiredEvent::new(minion.clone(), tag, data) };
+            let repeat = pretag.as_ref().map(|pretag| FiredEvent {
+                tag: format!("{pretag}/{}", event.tag),
+                ..event.clone()
+            });
+            allowed.push(fire(event));
+            if let Some(repeat) = repeat {
+                fire(repeat);
+            }
+        }
+        if let Some(Value::List(sent)) = load.remove("events") {
+            let kept = sent.into_iter().zip(allowed).filter_map(|(event, ok)| ok.then_some(event));
+            *load = Map::new().with("pretag", pretag).with("events", kept.collect::<Value>());
+        }
+    } else {
+        let tag = tag.ok_or("an event needs a tag")?;
+        // A minion sends this field, even when it is null, and `salt-call` does not.
+        fields.extend(load.get("pretag").map(|pretag| ("pretag", pretag.clone())));
+        if !fire(FiredEvent { fields, ..FiredEvent::new(minion.clone(), tag, data) }) {
+            *load = Map::new().with("events", Value::List(Vec::new()));
         }
     }
-    if let Some(tag) = dropped {
+    if let Some(tag) = &dropped {
         tracing::warn!(%tag, "dropped an event that has a reserved tag or names another minion");
     }
-    Ok(Ack)
+    Ok(dropped.is_none())
 }
 
 /// The error is a tag that the minion may not use.
 pub(super) fn announce(bus: &Bus<MasterEvent>, event: FiredEvent) -> Result<(), Excerpt> {
-    let FiredEvent { minion, tag, data, batched } = &event;
-    if !may_fire(minion, tag, batched.then_some(data)) {
+    let FiredEvent { minion, tag, data, batched, fields } = &event;
+    let top_level = data.as_map().filter(|_| *batched).unwrap_or(fields);
+    if !may_fire(minion, tag, top_level) {
         return Err(Excerpt::of(tag));
     }
     let started = is_start(minion, tag).then(|| MasterEvent::MinionStarted(minion.clone()));
-    let size = weight(data);
+    let size = event.weight();
     bus.emit_sized(MasterEvent::Fired(Arc::new(event)), size);
-    started.into_iter().for_each(|started| bus.emit(started));
+    if let Some(started) = started {
+        bus.emit(started);
+    }
     Ok(())
 }
 
@@ -94,10 +107,13 @@ fn is_start(minion: &MinionId, tag: &str) -> bool {
     tag.split('/').eq(["salt", "minion", minion.as_str(), "start"])
 }
 
-/// `bare` is the event's data if it will reach the bus without a wrapper that names its sender.
-fn may_fire(minion: &MinionId, tag: &str, bare: Option<&Value>) -> bool {
-    let field = |key| bare.and_then(|data| data.get(key));
-    let names_another = field("id").is_some_and(|id| id.as_str() != Some(minion.as_str()));
+/// `top_level` has the fields of the minion's choosing that listeners will find at the top of the
+/// event, where they also look for its sender.
+fn may_fire(minion: &MinionId, tag: &str, top_level: &Map) -> bool {
+    let field = |key| top_level.get(key);
+    let names_another = top_level
+        .iter()
+        .any(|(key, id)| key.as_bytes() == Some(b"id") && id.as_str() != Some(minion.as_str()));
     // Two line feeds end the tag on Salt's bus.
     if names_another
         || tag.is_empty()
@@ -119,9 +135,9 @@ fn may_fire(minion: &MinionId, tag: &str, bare: Option<&Value>) -> bool {
             };
             !MASTER_ONLY.iter().any(passes_for) && !PER_MINION.contains(&part)
         }
-        ["syndic", ..] | ["minion", "refresh", ..] | ["key" | "new_job" | "rotate_aes_key"] => {
-            false
-        }
+        ["syndic", ..]
+        | ["minion" | "resource", "refresh", ..]
+        | ["key" | "new_job" | "rotate_aes_key"] => false,
         [first, ..] => !starts_with_jid(first),
         [] => false,
     }

@@ -25,6 +25,10 @@ pub(crate) trait Sender: Send + Sync + 'static {
     fn lost(&self) -> CancellationToken;
     /// `None` if the minion's key is known not to be accepted.
     fn presence(&self, minion: &MinionId) -> Option<Presence>;
+    /// The minion to ask about a job in place of this id, if the id is known to be a resource's.
+    fn host_of(&self, _resource: &MinionId) -> Option<MinionId> {
+        None
+    }
     fn send_job(
         self: &Arc<Self>,
         jid: Jid,
@@ -163,17 +167,21 @@ impl<S: Sender> Tracker<S> {
     async fn probe_again(&mut self) {
         let (sender, last) = (Arc::clone(&self.sender), self.probe.take());
         let below_a_syndic = sender.config().order_masters.then_some(Presence::Unknown);
-        self.give_up(|minion| match (sender.presence(minion).or(below_a_syndic), &last) {
-            (None, _) => Some(Silence::NotAccepted),
-            (_, Some(probe)) if probe.idle.contains(minion) => Some(Silence::NotRunning),
-            (Some(presence), Some(probe)) if probe.unanswered.contains(minion) => {
-                Some(Silence::Unresponsive(presence))
+        let respondent = |id: &MinionId| sender.host_of(id).unwrap_or_else(|| id.clone());
+        self.give_up(|id| {
+            let minion = &respondent(id);
+            match (sender.presence(minion).or(below_a_syndic), &last) {
+                (None, _) => Some(Silence::NotAccepted),
+                (_, Some(probe)) if probe.idle.contains(minion) => Some(Silence::NotRunning),
+                (Some(presence), Some(probe)) if probe.unanswered.contains(minion) => {
+                    Some(Silence::Unresponsive(presence))
+                }
+                _ => None,
             }
-            _ => None,
         });
         let now = Instant::now();
         let overdue = self.waiting.iter().filter(|(_, due)| **due <= now);
-        let unanswered: BTreeSet<_> = overdue.map(|(minion, _)| minion.clone()).collect();
+        let unanswered: BTreeSet<_> = overdue.map(|(id, _)| respondent(id)).collect();
         if unanswered.is_empty() {
             self.next_probe = self.waiting.values().copied().min().unwrap_or(now);
             return;

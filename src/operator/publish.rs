@@ -110,8 +110,11 @@ impl Sender for Client {
 }
 
 fn selection(reply: &Value) -> Result<Selection, PublishError> {
-    let Some(load) = reply.get("load").filter(|load| load.get("minions").is_some()) else {
-        let error = reply.get("error").unwrap_or(reply);
+    // Our master gives a `reason` for each failure, also where Salt's tools are told "no match".
+    let reason = reply.get("reason");
+    let load = reply.get("load").filter(|load| load.get("minions").is_some() && reason.is_none());
+    let Some(load) = load else {
+        let error = reason.or(reply.get("error")).unwrap_or(reply);
         let message = error.get("message").unwrap_or(error);
         let message = message
             .as_str()

@@ -23,6 +23,7 @@ const FILE_MODE: u32 = 0o640;
 const EXPIRY_INTERVAL: Duration = Duration::from_mins(10);
 
 const JID_FILE: &str = "jid";
+const END_TIME_FILE: &str = "endtime";
 const LOAD_FILE: &str = ".load.p";
 const MINIONS_FILE: &str = ".minions.p";
 
@@ -45,6 +46,7 @@ pub struct JobCache {
     hash_type: HashType,
     keep: Option<Duration>,
     keep_returns: bool,
+    keep_end_time: bool,
     /// The batches of a job add to one list of minions.
     describing: Mutex<()>,
 }
@@ -57,11 +59,13 @@ impl JobCache {
             hash_type: HashType::default(),
             keep: Some(Duration::from_hours(24)),
             keep_returns: true,
+            keep_end_time: false,
             describing: Mutex::default(),
         }
     }
 
-    /// Reads `cachedir`, `job_cache`, `keep_jobs_seconds` (or `keep_jobs`) and `hash_type`.
+    /// Reads `cachedir`, `job_cache`, `keep_jobs_seconds` (or `keep_jobs`), `hash_type` and
+    /// `job_cache_store_endtime`.
     pub fn from_config(config: &MasterConfig) -> Result<Self, ConfigError> {
         let (options, mut cache) = (&config.options, Self::new(super::cachedir(config)?));
         for (name, unit) in [("keep_jobs", 3600.0), ("keep_jobs_seconds", 1.0)] {
@@ -73,6 +77,7 @@ impl JobCache {
             }
         }
         cache.keep_returns = options.get("job_cache")?.unwrap_or(true);
+        cache.keep_end_time = options.get("job_cache_store_endtime")?.unwrap_or(false);
         cache.hash_type = HashType::configured(options)?;
         Ok(cache)
     }
@@ -127,7 +132,8 @@ impl JobCache {
         if result.is_uncached() {
             return Ok(());
         }
-        if minion == JID_FILE || minion.as_str().starts_with('.') {
+        let is_taken = minion == JID_FILE || (self.keep_end_time && minion == END_TIME_FILE);
+        if is_taken || minion.as_str().starts_with('.') {
             tracing::warn!("the job cache has no place for a minion with this id");
             return Ok(());
         }
@@ -155,6 +161,12 @@ impl JobCache {
         }
         if let Some((_, out)) = field("out") {
             packed::write(&folder.join("out.p"), &out, FILE_MODE)?;
+        }
+        if self.keep_end_time {
+            let now = jiff::Timestamp::now().strftime("%Y, %b %d %H:%M:%S%.6f").to_string();
+            let path = self.folder_of(&result.jid).join(END_TIME_FILE);
+            disk::replace_unsynced(&path, now.as_bytes(), FILE_MODE)
+                .map_err(|error| cannot("write", &path, &error))?;
         }
         let mut content = Map::new().with("return", result.value.clone());
         content.extend(["retcode", "success"].into_iter().filter_map(field));

@@ -18,6 +18,7 @@ mod syndics;
 mod tools;
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use crate::config::{ConfigError, MasterConfig};
 pub use crate::digest::HashType;
@@ -47,6 +48,20 @@ fn texts(value: crate::Value) -> Option<Vec<String>> {
 /// The master's `cachedir`, for a service that cannot do without.
 fn cachedir(config: &MasterConfig) -> Result<PathBuf, ConfigError> {
     config.cachedir.clone().ok_or_else(|| config.options.invalid("cachedir", "a folder"))
+}
+
+/// How often a member of a cluster looks for cache files that an operator has cleared, in order to
+/// tell the other members. A single master looks only when it needs the data.
+const CLUSTER_CHECK_INTERVAL: Duration = Duration::from_secs(2);
+
+/// Waits for the next such look. False once the master is stopping.
+async fn is_check_due(master: &Master) -> bool {
+    tokio::time::timeout(CLUSTER_CHECK_INTERVAL, master.closing()).await.is_err()
+}
+
+/// Whether a minion's cache files outlive its key.
+fn preserves_caches(config: &MasterConfig) -> Result<bool, ConfigError> {
+    Ok(config.options.get("preserve_minion_cache")?.unwrap_or(false))
 }
 
 /// Removes the files of minions whose keys went while nobody was watching, so that whoever next has

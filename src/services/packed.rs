@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::Path;
+use std::time::SystemTime;
 
 use salt_proto::Value;
 use salt_proto::msgpack::{self, Style};
@@ -36,5 +37,16 @@ pub(super) fn write(path: &Path, value: &Value, mode: u32) -> io::Result<()> {
 pub(super) fn remove(path: &Path) {
     if let Err(error) = if_found(fs::remove_file(path)) {
         tracing::warn!("{}", cannot("remove", path, &error));
+    }
+}
+
+/// Tells whether a file was removed or rewritten, as `salt-run cache.clear_*` does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Stamp(Option<(u64, Option<SystemTime>)>);
+
+impl Stamp {
+    /// The default stamp is that of a missing file.
+    pub(super) fn of(path: &Path) -> Self {
+        Self(fs::metadata(path).ok().map(|file| (file.len(), file.modified().ok())))
     }
 }

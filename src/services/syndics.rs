@@ -104,8 +104,11 @@ impl Service for Syndics {
             (true, true) => warn!("`order_masters` is on, but `syndics` lets none report"),
             (true, false) => {}
         }
-        let this = Arc::new(self);
-        if let Some(cachedir) = config.cachedir.clone() {
+        let (cachedir, this) = (config.cachedir.clone(), Arc::new(self));
+        if !this.0.is_empty() {
+            setup.syndics(this.0.keys().cloned());
+        }
+        if let Some(cachedir) = cachedir {
             let this = Arc::clone(&this);
             blocking(move || this.mark(&cachedir.join("syndics"))).await?;
         }
@@ -214,11 +217,13 @@ impl Report<'_> {
             return;
         }
         let is_wrapped = data.get("cmd").and_then(Value::as_str) == Some(FireEvents::NAME);
+        let mut fields = Map::new();
         if is_wrapped {
-            data = data.into_map().and_then(|mut load| load.remove("data")).unwrap_or_default();
+            fields = data.into_map().unwrap_or_default();
+            data = fields.remove("data").unwrap_or_default();
         }
         let mut event = FiredEvent::new(minion, tag, data);
-        event.batched = !is_wrapped;
+        (event.batched, event.fields) = (!is_wrapped, fields);
         if let Err(error) = self.master.report_event(event) {
             debug!("ignored an event: {error}");
         }

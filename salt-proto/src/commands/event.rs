@@ -1,22 +1,22 @@
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
-use crate::{Command, Layout, Value};
+use crate::{Command, Layout, Map, Value};
 
 /// Puts one event, or a batch, on the master's event bus.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct FireEvents {
     /// The tag of a single event.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub tag: Option<String>,
     /// The data of a single event.
     pub data: Value,
     /// A batch, as beacons and syndics send.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub events: Option<Vec<TaggedData>>,
     /// A prefix under which each event of the batch is repeated.
     pub pretag: Option<String>,
+    /// Every other field as it travels, such as the `preload` of `event.send` and the grains of a
+    /// start event. Listeners see them beside a single event's `data`.
+    pub fields: Map,
 }
 
 /// One event of a batch.
@@ -48,4 +48,29 @@ impl Command for FireEvents {
     const NAME: &'static str = "_minion_event";
     type Reply = super::Ack;
     const LAYOUT: Layout = Layout::Flat;
+}
+
+impl Serialize for FireEvents {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let events = self.events.as_ref().map(Value::encode).transpose();
+        let events = events.map_err(ser::Error::custom)?;
+        let mut load = self.fields.clone().with("pretag", self.pretag.as_deref());
+        load.extend(self.tag.as_deref().map(|tag| ("tag", tag)));
+        load.extend(events.map(|events| ("events", events)));
+        serializer.collect_map(load.iter().chain([(&"data".into(), &self.data)]))
+    }
+}
+
+impl<'de> Deserialize<'de> for FireEvents {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut fields = Map::deserialize(deserializer)?;
+        let mut take = |name| fields.remove(name).unwrap_or_default();
+        Ok(Self {
+            tag: take("tag").decode().map_err(de::Error::custom)?,
+            data: take("data"),
+            events: take("events").decode().map_err(de::Error::custom)?,
+            pretag: take("pretag").decode().map_err(de::Error::custom)?,
+            fields,
+        })
+    }
 }

@@ -35,6 +35,36 @@ impl<T> Tree<T> {
             Self::Any(parts) => any(parts, |part| part.test(leaf)),
         }
     }
+
+    /// The result, unless it depends on an operand for which `leaf` gives `None`.
+    pub(super) fn decide(&self, leaf: &mut impl FnMut(&T) -> Option<bool>) -> Option<bool> {
+        let (parts, decisive) = match self {
+            Self::Leaf(term) => return leaf(term),
+            Self::Not(inner) => return inner.decide(leaf).map(|result| !result),
+            Self::All(parts) => (parts, false),
+            Self::Any(parts) => (parts, true),
+        };
+        let mut result = Some(!decisive);
+        for part in parts {
+            match part.decide(leaf) {
+                Some(value) if value == decisive => return Some(decisive),
+                Some(_) => {}
+                None => result = None,
+            }
+        }
+        result
+    }
+
+    /// The operands that are not under a `not`.
+    pub(super) fn positive_leaves(&self) -> Vec<&T> {
+        match self {
+            Self::Leaf(term) => vec![term],
+            Self::Not(_) => Vec::new(),
+            Self::All(parts) | Self::Any(parts) => {
+                parts.iter().flat_map(Self::positive_leaves).collect()
+            }
+        }
+    }
 }
 
 pub(super) fn is_operator(word: &str) -> bool {

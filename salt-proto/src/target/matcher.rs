@@ -12,6 +12,9 @@ use crate::{Excerpt, Map};
 #[derive(Clone, Debug)]
 pub struct Matcher {
     tree: Tree<Term>,
+    is_compound: bool,
+    /// Whether the whole target is a glob with a wildcard, which picks resources by their minion.
+    is_wildcard: bool,
     networks: Vec<Network>,
     needs_grains: bool,
     needs_pillar: bool,
@@ -61,6 +64,49 @@ impl Matcher {
             && self.networks.iter().all(|network| network.test(subject.grains, &mut fuel).is_ok())
     }
 
+    /// Whether any grains and pillar could make the target select the minion with this id.
+    pub fn may_match(&self, id: &str) -> bool {
+        let (subject, mut fuel) = (Subject::new(id), Fuel::new());
+        let by_id = &mut |term: &Term| match term {
+            Term::Grain(_) | Term::Pillar(_) | Term::Network(_) => None,
+            _ => term.test(&subject, &mut fuel).ok(),
+        };
+        self.tree.decide(by_id) != Some(false)
+    }
+
+    /// Whether the target selects one of Salt 3008's resources: `resource`, of the type `kind`,
+    /// which the minion `host` manages.
+    pub fn matches_resource(&self, host: &str, kind: &str, resource: &Subject<'_>) -> bool {
+        if self.is_wildcard {
+            return self.matches(&Subject::new(host));
+        }
+        let (mut fuel, mut is_named) = (Fuel::new(), false);
+        let verdict = self.tree.test(&mut |term| {
+            let fits = match (term, self.is_compound) {
+                (Term::Resource { kind: wanted, id }, _) => {
+                    wanted == kind && (id.is_empty() || id == resource.id)
+                }
+                (Term::List { .. } | Term::Grain(_), _)
+                | (Term::Glob(_), false)
+                | (Term::Regex(_), true) => term.test(resource, &mut fuel)?,
+                _ => false,
+            };
+            is_named |= fits;
+            Ok(fits)
+        });
+        // A master does not expect resources that a target only fails to rule out, as in `not db1`.
+        verdict.unwrap_or(false) && is_named
+    }
+
+    /// The ids that the target's lists ask for, which leaves out the lists under a `not`.
+    pub fn listed(&self) -> impl Iterator<Item = &str> {
+        let lists = self.tree.positive_leaves().into_iter().filter_map(|term| match term {
+            Term::List { ids, .. } => Some(ids),
+            _ => None,
+        });
+        lists.flatten().map(String::as_str).filter(|id| !id.is_empty())
+    }
+
     /// Whether the answer can depend on grains.
     pub fn needs_grains(&self) -> bool {
         self.needs_grains
@@ -98,7 +144,13 @@ impl Matcher {
             }
         };
         let Compiler { networks, needs_grains, needs_pillar, .. } = compiler;
-        Ok(Self { tree, networks, needs_grains, needs_pillar })
+        let is_compound =
+            matches!(target.kind, Kind::Nodegroup | Kind::Compound | Kind::CompoundPillarExact);
+        let is_wildcard = matches!(
+            (target.kind, &target.expression),
+            (Kind::Glob, Expression::Text(text)) if text.contains(['*', '?', '['])
+        );
+        Ok(Self { tree, is_compound, is_wildcard, networks, needs_grains, needs_pillar })
     }
 }
 
@@ -115,6 +167,13 @@ enum Term {
     Grain(DataPattern),
     Pillar(DataPattern),
     Network(Network),
+    /// The minion that `M@` names.
+    Host(String),
+    /// With an empty `id`, every resource of the type.
+    Resource {
+        kind: String,
+        id: String,
+    },
 }
 
 impl Term {
@@ -126,7 +185,8 @@ impl Term {
     fn test(&self, subject: &Subject<'_>, fuel: &mut Fuel) -> Verdict {
         let Subject { id, grains, pillar } = *subject;
         match self {
-            Self::Nobody => Ok(false),
+            Self::Nobody | Self::Resource { .. } => Ok(false),
+            Self::Host(host) => Ok(host == id),
             Self::Glob(glob) => glob.test(id, fuel),
             Self::List { joined: Some(joined), .. } if id.contains(',') => {
                 Ok(joined.contains(&format!(",{id},")))
@@ -163,8 +223,11 @@ impl Compiler {
             "S" => Kind::Ipcidr,
             "E" => Kind::Pcre,
             // Salt 3008's resources: the minion that manages them, and the resources themselves.
-            "M" => return Ok(Term::List { ids: [text.to_owned()].into(), joined: None }),
-            "T" => return Ok(Term::Nobody),
+            "M" => return Ok(Term::Host(text.into())),
+            "T" => {
+                let (kind, id) = text.split_once(':').unwrap_or((text, ""));
+                return Ok(Term::Resource { kind: kind.into(), id: id.into() });
+            }
             "R" => {
                 let reason = "it needs a range server".to_owned();
                 return Err(TargetError::Unsupported(Excerpt::of(word), reason));

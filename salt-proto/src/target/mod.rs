@@ -26,7 +26,7 @@
 //! - A grain or pillar target that holds no valid regular expression is an error. Salt still
 //!   matches a key that is spelt the same.
 //! - Range clusters (`R@`) and `\N{name}` in a regular expression are errors.
-//! - Resources (`T@`, Salt 3008) match nobody.
+//! - `T@` (Salt 3008) matches [resources](Matcher::matches_resource), and never their minion.
 //! - Size, nesting and the work spent on one minion are limited. A minion on which the work runs
 //!   out is not matched, even under `not`.
 

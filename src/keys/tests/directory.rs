@@ -181,9 +181,10 @@ async fn a_rotation_request_for_this_master_is_taken() {
     let dir = tempdir().unwrap();
     let path = dir.path().join(".dfn");
     let mut dropfile = DropFile::watch(dir.path(), "host_master").await;
+    let lock = tokio::sync::Mutex::default();
     for addressee in ["", "host_master", "host.example.org_master"] {
         let ask = async { write(&path, addressee, 0o400) };
-        tokio::join!(biased; within("the request", dropfile.requested()), ask);
+        _ = tokio::join!(biased; within("the request", dropfile.requested(&lock)), ask);
         assert!(!path.exists());
     }
 }
@@ -193,9 +194,10 @@ async fn a_rotation_request_with_another_mode_or_id_is_left_alone() {
     let (log, dir) = (Log::capture(), tempdir().unwrap());
     let path = dir.path().join(".dfn");
     let mut dropfile = DropFile::watch(dir.path(), "one").await;
+    let lock = tokio::sync::Mutex::default();
     for (addressee, mode, reason) in [("one", 0o644, "0400"), ("two", 0o400, "\"two\"")] {
         write(&path, addressee, mode);
-        assert!(timeout(Duration::from_secs(200), dropfile.requested()).await.is_err());
+        assert!(timeout(Duration::from_secs(200), dropfile.requested(&lock)).await.is_err());
         assert!(path.exists() && log.has(reason));
     }
 }

@@ -38,15 +38,16 @@ async fn salt_key_works_beside_us(version: Version) {
     master.heard();
     fs::create_dir(dir.cachedir()).unwrap();
     let mut dropfile = DropFile::watch(&dir.cachedir(), &config.id).await;
+    let lock = tokio::sync::Mutex::default();
     tools.run("salt-key", &["--yes", "--include-accepted", "--reject", "a"]).await.success();
-    within("the request to rotate", dropfile.requested()).await;
+    _ = within("the request to rotate", dropfile.requested(&lock)).await;
     eventually("rejection", async || master.state("a") == Some(Rejected)).await;
     assert!(master.heard().iter().any(|change| change.ends_with('!')));
 
     master.keys.accept(&id("b")).await.unwrap();
     master.heard();
     tools.run("salt-key", &["--yes", "--delete", "b"]).await.success();
-    within("the request to rotate", dropfile.requested()).await;
+    _ = within("the request to rotate", dropfile.requested(&lock)).await;
     eventually("deletion", async || master.state("b").is_none()).await;
     assert_eq!(master.heard(), ["b accepted>!"]);
 }

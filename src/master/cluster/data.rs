@@ -15,7 +15,7 @@ use crate::cluster::records::{Datum, Packed, Stamp};
 use crate::cluster::{Cluster, Error, Inbox};
 use crate::config::ClusterConfig;
 use crate::master::roster::Member;
-use crate::master::{MasterEvent, MinionData};
+use crate::master::{MasterEvent, MinionData, resources};
 
 /// The bank of grains and pillar.
 pub(super) const MINION_DATA: &str = "minion";
@@ -116,6 +116,11 @@ impl Seat {
         member: &Member,
         value: &Packed,
     ) -> Result<(), Failure> {
+        if bank == resources::BANK {
+            let resources = value.unpack::<resources::Record>()?.resources()?;
+            self.shared.resources.registry.set(&member.id, resources);
+            return Ok(());
+        }
         if bank != MINION_DATA {
             if let Some(hook) = self.shared.running()?.hooks.replicas.get(bank) {
                 tell_services(std::slice::from_ref(hook), &(member.id.clone(), value.unpack()?))
@@ -127,8 +132,12 @@ impl Seat {
         let mut state = member.state();
         // Data that has yet to leave this member is newer.
         if self.shared.config.minion_data_cache && !state.data_is_unshared && state.data != data {
+            let is_whole = data.as_ref().is_some_and(|data| data.has_grains() && data.has_pillar());
             state.data = data;
             self.shared.events.relay(MasterEvent::MinionDataChanged(member.id.clone()), 0);
+            if is_whole {
+                self.shared.events.relay(MasterEvent::MinionDataRefreshed(member.id.clone()), 0);
+            }
         }
         Ok(())
     }

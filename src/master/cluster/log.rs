@@ -208,7 +208,7 @@ impl Seat {
             _ if returned.result.is_uncached() => {
                 recent.insert(shared.hasher.hash_one((minion, member, sent.0)))
             }
-            Some(sender) => shared.is_first_from(&sender, &returned.result),
+            Some(sender) => shared.is_first_from(&sender, &returned),
             None => recent.insert(shared.hasher.hash_one((minion, jid))),
         };
         if is_new {

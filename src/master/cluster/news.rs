@@ -121,7 +121,9 @@ impl Seat {
                 }
                 event => {
                     let Some(event) = export(event) else { continue };
-                    bytes += if let Event::Fired { data, .. } = &event { data.len() } else { 0 };
+                    if let Event::Fired { data, fields, .. } = &event {
+                        bytes += data.len() + fields.as_ref().map_or(0, Packed::len);
+                    }
                     news.events.push(event);
                     is_urgent = true;
                 }
@@ -225,9 +227,10 @@ impl Seat {
                 (MasterEvent::SignIn { minion, outcome, peer: peer.parse()? }, 0)
             }
             Event::Started { minion } => (MasterEvent::MinionStarted(minion), 0),
-            Event::Fired { minion, tag, data, batched } => {
-                let event = FiredEvent { minion, tag, data: data.unpack()?, batched };
-                let size = crate::tasks::weight(&event.data);
+            Event::Fired { minion, tag, data, batched, fields } => {
+                let fields = fields.map(|fields| fields.unpack()).transpose()?.unwrap_or_default();
+                let event = FiredEvent { minion, tag, data: data.unpack()?, batched, fields };
+                let size = event.weight();
                 (MasterEvent::Fired(Arc::new(event)), size)
             }
             Event::Delegated { syndic, jid, minions } => {
@@ -250,13 +253,16 @@ fn export(event: MasterEvent) -> Option<Event> {
         }
         MasterEvent::MinionStarted(minion) => Event::Started { minion },
         MasterEvent::Fired(event) => {
-            let data = Packed::new(&event.data);
-            let data = data.inspect_err(|error| warn!(%error, "cannot share an event")).ok()?;
+            let packed =
+                Packed::new(&event.data).and_then(|d| Ok((d, Packed::new(&event.fields)?)));
+            let (data, fields) =
+                packed.inspect_err(|error| warn!(%error, "cannot share an event")).ok()?;
             Event::Fired {
                 minion: event.minion.clone(),
                 tag: event.tag.clone(),
                 data,
                 batched: event.batched,
+                fields: Some(fields),
             }
         }
         MasterEvent::Delegated(delegated) => {

@@ -1,21 +1,26 @@
 mod bus;
+mod presence;
 mod publish;
+mod replies;
+mod state_errors;
 mod users;
 
 use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use salt_proto::{Map, Value};
+use futures_util::future::OptionFuture;
 use salt_transport::EventServer;
 
-use self::bus::Translator;
+use self::bus::{Bus, Translator};
+use self::presence::Reporter;
+use self::replies::refusal;
 use self::users::{Policy, Users};
 use super::SaltRelease;
 use crate::Failure;
 use crate::config::{ConfigError, MasterConfig};
 use crate::disk::{self, PUBLIC_FOLDER, cannot};
-use crate::master::{ClearRequest, Service, Setup};
+use crate::master::{ClearRequest, PublishError, Service, Setup};
 use crate::tasks::blocking;
 
 /// `salt` looks for this file to tell whether a master is running, and never opens it.
@@ -40,12 +45,14 @@ pub struct SaltTools {
     cachedir: PathBuf,
     sock_dir: PathBuf,
     policy: Policy,
+    release: SaltRelease,
     translator: Translator,
+    presence: Option<Reporter>,
 }
 
 impl SaltTools {
     /// Reads `cachedir`, `sock_dir`, `salt_release`, `user`, `publisher_acl`,
-    /// `publisher_acl_blacklist`, `sudo_acl`, `auth_events`, `presence_events` and
+    /// `publisher_acl_blacklist`, `sudo_acl`, `auth_events`, `presence_events`, `loop_interval` and
     /// `minion_data_cache_events`.
     pub fn from_config(config: &MasterConfig) -> Result<Self, ConfigError> {
         let options = &config.options;
@@ -57,14 +64,16 @@ impl SaltTools {
                 .clone()
                 .ok_or_else(|| options.invalid("sock_dir", "a folder"))?,
             policy: Policy::read(options)?,
-            translator: Translator::new(options, SaltRelease::of(config)?)?,
+            release: SaltRelease::of(config)?,
+            translator: Translator::new(options)?,
+            presence: Reporter::new(options)?,
         })
     }
 }
 
 /// The files that say that this master is running.
 struct Sockets {
-    bus: EventServer,
+    bus: Bus,
     mark: PathBuf,
 }
 
@@ -76,9 +85,9 @@ impl Drop for Sockets {
 
 impl Service for SaltTools {
     async fn start(self, setup: &mut Setup) -> Result<(), Failure> {
-        let Self { cachedir, sock_dir, policy, mut translator } = self;
+        let Self { cachedir, sock_dir, policy, release, mut translator, presence } = self;
         let limit = setup.master().config().max_message_size;
-        let length_prefix = translator.release == SaltRelease::V3006;
+        let length_prefix = release == SaltRelease::V3006;
         let prepare = move || -> Result<_, Failure> {
             // `salt-run` needs `proc`, and does not make it.
             for folder in [&cachedir, &cachedir.join("proc"), &sock_dir] {
@@ -86,9 +95,9 @@ impl Service for SaltTools {
                     .map_err(|error| cannot("create", folder, &error))?;
             }
             let users = Users::issue_keys(policy, &cachedir)?;
-            let bus = EventServer::bind(&sock_dir, length_prefix, limit);
-            let bus =
-                bus.map_err(|error| cannot("make the event sockets in", &sock_dir, &error))?;
+            let server = EventServer::bind(&sock_dir, length_prefix, limit)
+                .map_err(|error| cannot("make the event sockets in", &sock_dir, &error))?;
+            let bus = Bus { server, release };
             let mark = sock_dir.join(RUNNING_MARK);
             disk::replace_unsynced(&mark, b"", disk::OWNER_FILE)
                 .map_err(|error| cannot("write", &mark, &error))?;
@@ -98,11 +107,16 @@ impl Service for SaltTools {
 
         let (master, mut events) = (setup.master().clone(), setup.master().events());
         let served = Arc::downgrade(&sockets);
+        let presence = presence.map(|reporter| (reporter, master.events()));
         setup.spawn(async move {
-            while let Some(event) = events.next().await {
-                translator.fire(&event, &master, &sockets.bus);
-            }
-            sockets.bus.flush().await;
+            let translate = async {
+                while let Some(event) = events.next().await {
+                    translator.fire(&event, &master, &sockets.bus);
+                }
+            };
+            let report = presence.map(|(it, events)| it.run(&master, events, &sockets.bus));
+            tokio::join!(translate, OptionFuture::from(report));
+            sockets.bus.server.flush().await;
         });
         for name in ClearRequest::NAMES {
             setup.clear_route(name, async move |_| {
@@ -110,9 +124,10 @@ impl Service for SaltTools {
             });
         }
         setup.clear_route("publish", async move |request| {
+            let sockets = served.upgrade().ok_or(PublishError::MasterStopped)?;
             // The caller has just connected to the bus, and must not miss its own job.
-            served.upgrade().iter().for_each(|sockets| sockets.bus.admit_readers());
-            publish::serve(request, &users).await
+            sockets.bus.server.admit_readers();
+            Ok(publish::serve(request, &users, &sockets.bus).await)
         });
         Ok(())
     }
@@ -122,9 +137,4 @@ fn lacking(what: &str) -> String {
     format!(
         "This master does not serve `{what}`: it has no runners, wheel, tokens or external authentication."
     )
-}
-
-/// Salt's tools raise the exception of this name, and print the message.
-fn refusal(name: &str, message: &str) -> Value {
-    Map::new().with("error", Map::new().with("name", name).with("message", message)).into()
 }

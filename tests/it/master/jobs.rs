@@ -9,6 +9,7 @@ use saltstack_sdk::master::{
     MasterEvent, Outcome, Outcomes, Presence, PublishError, Service, Setup, Silence,
 };
 use saltstack_sdk::{Failure, Job, Map, Target, Transport};
+use testkit::json;
 use testkit::{eventually, within};
 
 use super::peer::*;
@@ -115,9 +116,109 @@ async fn grain_targets_are_predicted_from_the_last_pillar_request() {
         Peer::join(&master, id).await.pillar(Map::new().with("role", role)).await;
     }
     Peer::join(&master, "new").await;
-    let selection = master.select(&Target::grain("role:web")).await.unwrap();
-    assert_eq!(selection.matched, ["web1"]);
-    assert_eq!(selection.uncertain, ["new"]);
+    for (target, expected) in [
+        (Target::grain("role:web"), json!([["web1"], [], []])),
+        (Target::compound("not G@role:web"), json!([["db1"], ["new"], []])),
+        (Target::compound("L@db1,ghost and not L@gone"), json!([["db1"], [], ["ghost"]])),
+    ] {
+        let selection = master.select(&target).await.unwrap();
+        assert_eq!(json!([selection.matched, selection.uncertain, selection.missing]), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_minion_that_never_fetched_its_pillar_is_not_waited_for_but_its_return_counts() {
+    let master = master(Transport::Tcp).await;
+    let (web1, new) = (Peer::join(&master, "web1").await, Peer::join(&master, "new").await);
+    web1.pillar(Map::new().with("role", "web")).await;
+    Peer::join(&master, "absent").await;
+    let mut jobs = new.subscribe(&master).await;
+    let job = Job::new(Target::grain("role:web"), "test.ping");
+    let mut outcomes = master.publish(job).await.unwrap();
+    new.answer(&new.open(&jobs.next().await).unwrap().jid, true).await;
+    web1.answer(outcomes.jid(), true).await;
+    let mut ids = Vec::new();
+    while let Some(outcome) = testkit::within("an outcome", outcomes.next()).await {
+        ids.push(outcome.minion().clone());
+    }
+    assert_eq!(ids, ["new", "web1"]);
+}
+
+#[tokio::test]
+async fn a_master_that_keeps_no_grains_expects_the_minions_from_before_its_restart() {
+    let dir = testkit::MasterDir::new(testkit::Transport::Tcp);
+    dir.write("pki/minions/old", key(1).public_key().to_pem());
+    let config = saltstack_sdk::config::MasterConfig::load(dir.path()).unwrap();
+    let master = builder(config).start().await.unwrap();
+    Peer::join(&master, "new").await;
+    assert_eq!(master.select(&Target::grain("role:web")).await.unwrap().uncertain, ["old"]);
+}
+
+#[tokio::test]
+async fn on_tcp_a_job_reaches_no_minion_that_its_id_rules_out() {
+    for has_syndics in [false, true] {
+        let mut config = config(Transport::Tcp);
+        config.nodegroups = config.nodegroups.with("databases", "L@db1,db2");
+        config.order_masters = has_syndics;
+        let syndics = saltstack_sdk::services::Syndics::new();
+        let syndics =
+            if has_syndics { syndics.allow("site".parse().unwrap(), "*") } else { syndics };
+        let master = builder(config).service(syndics).start().await.unwrap();
+        let mut links = Vec::new();
+        for id in ["db1", "web1", "site"] {
+            let peer = Peer::join(&master, id).await;
+            peer.pillar(Map::new().with("role", "any")).await;
+            links.push((peer.subscribe(&master).await, peer));
+        }
+        let private = [
+            Target::compound("L@db1"),
+            Target::nodegroup("databases"),
+            Target::compound("not web* and not site"),
+            Target::compound("db* and G@role:any"),
+            Target::glob("db*"),
+        ];
+        for target in private.iter().cloned() {
+            master.publish(Job::new(target, "private")).await.unwrap();
+        }
+        master.publish(Job::new(Target::compound("db1 or G@role:new"), "last")).await.unwrap();
+        let mut counts = Vec::new();
+        for (jobs, peer) in &mut links {
+            let mut count = 0;
+            while peer.open(&jobs.next().await).unwrap().calls.fun() != "last".into() {
+                count += 1;
+            }
+            counts.push(count);
+        }
+        assert_eq!(counts, [private.len(), 0, if has_syndics { private.len() } else { 0 }]);
+    }
+}
+
+#[tokio::test]
+async fn a_job_names_its_master_unless_it_names_one_above() {
+    let mut config = config(Transport::Tcp);
+    config.options.set("master_id", "north");
+    let master = builder(config).start().await.unwrap();
+    let web1 = Peer::join(&master, "web1").await;
+    let (mut jobs, ping) =
+        (web1.subscribe(&master).await, Job::new(Target::glob("*"), "test.ping"));
+    for (job, expected) in [(ping.clone(), "north"), (ping.field("master_id", "top"), "top")] {
+        master.publish(job).await.unwrap();
+        let sent = web1.open(&jobs.next().await).unwrap();
+        assert_eq!(sent.fields.get("master_id"), Some(&expected.into()));
+    }
+}
+
+#[tokio::test]
+async fn with_ping_on_rotate_minions_get_a_job_under_each_new_key() {
+    let mut config = config(Transport::Tcp);
+    config.options.set("ping_on_rotate", true);
+    let master = builder(config).start().await.unwrap();
+    let mut web1 = Peer::join(&master, "web1").await;
+    let mut jobs = web1.subscribe(&master).await;
+    master.rotate_session_keys().await.unwrap();
+    let sealed = jobs.next().await;
+    web1.sign_in_again().await;
+    assert_eq!(web1.open(&sealed).unwrap().calls.fun(), "test.ping".into());
 }
 
 #[tokio::test]

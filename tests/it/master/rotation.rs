@@ -175,3 +175,22 @@ async fn without_rotate_aes_key_a_deleted_key_is_refused_but_still_reads_jobs() 
     ping_all(&master).await;
     assert!(leaves.open(&jobs.next().await).is_ok());
 }
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_job_sent_right_after_salt_key_has_deleted_a_key_is_under_a_new_publish_key() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let dir = testkit::MasterDir::new(testkit::Transport::ZeroMq);
+    let config = saltstack_sdk::config::MasterConfig::load(dir.path()).unwrap();
+    let master = builder(config).start().await.unwrap();
+    let (gone, kept) = (Peer::join(&master, "gone").await, Peer::join(&master, "kept").await);
+    let mut jobs = kept.subscribe(&master).await;
+    // Nothing is awaited from here to the job, so on this thread the master has seen none of it.
+    std::fs::remove_file(dir.pki_dir().join("minions/gone")).unwrap();
+    let request = dir.write("cache/.dfn", "");
+    std::fs::set_permissions(request, std::fs::Permissions::from_mode(0o400)).unwrap();
+    let outcomes = master.publish(Job::new(Target::glob("*"), "test.ping")).await.unwrap();
+    assert_eq!(outcomes.selection().matched, ["kept"]);
+    assert!(gone.open(&jobs.next().await).is_err());
+}

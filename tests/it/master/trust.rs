@@ -71,7 +71,8 @@ async fn events_with_reserved_tags_are_dropped_single_or_batched() {
     ];
     let all = || reserved.iter().chain(&own).copied();
     for tag in all() {
-        assert_eq!(a.call(event(tag)).await, Ok(Value::Nil));
+        let reply = if own.contains(&tag) { Value::Nil } else { false.into() };
+        assert_eq!(a.call(event(tag)).await, Ok(reply), "{tag}");
     }
     assert_eq!(fired(&mut events), own);
 

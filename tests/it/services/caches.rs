@@ -108,7 +108,7 @@ async fn targets_are_predicted_after_a_restart_until_the_key_is_deleted() {
 
         let master = start(&dir).await;
         let selection = master.select(&Target::compound("G@role:db and I@secret:*")).await.unwrap();
-        assert_eq!(json!([selection.matched, selection.uncertain]), json!([["db1"], ["db2"]]));
+        assert_eq!(json!([selection.matched, selection.uncertain]), json!([["db1"], []]));
         assert!(log.has(&file.replace("db1", "db2")));
         master.keys().delete(&"db1".parse().unwrap()).await.unwrap();
         eventually("its file to go", async || !dir.cachedir().join(file).exists()).await;

@@ -72,8 +72,9 @@ async fn the_mine_outlives_a_restart_and_an_upgrade_but_not_its_key() {
     let master = start(&dir).await;
     let web = session(&master, "web1").await;
     assert_eq!(read(&web, "kept,deleted").await, json!({"kept": {"db1": "kept"}}));
-    let file = dir.cachedir().join("minions/db1/mine.p");
-    assert!(file.exists());
+    // It has moved to where the new release's tools look.
+    let file = dir.cachedir().join("mine/db1.p");
+    assert!(file.exists() && !dir.cachedir().join("minions/db1/mine.p").exists());
     master.keys().delete(db.id()).await.unwrap();
     eventually("the mine to be removed", async || !file.exists()).await;
     assert_eq!(read(&session(&master, "db1").await, "kept").await, json!({}));

@@ -1,4 +1,6 @@
 mod caches;
+mod clearing;
+mod events;
 mod mine;
 mod peers;
 mod tools;

@@ -14,20 +14,20 @@ use tokio::sync::Semaphore;
 use super::*;
 use crate::master::peer::{client, command, drain};
 
-async fn clear(master: &Master, load: Map) -> testkit::Value {
+pub(super) async fn clear(master: &Master, load: Map) -> testkit::Value {
     let mut envelope = Envelope::new(Load::Clear(load));
     envelope.version = Some(3);
     let reply = client(&master.ports()[0]).request(envelope.pack().unwrap(), DEADLINE).await;
     json!(msgpack::unpack(&reply.unwrap()).unwrap())
 }
 
-fn publish(dir: &MasterDir, owner: &str, target: &str, function: &str) -> Map {
+pub(super) fn publish(dir: &MasterDir, owner: &str, target: &str, function: &str) -> Map {
     let key = fs::read_to_string(dir.cachedir().join(format!(".{owner}_key"))).unwrap();
     let load = command("publish").with("key", key).with("user", owner).with("fun", function);
     load.with("tgt", target).with("tgt_type", "compound").with("arg", Value::List(Vec::new()))
 }
 
-async fn hear(events: &mut Events<OperatorEvent>, tag: &str) -> Arc<BusEvent> {
+pub(super) async fn hear(events: &mut Events<OperatorEvent>, tag: &str) -> Arc<BusEvent> {
     loop {
         match within(tag, events.next()).await.unwrap() {
             OperatorEvent::Bus(event) if event.tag.contains(tag) => return event,
@@ -107,7 +107,7 @@ async fn a_job_from_a_stock_syndic_is_held_to_the_rules_of_the_user_above() {
     assert_eq!(relay("root", "web*", limited).await["load"]["minions"], json!(["web1"]));
     assert_eq!(relay("root", "*", json!([])).await["load"]["minions"], json!(["db1", "web1"]));
     assert_eq!(relay("root", "*", json!(["@runner"])).await["error"]["name"], "AuthorizationError");
-    assert!(relay("root", "*", json!([1])).await["error"].to_string().contains("auth_list"));
+    assert!(relay("root", "*", json!([1])).await["reason"].to_string().contains("auth_list"));
     assert_eq!(relay("nobody", "*", json!([".*"])).await["error"]["name"], "AuthorizationError");
 }
 

@@ -2,6 +2,8 @@
 
 mod arguments;
 mod day;
+mod parity;
+mod resources;
 mod storm;
 
 use testkit::{MasterDir, Process, Version, json};

@@ -1,0 +1,58 @@
+//! Each minion's resources on disk. A minion does not register them again when its master restarts.
+//!
+//! Everything here blocks.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use salt_proto::msgpack::{self, Style};
+use salt_proto::{MinionId, Value};
+
+use super::{Record, Resource};
+use crate::Failure;
+use crate::disk::{self, OWNER_FILE, PRIVATE_FOLDER, cannot};
+
+fn folder(cachedir: &Path) -> PathBuf {
+    cachedir.join("sdk-resources")
+}
+
+/// Without any resources, it removes the file.
+pub(super) fn write(
+    cachedir: &Path,
+    host: &MinionId,
+    resources: Arc<[Resource]>,
+) -> Result<(), Failure> {
+    let (folder, mut packed) = (folder(cachedir), Vec::new());
+    let path = folder.join(host.as_str());
+    if resources.is_empty() {
+        return Ok(disk::remove(&path).map_err(|error| cannot("remove", &path, &error))?);
+    }
+    msgpack::pack_into(&mut packed, &Value::encode(&Record::new(resources.to_vec()))?, Style::Bin)?;
+    let written = disk::create_folder(&folder, PRIVATE_FOLDER)
+        .and_then(|()| disk::replace(&path, &packed, OWNER_FILE));
+    Ok(written.map_err(|error| cannot("write", &path, &error))?)
+}
+
+/// It removes the files of minions that are no longer accepted, so that nobody inherits them.
+pub(super) fn read_all(
+    cachedir: &Path,
+    is_accepted: impl Fn(&MinionId) -> bool,
+) -> Vec<(MinionId, Arc<[Resource]>)> {
+    let read = |file: &fs::DirEntry| -> Result<_, Failure> {
+        let host: MinionId = file.file_name().to_string_lossy().parse()?;
+        if !is_accepted(&host) {
+            disk::remove(&file.path())?;
+            return Ok(None);
+        }
+        let record: Record = msgpack::unpack(&fs::read(file.path())?)?.decode()?;
+        Ok(Some((host, record.resources()?)))
+    };
+    let files = folder(cachedir).read_dir().into_iter().flatten().flatten();
+    let read_or_warn = |file: fs::DirEntry| {
+        read(&file)
+            .inspect_err(|error| tracing::warn!(%error, "ignoring {:?}", file.path()))
+            .ok()?
+    };
+    files.filter_map(read_or_warn).collect()
+}

@@ -1,0 +1,211 @@
+//! Each minion's entries, in memory and in Salt's cache files. Whatever touches a file blocks.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::{Mutex, RwLock};
+use salt_proto::{Map, MinionId, Value, msgpack};
+
+use super::BANK;
+use crate::disk::OWNER_FILE;
+use crate::services::packed::{self, Stamp};
+use crate::services::{self, SaltRelease};
+use crate::{Failure, Master};
+
+/// What one minion may keep. Its interfaces, grains and certificates come to some 50 KiB.
+const MAX_BYTES_PER_MINION: usize = 4 << 20;
+/// What an entry costs besides its name and value.
+const ENTRY_COST: usize = 128;
+
+/// By function name, and packed, which takes a fraction of the memory.
+pub(super) type Entries = BTreeMap<String, Arc<[u8]>>;
+
+#[derive(Debug, Default)]
+pub(super) struct Store {
+    disk: Option<(PathBuf, SaltRelease)>,
+    /// Whether a minion's file outlives its key.
+    preserve: bool,
+    /// With the stamp of the minion's file when it was last read or written.
+    minions: RwLock<HashMap<MinionId, (Entries, Stamp)>>,
+    /// Keeps the files in the order of the changes.
+    writing: Mutex<()>,
+}
+
+impl Store {
+    pub(super) fn new(disk: Option<(PathBuf, SaltRelease)>, preserve: bool) -> Self {
+        Self { disk, preserve, ..Self::default() }
+    }
+
+    pub(super) fn entries(&self, minion: &MinionId) -> Entries {
+        self.minions.read().get(minion).map(|(entries, _)| entries.clone()).unwrap_or_default()
+    }
+
+    pub(super) fn entry(&self, minion: &MinionId, function: &str) -> Option<Arc<[u8]>> {
+        self.minions.read().get(minion)?.0.get(function).cloned()
+    }
+
+    pub(super) fn owners(&self) -> Vec<MinionId> {
+        self.minions.read().keys().cloned().collect()
+    }
+
+    /// The minion's file, then where the other releases of Salt keep it.
+    fn paths(&self, minion: &MinionId) -> Option<[PathBuf; 2]> {
+        let (cachedir, release) = self.disk.as_ref()?;
+        Some(release.and_other().map(|release| release.cache_file(cachedir, BANK, minion)))
+    }
+
+    fn stamp(&self, minion: &MinionId) -> Stamp {
+        let path = self.disk.as_ref().map(|(dir, release)| release.cache_file(dir, BANK, minion));
+        path.map(|path| Stamp::of(&path)).unwrap_or_default()
+    }
+
+    pub(super) fn read(&self, minion: &MinionId) -> Option<Entries> {
+        pack(self.paths(minion)?.iter().find_map(|path| packed::read(path))?.into_map()?).ok()
+    }
+
+    /// Takes a minion's entries from its file, unless it has sent some already.
+    pub(super) fn load(&self, minion: &MinionId) {
+        let _guard = self.writing.lock();
+        if self.minions.read().contains_key(minion) {
+            return;
+        }
+        let Some(entries) = self.read(minion) else { return };
+        // Salt's tools can clear only a file in their own layout.
+        if self.stamp(minion) == Stamp::default()
+            && let Err(error) = self.save(minion, &entries)
+        {
+            tracing::warn!(%minion, %error, "cannot move its mine to this release's layout");
+        }
+        self.keep(minion, entries);
+    }
+
+    /// The functions that are gone from a minion's file, as after `salt-run cache.clear_mine`.
+    pub(super) fn cleared(&self, minion: &MinionId) -> Vec<String> {
+        let has_changed = || {
+            let known = self.minions.read().get(minion).map(|(_, stamp)| *stamp);
+            known.is_some_and(|known| known != self.stamp(minion))
+        };
+        if !has_changed() {
+            return Vec::new();
+        }
+        // It may have been our own write.
+        let _guard = self.writing.lock();
+        if !has_changed() {
+            return Vec::new();
+        }
+        let (held, stored) = (self.entries(minion), self.read(minion).unwrap_or_default());
+        let gone: Vec<_> =
+            held.keys().filter(|name| !stored.contains_key(*name)).cloned().collect();
+        if gone.is_empty() {
+            self.keep(minion, held);
+        }
+        gone
+    }
+
+    /// Drops the entries of a minion whose key is gone.
+    pub(super) fn forget(&self, minion: &MinionId) {
+        let _guard = self.writing.lock();
+        self.minions.write().remove(minion);
+        if !self.preserve {
+            self.paths(minion).iter().flatten().for_each(|path| packed::remove(path));
+        }
+    }
+
+    pub(super) fn preserves(&self) -> bool {
+        self.preserve
+    }
+
+    pub(super) fn remove_orphans(&self, master: &Master) {
+        let _guard = self.writing.lock();
+        self.minions.write().retain(|minion, _| services::is_accepted(master, minion));
+        if let Some((cachedir, release)) = self.disk.as_ref().filter(|_| !self.preserve) {
+            for release in release.and_other() {
+                services::remove_orphans(master, cachedir, release, BANK);
+            }
+        }
+    }
+
+    /// Removes the files of minions for which the cluster has no entries.
+    pub(super) fn remove_outdated_files(&self, master: &Master) {
+        for minion in services::accepted(master) {
+            let _guard = self.writing.lock();
+            // One that cannot be read was never offered to the cluster.
+            if !self.minions.read().contains_key(&minion) && self.read(&minion).is_some() {
+                self.paths(&minion).iter().flatten().for_each(|path| packed::remove(path));
+            }
+        }
+    }
+
+    /// A change that fails leaves the mine as it was.
+    pub(super) fn change(
+        &self,
+        minion: &MinionId,
+        change: impl FnOnce(&mut Entries),
+    ) -> Result<(), Failure> {
+        let _guard = self.writing.lock();
+        let before = self.entries(minion);
+        let mut entries = before.clone();
+        change(&mut entries);
+        if entries == before {
+            return Ok(());
+        }
+        check_size(&entries)?;
+        self.save(minion, &entries)?;
+        self.keep(minion, entries);
+        Ok(())
+    }
+
+    /// The cluster's entries hold even if they cannot be saved: the next change builds on them.
+    pub(super) fn adopt(&self, minion: &MinionId, entries: Entries) -> Result<(), Failure> {
+        let _guard = self.writing.lock();
+        let is_saved =
+            self.stamp(minion) != Stamp::default() && self.read(minion).as_ref() == Some(&entries);
+        let saved = if is_saved { Ok(()) } else { self.save(minion, &entries) };
+        self.keep(minion, entries);
+        saved
+    }
+
+    fn save(&self, minion: &MinionId, entries: &Entries) -> Result<(), Failure> {
+        let Some([path, superseded]) = self.paths(minion) else { return Ok(()) };
+        if entries.is_empty() {
+            packed::remove(&path);
+        } else {
+            packed::write(&path, &to_map(entries).into(), OWNER_FILE)?;
+        }
+        packed::remove(&superseded);
+        Ok(())
+    }
+
+    fn keep(&self, minion: &MinionId, entries: Entries) {
+        if entries.is_empty() {
+            self.minions.write().remove(minion);
+        } else {
+            let held = (entries, self.stamp(minion));
+            self.minions.write().insert(minion.clone(), held);
+        }
+    }
+}
+
+pub(super) fn check_size(entries: &Entries) -> Result<(), Failure> {
+    let size: usize =
+        entries.iter().map(|(name, value)| name.len() + value.len() + ENTRY_COST).sum();
+    if size > MAX_BYTES_PER_MINION {
+        return Err(format!("the minion's mine would be over {MAX_BYTES_PER_MINION} bytes").into());
+    }
+    Ok(())
+}
+
+pub(super) fn to_map(entries: &Entries) -> Map {
+    entries.iter().map(|(name, value)| (name.as_str(), unpack(value))).collect()
+}
+
+pub(super) fn pack(data: Map) -> Result<Entries, Failure> {
+    data.into_iter()
+        .map(|(name, value)| Ok((name.decode()?, msgpack::pack(&value)?.into())))
+        .collect()
+}
+
+pub(super) fn unpack(packed: &[u8]) -> Value {
+    msgpack::unpack(packed).unwrap_or_default()
+}
