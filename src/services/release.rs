@@ -16,36 +16,45 @@ const FIRST_3006_WITH_LENGTHS: u32 = 26;
 /// Releases differ in how events are framed and where minion data is cached.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum SaltRelease {
-    /// 3006.26 and later 3006 releases.
+    /// 3006.
     V3006,
-    /// 3007, and 3006 up to 3006.25, which has the same frames and caches.
+    /// 3007.
     V3007,
     /// 3008.
     #[default]
     V3008,
 }
 
-impl SaltRelease {
+/// What a version such as `3006.25` says about Salt's behaviour.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Version {
+    release: SaltRelease,
+    #[cfg_attr(not(unix), allow(dead_code))]
+    has_length_prefix: bool,
+}
+
+impl Version {
     /// Blocks, the first time that it has to look for Salt.
-    pub(super) fn of(config: &MasterConfig) -> Result<Self, ConfigError> {
+    fn of(config: &MasterConfig) -> Result<Self, ConfigError> {
         // Looked for once, so that all services agree.
-        static INSTALLED: OnceLock<SaltRelease> = OnceLock::new();
+        static INSTALLED: OnceLock<Version> = OnceLock::new();
         let Some(version) = config.options.get::<String>("salt_release")? else {
             return Ok(*INSTALLED.get_or_init(Self::installed));
         };
         let expected = "3006, 3007 or 3008, or a whole version such as 3006.25";
-        Self::of_version(&version).ok_or_else(|| config.options.invalid("salt_release", expected))
+        Self::parse(&version).ok_or_else(|| config.options.invalid("salt_release", expected))
     }
 
-    fn of_version(version: &str) -> Option<Self> {
-        let mut numbers =
-            version.trim().split(|c: char| !c.is_ascii_digit()).map(str::parse::<u32>);
-        match (numbers.next()?.ok()?, numbers.next()) {
-            (3006, Some(Ok(..FIRST_3006_WITH_LENGTHS))) | (3007, _) => Some(Self::V3007),
-            (3006, _) => Some(Self::V3006),
-            (3008, _) => Some(Self::V3008),
-            _ => None,
-        }
+    fn parse(text: &str) -> Option<Self> {
+        let mut numbers = text.trim().split(|c: char| !c.is_ascii_digit()).map(str::parse::<u32>);
+        let release = match numbers.next()?.ok()? {
+            3006 => SaltRelease::V3006,
+            3007 => SaltRelease::V3007,
+            3008 => SaltRelease::V3008,
+            _ => return None,
+        };
+        let is_early = matches!(numbers.next(), Some(Ok(..FIRST_3006_WITH_LENGTHS)));
+        Some(Self { release, has_length_prefix: release == SaltRelease::V3006 && !is_early })
     }
 
     fn installed() -> Self {
@@ -54,9 +63,9 @@ impl SaltRelease {
             return Self::default();
         };
         let (version, command) = (installed::version(&command), command.display());
-        if let Some(release) = version.as_deref().and_then(Self::of_version) {
+        if let Some(known) = version.as_deref().and_then(Self::parse) {
             tracing::info!(%command, version, "following the installed Salt");
-            return release;
+            return known;
         }
         tracing::warn!(
             %command,
@@ -64,6 +73,19 @@ impl SaltRelease {
             "taking the installed Salt, whose release is unknown, for 3008; set `salt_release`"
         );
         Self::default()
+    }
+}
+
+impl SaltRelease {
+    /// Blocks, the first time that it has to look for Salt.
+    pub(super) fn of(config: &MasterConfig) -> Result<Self, ConfigError> {
+        Ok(Version::of(config)?.release)
+    }
+
+    /// Whether Salt's tools expect a length before each event, which changed within 3006.
+    #[cfg(unix)]
+    pub(super) fn has_length_prefix(config: &MasterConfig) -> Result<bool, ConfigError> {
+        Ok(Version::of(config)?.has_length_prefix)
     }
 
     /// The file of one minion in one of Salt's cache banks.
@@ -96,18 +118,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_early_3006_frames_its_events_as_3007_does() {
-        for (versions, release) in [
-            (&["3006", "3006.26", "3006.100"][..], Some(SaltRelease::V3006)),
-            (
-                &["3006.0", "3006.9+12.g1f2e3d", "3006.25", "3007", "3007.16"],
-                Some(SaltRelease::V3007),
-            ),
-            (&["3008", "3008.0rc1"], Some(SaltRelease::V3008)),
+    fn only_3006_from_3006_26_on_puts_a_length_before_events() {
+        use SaltRelease::{V3006, V3007, V3008};
+        for (texts, expected) in [
+            (&["3006", "3006.26", "3006.100"][..], Some((V3006, true))),
+            (&["3006.0", "3006.9+12.g1f2e3d", "3006.25"], Some((V3006, false))),
+            (&["3007", "3007.30"], Some((V3007, false))),
+            (&["3008", "3008.0rc1"], Some((V3008, false))),
             (&["", "3005.5", "latest"], None),
         ] {
-            for version in versions {
-                assert_eq!(SaltRelease::of_version(version), release, "{version}");
+            for text in texts {
+                let found = Version::parse(text).map(|v| (v.release, v.has_length_prefix));
+                assert_eq!(found, expected, "{text}");
             }
         }
     }

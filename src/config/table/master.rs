@@ -25,7 +25,7 @@ pub(super) const ROWS: &[Row] = &[
         tcp_keepalive_idle tcp_keepalive_cnt tcp_keepalive_intvl max_message_size ssl nats_cluster
         cluster_pki_dir syndic_master syndic_master_port syndic_finger
         syndic_event_forward_timeout"),
-    implemented(Master, "upstream"),
+    implemented(Master, "master_id ping_on_rotate resource_pillar_key upstream"),
     error(Master, "fips_mode", Set, NO_FIPS),
     error(Master, "id_function", NoId, NO_ID_FUNCTION),
     error(Master, "cluster_id cluster_peers", Set,
@@ -49,12 +49,6 @@ pub(super) const ROWS: &[Row] = &[
     warning(Master, "metrics tracing", Enabled, NO_TELEMETRY),
     warning(Master, "master_stats", Set, NO_TELEMETRY),
     warning(Master, "syndic_mode", Not(&["sync"]), "a syndic sends all events up"),
-    warning(Master, "ping_on_rotate", Set, "no job is sent when the publish key rotates"),
-    warning(Master, "master_id", Set, "jobs do not carry it"),
-    warning(Master, "preserve_minion_cache", Set, "a minion's data is deleted with its key"),
-    warning(Master, "enforce_mine_cache", Set, "the mine is always kept"),
-    warning(Master, "job_cache_store_endtime", Set, "the time at which a job ended is not stored"),
-    warning(Master, "loop_interval", Not(&["60"]), "upkeep has intervals of its own"),
 
     loaded(MasterKeys, "
         pki_dir keysize master_sign_pubkey master_sign_key_name master_use_pubkey_signature
@@ -97,10 +91,11 @@ pub(super) const ROWS: &[Row] = &[
 
     implemented(Services, "
         salt_release job_cache keep_jobs keep_jobs_seconds mine_get peer peer_run
-        allow_minion_key_revoke syndics"),
+        allow_minion_key_revoke syndics preserve_minion_cache enforce_mine_cache
+        job_cache_store_endtime"),
 
     implemented(Tools, "
-        publisher_acl publisher_acl_blacklist sudo_acl auth_events presence_events
+        publisher_acl publisher_acl_blacklist sudo_acl auth_events presence_events loop_interval
         minion_data_cache_events"),
     error(Tools, "ipc_mode", Not(&["ipc"]), ONLY_UNIX_SOCKETS),
     error(Tools, "master_job_cache", Not(&["local_cache"]),

@@ -46,6 +46,7 @@ pub struct SaltTools {
     sock_dir: PathBuf,
     policy: Policy,
     release: SaltRelease,
+    length_prefix: bool,
     translator: Translator,
     presence: Option<Reporter>,
 }
@@ -65,6 +66,7 @@ impl SaltTools {
                 .ok_or_else(|| options.invalid("sock_dir", "a folder"))?,
             policy: Policy::read(options)?,
             release: SaltRelease::of(config)?,
+            length_prefix: SaltRelease::has_length_prefix(config)?,
             translator: Translator::new(options)?,
             presence: Reporter::new(options)?,
         })
@@ -85,9 +87,9 @@ impl Drop for Sockets {
 
 impl Service for SaltTools {
     async fn start(self, setup: &mut Setup) -> Result<(), Failure> {
-        let Self { cachedir, sock_dir, policy, release, mut translator, presence } = self;
+        let Self { cachedir, sock_dir, policy, release, length_prefix, mut translator, presence } =
+            self;
         let limit = setup.master().config().max_message_size;
-        let length_prefix = release == SaltRelease::V3006;
         let prepare = move || -> Result<_, Failure> {
             // `salt-run` needs `proc`, and does not make it.
             for folder in [&cachedir, &cachedir.join("proc"), &sock_dir] {
