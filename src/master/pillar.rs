@@ -71,11 +71,16 @@ impl Dispatcher {
 impl Shared {
     /// Without a `pillar`, the last one stays.
     fn remember(&self, member: &Member, grains: &Map, pillar: Option<&Map>) {
-        let data = MinionData::new(grains, pillar.unwrap_or(&Map::new()));
-        let Some(mut data) = data.ok().filter(|data| data.grains_size() <= MAX_GRAINS_BYTES) else {
-            return warn!("its grains are over {MAX_GRAINS_BYTES} bytes, so targets ignore them");
+        let Ok(mut data) = MinionData::new(grains, pillar.unwrap_or(&Map::new())) else {
+            return warn!("its grains or pillar nest too deep, so targets ignore them");
         };
+        let is_too_large = data.grains_size() > MAX_GRAINS_BYTES;
+        if is_too_large {
+            warn!("its grains are over {MAX_GRAINS_BYTES} bytes, so it may match any grain target");
+            data = data.without_grains();
+        }
         let mut state = member.state();
+        state.grains_are_too_large = is_too_large;
         match (pillar, &state.data) {
             (Some(_), _) => {}
             (None, Some(known)) => data.keep_pillar_of(known),

@@ -38,6 +38,7 @@ pub(super) struct State {
     pub(super) replay: ReplayWindow,
     pub(super) returns: RecentReturns,
     pub(super) data: Option<MinionData>,
+    pub(super) grains_are_too_large: bool,
     /// The resources that its pillar assigns to it, where that pillar is not kept in `data`.
     pub(super) assigned: Option<Box<Assigned>>,
     /// Where its last request came from.
@@ -72,9 +73,10 @@ impl Roster {
         self.members.read().get(id)?.state().address
     }
 
-    /// Whether the minion may have sent its grains before the master restarted.
+    /// Whether the minion may have sent grains that the master no longer has.
     pub(super) fn may_have_forgotten(&self, id: &MinionId) -> bool {
         self.forgotten.get().is_some_and(|ids| ids.binary_search(id).is_ok())
+            || self.members.read().get(id).is_some_and(|member| member.state().grains_are_too_large)
     }
 
     #[cfg(feature = "nats")]

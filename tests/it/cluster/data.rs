@@ -89,3 +89,49 @@ async fn a_newcomer_brings_no_mine_of_an_id_that_it_knew_by_another_key() {
     assert_has(refusal(port_in_use).await, "listen");
     assert_eq!(owners(&with_caches(joining).await, "old").await, 0);
 }
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn what_is_cleared_on_one_member_is_cleared_on_all() {
+    let (nats, folders) = (Nats::start("").await, [scratch(), scratch()]);
+    let a = with_caches(with_folders(config(nats.port()), folders[0].path())).await;
+    let b = with_caches(with_folders(config(nats.port()), folders[1].path())).await;
+    session(&a, "web1").await.pillar::<Map>().await.unwrap();
+    send(&a, "web1", "address").await;
+    let files = ["grains", "pillar", "mine"].map(|bank| format!("cache/{bank}/web1.p"));
+    let count = |at: usize| files.iter().filter(|f| folders[at].path().join(f).exists()).count();
+    eventually("the files on both", async || count(0) + count(1) == 6).await;
+
+    files.iter().for_each(|file| std::fs::remove_file(folders[0].path().join(file)).unwrap());
+    eventually("the other's files to go", async || count(1) == 0).await;
+    assert_eq!((owners(&b, "address").await, b.minion_data(&id("web1"))), (0, None));
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn resources_and_the_fields_of_events_reach_every_member() {
+    let nats = Nats::start("").await;
+    let start = async || {
+        let pillar = async |_| Ok(testkit::json!({"resources": {"switch": {}}}));
+        peer::builder(config(nats.port())).pillar(pillar).start().await.unwrap()
+    };
+    let (a, b) = (start().await, start().await);
+    let (host, mut events) = (session(&a, "host").await, b.events());
+    host.pillar::<Map>().await.unwrap();
+    let claim = Map::new().with("resources", Map::new().with("switch", vec!["sw1"]));
+    host.call_raw("_register_resources", claim).await.unwrap();
+    let event = Map::new().with("tag", "myco/built").with("a", 1);
+    host.call_raw("_minion_event", event).await.unwrap();
+    let fired = next(&mut events, |event| match event {
+        MasterEvent::Fired(fired) => Some(fired),
+        _ => None,
+    });
+    assert_eq!(fired.await.fields.get("a"), Some(&1.into()));
+
+    let late = start().await;
+    let outcomes = late.publish(echo("sw1", "on")).await.unwrap();
+    let fields = Map::new().with("jid", outcomes.jid()).with("return", "on");
+    let through_late = session(&late, "host").await;
+    through_late.call_raw("_return", fields.with("resource_id", "sw1")).await.unwrap();
+    assert_eq!(returns(outcomes).await, [("sw1".to_owned(), "on".into())]);
+}

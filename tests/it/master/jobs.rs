@@ -294,3 +294,28 @@ async fn a_long_list_goes_in_parts_where_publishes_are_addressed() {
         }
     }
 }
+
+#[tokio::test]
+async fn grains_that_are_too_large_to_keep_do_not_leave_the_old_ones_in_force() {
+    let master = master(Transport::Tcp).await;
+    let web1 = Peer::join(&master, "web1").await;
+    web1.pillar(Map::new().with("role", "old")).await;
+    web1.pillar(Map::new().with("role", "new").with("packages", "x".repeat(1 << 20))).await;
+    for role in ["role:old", "role:new"] {
+        let selection = master.select(&Target::grain(role)).await.unwrap();
+        assert_eq!(json!([selection.matched, selection.uncertain]), json!([[], ["web1"]]));
+    }
+}
+
+#[tokio::test]
+async fn on_zeromq_a_minion_is_present_while_its_address_has_a_publish_link() {
+    let master = master(Transport::ZeroMq).await;
+    let web1 = Peer::join(&master, "web1").await;
+    web1.call(event("a")).await.unwrap();
+    Peer::join(&master, "never-heard").await;
+    assert!(master.present_minions().await.is_empty());
+    let link = web1.subscribe(&master).await;
+    assert_eq!(master.present_minions().await, ["web1"]);
+    drop(link);
+    eventually("it to be lost", async || master.present_minions().await.is_empty()).await;
+}

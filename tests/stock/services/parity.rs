@@ -47,6 +47,7 @@ struct Day<'a> {
 }
 
 impl Day<'_> {
+    /// Two spaces separate the words of `line`, so that a word can hold one.
     async fn run(&mut self, line: &str) -> Output {
         let mut words = line.split("  ");
         let mut command = self.version.command(words.next().unwrap());
@@ -120,15 +121,19 @@ impl Day<'_> {
     }
 
     async fn caches(&mut self) {
+        let [grains, mine] = match self.version {
+            Version::V3008 => ["grains/web1.p", "mine/web1.p"],
+            _ => ["minions/web1/data.p", "minions/web1/mine.p"],
+        }
+        .map(|file| self.dir.cachedir().join(file));
         self.run("salt  web1  mine.send  test.ping").await.success();
+        eventually("its files", async || grains.exists() && mine.exists()).await;
         self.run("salt-run  cache.clear_all  web1").await.success();
         assert!(!self.run("salt  -G  role:web  test.ping").await.status.success());
         let mine = self.run("salt  web1  mine.get  web1  test.ping").await;
         assert_eq!(mine.json(), json!({"web1": {}}));
         self.run("salt  web1  pillar.item  greeting  pillarenv=base").await.success();
-        let is_3008 = self.version == Version::V3008;
-        let file = if is_3008 { "grains/web1.p" } else { "minions/web1/data.p" };
-        eventually("its grains' file", async || self.dir.cachedir().join(file).exists()).await;
+        eventually("its grains' file", async || grains.exists()).await;
         self.run("salt  -G  role:web  test.ping").await.success();
     }
 }
@@ -154,9 +159,10 @@ async fn live(version: Version, dir: &MasterDir) -> (Vec<(String, Option<i32>)>,
     minion.stop().await;
     day.run("salt-key  -y  -d  idle").await;
     day.run("salt  --async  web1  test.true").await;
-    for text in ["rotate_aes_key", r#""fun":"test.true","jid":"JID","minions""#] {
-        day.hear(text).await;
-    }
+    day.hear("rotate_aes_key").await;
+    // The last event of a job that nobody answers: `new` in 3006, and `publish` from 3007.
+    let next_field = if version == Version::V3006 { "minions" } else { "master_id" };
+    day.hear(&format!(r#""fun":"test.true","jid":"JID","{next_field}""#)).await;
     (day.commands, day.events)
 }
 
