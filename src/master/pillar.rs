@@ -14,6 +14,7 @@ use super::minion_data::MAX_GRAINS_BYTES;
 use super::roster::Member;
 use super::router::Route;
 use super::{MasterEvent, MinionData, Raw, Request, Shared};
+use crate::config::is_set;
 
 impl Dispatcher {
     pub(super) async fn serve_pillar(
@@ -31,10 +32,8 @@ impl Dispatcher {
         grains.remove("id");
         grains.insert("id", &member.id);
         fields.insert("grains", grains.clone());
-        let overridden = fields
-            .get("pillar_override")
-            .and_then(Value::as_map)
-            .is_some_and(|map| !map.is_empty());
+        let overridden =
+            ["pillar_override", "ext"].into_iter().any(|name| fields.get(name).is_some_and(is_set));
         // A recording is answered like a retry, but must not bring old grains back.
         let is_new = member.state().replay.note(nonce);
         if is_new {

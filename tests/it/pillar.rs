@@ -233,3 +233,17 @@ async fn a_minion_cannot_make_its_pillar_costly_with_grains_or_an_override() {
     let errors = tree.answer(request).await.remove("_errors").unwrap();
     assert!(errors.to_string().contains("too large"), "{errors}");
 }
+
+#[tokio::test]
+async fn an_external_pillar_on_demand_is_an_error_and_not_the_plain_pillar() {
+    let mut request = PillarRequest::default();
+    request.ext = Some(Map::new().with("libvirt", "_").into());
+    assert!(only_error(&Tree::new("a: 1").answer(request).await).contains("pillar.ext"));
+}
+
+#[tokio::test]
+async fn a_target_that_takes_too_much_work_is_an_error_and_not_a_miss() {
+    let tree = Tree::new("a: 1").with("top.sls", r"base: {'P@x:(a*)*(a*)*\1b': [main]}");
+    let grains = Map::new().with("x", "a".repeat(10_000));
+    assert_eq!(tree.kinds(grains).await, [PillarErrorKind::Limit]);
+}

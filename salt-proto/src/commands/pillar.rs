@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::nil_as_default;
-use crate::{Command, Layout, Map};
+use crate::{Command, Layout, Map, Value};
 
 /// Asks for the minion's pillar. A master learns the minion's grains from it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -21,6 +21,9 @@ pub struct PillarRequest {
     /// The options that the minion lists under `pass_to_ext_pillars`.
     #[serde(deserialize_with = "nil_as_default")]
     pub extra_minion_data: Map,
+    /// The external pillar that `pillar.ext` asks to have merged in, for this request alone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ext: Option<Value>,
 }
 
 impl PillarRequest {

@@ -56,12 +56,19 @@ impl std::fmt::Debug for Subject<'_> {
 }
 
 impl Matcher {
-    /// Whether the target selects this minion.
+    /// Whether the target selects this minion. It does not if the work on it runs out.
     pub fn matches(&self, subject: &Subject<'_>) -> bool {
+        self.try_matches(subject).unwrap_or(false)
+    }
+
+    /// As [`matches`](Self::matches), but `None` if the work on this minion runs out.
+    pub fn try_matches(&self, subject: &Subject<'_>) -> Option<bool> {
         let mut fuel = Fuel::new();
-        self.tree.test(&mut |term| term.test(subject, &mut fuel)).unwrap_or(false)
-            // Salt tries every operand, and a malformed address grain fails the whole target.
-            && self.networks.iter().all(|network| network.test(subject.grains, &mut fuel).is_ok())
+        let verdict = self.tree.test(&mut |term| term.test(subject, &mut fuel));
+        // Salt tries every operand, and a malformed address grain fails the whole target.
+        let mut fuel = Fuel::new();
+        let is_sound = self.networks.iter().all(|it| it.test(subject.grains, &mut fuel).is_ok());
+        if is_sound { verdict.ok() } else { Some(false) }
     }
 
     /// Whether any grains and pillar could make the target select the minion with this id.

@@ -30,7 +30,9 @@ impl Source {
         let mut text = String::with_capacity(original.len() + ADDED_LINE_END.len_utf8());
         for word in original.split_inclusive([' ', '\t', '\n', '\r']) {
             // The commas in `!<tag:yaml.org,2002:str>` are part of the tag.
-            let is_one_tag = word.starts_with("!<") && word.find('>') > word.rfind(',');
+            let uri = word.trim_start_matches(['[', '{']).strip_prefix("!<");
+            let is_one_tag =
+                uri.is_some_and(|uri| !uri.contains('!') && uri.find('>') > uri.rfind(','));
             let end = word.rfind([',', TAG_STOP]).filter(|_| !is_one_tag).unwrap_or(0);
             let (head, tail) = word.split_at(end);
             text.push_str(&head.replace('!', STOPPED_TAG));

@@ -14,6 +14,7 @@ use super::options::Settings;
 use super::render::{Exposure, Facts, Page, Rendered, Templates, render};
 use super::top::{Scope, Top};
 use super::tree::{Source, Tree, normalize};
+use crate::config::is_set;
 use crate::tasks::{map_weight, weight};
 
 /// Enough to show what is wrong. A template can ask for any number of missing files.
@@ -51,7 +52,7 @@ pub(super) fn pillar(
     minion: &MinionId,
     request: PillarRequest,
 ) -> Compiled {
-    let PillarRequest { grains, saltenv, pillarenv, pillar_override, .. } = request;
+    let PillarRequest { grains, saltenv, pillarenv, pillar_override, ext, .. } = request;
     if map_weight(&grains) > MAX_GRAINS_BYTES {
         let error = format!("The minion's grains take over {} MiB.", MAX_GRAINS_BYTES >> 20);
         tracing::warn!(%minion, "pillar error: {error}");
@@ -83,6 +84,11 @@ pub(super) fn pillar(
     if let Some(name) = scope.declined() {
         let cause = "this name cannot stand for `__env__` in `pillar_roots`";
         run.fail(name, &Problem::of_kind(Kind::Unreadable, &settings.top_file, cause));
+    }
+    if ext.as_ref().is_some_and(is_set) {
+        let error = "An external pillar on demand (`pillar.ext`) is not supported.";
+        tracing::warn!(%minion, "pillar error: {error}");
+        run.errors.push(PillarError::new(Kind::Unsupported, error.into()));
     }
     let top = run.top(&scope);
     let subject = Subject::new(minion.as_str()).grains(&grains);

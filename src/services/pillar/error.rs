@@ -20,6 +20,9 @@ pub enum PillarErrorKind {
     Invalid,
     /// A file uses something that Salt has and this library has not, such as a renderer or a
     /// function. Salt may be able to compile it.
+    ///
+    /// This does not vouch for the grains. A minion can steer a template to such a construct, and
+    /// the file is then not checked for [`UnsafeGrain`](Self::UnsafeGrain).
     Unsupported,
     /// A grain would have changed the structure of a document. Salt would have let it.
     UnsafeGrain,

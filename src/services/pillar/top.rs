@@ -126,7 +126,11 @@ impl Top {
                     });
                 }
             };
-            if matcher.matches(minion) {
+            let Some(matches) = matcher.try_matches(minion) else {
+                let cause = format!("line {}: the target takes too much work", entry.line(saltenv));
+                return Err(Problem::of_kind(Kind::Limit, &entry.file, cause));
+            };
+            if matches {
                 names.extend(
                     entry.names.iter().map(String::as_str).filter(|name| seen.insert(*name)),
                 );

@@ -98,3 +98,11 @@ fn depth_and_alias_expansion_are_bounded() {
     assert!(parse_yaml(&"[".repeat(100_000)).is_err());
     assert!(yaml("&a [*a]").contains("inside its own anchor"));
 }
+
+#[test]
+fn text_that_only_looks_like_a_whole_tag_hides_no_other_tag_from_the_check() {
+    for text in ["[a !<,!x,>]", r#"["x !<",!!str,>]"#, "{a: b !<,!,>}"] {
+        assert!(parse_yaml(text).is_err(), "{text}");
+    }
+    assert_eq!(parse_yaml("[!<tag:yaml.org,2002:str> 1]").unwrap(), vec!["1"].into());
+}

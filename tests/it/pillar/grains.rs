@@ -204,3 +204,11 @@ async fn no_chain_of_filters_and_methods_launders_a_grain() {
     }
     assert!(refused > steps.len(), "{refused}");
 }
+
+#[tokio::test]
+async fn a_binary_key_in_one_grain_fails_only_the_templates_that_use_it() {
+    let grains = grain("ok").with("odd", Map::new().with(Value::Bytes(vec![0xff]), 1));
+    let pillar = Tree::new("a: {{ grains.x }}").pillar(grains.clone()).await;
+    assert_eq!(pillar, Map::new().with("a", "ok"));
+    assert_eq!(Tree::new("a: {{ grains.odd }}").kinds(grains).await, [PillarErrorKind::Invalid]);
+}

@@ -11,7 +11,7 @@ use super::super::runtime::step;
 use super::super::text::Text;
 use super::{Dict, Flavor, Object, Value};
 
-/// Bytes that are not text, or one of MessagePack's extensions.
+/// Bytes that are not text, one of MessagePack's extensions, or a map with such a key.
 struct Binary;
 
 impl Object for Binary {
@@ -46,12 +46,11 @@ impl Value {
             Data::Float(number) => Self::Float(*number),
             Data::String(text) => Text::exposed(text, exposure(text)).into(),
             Data::List(items) => Self::list(items.iter().map(convert).collect::<Result<_>>()?),
-            Data::Map(map) => {
-                let is_text = |key: &Data| !matches!(key, Data::Bytes(_) | Data::Ext(..));
-                let entry = |(key, value)| match is_text(key) {
-                    true => Ok((convert(key)?, convert(value)?)),
-                    false => Err(Binary.refuse("making a key of")),
-                };
+            // A map with a binary key fails only the templates that use that map.
+            Data::Map(map)
+                if !map.iter().any(|(key, _)| matches!(key, Data::Bytes(_) | Data::Ext(..))) =>
+            {
+                let entry = |(key, value)| Ok((convert(key)?, convert(value)?));
                 Self::Dict(Dict::of(flavor, map.iter().map(entry).collect::<Result<Vec<_>>>()?)?)
             }
             _ => Self::object(Binary),

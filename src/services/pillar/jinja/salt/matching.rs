@@ -5,8 +5,9 @@ use std::rc::Rc;
 use salt_proto::target::{Subject, TargetError};
 use salt_proto::{Target, Value as Data};
 
+use super::super::super::error::PillarErrorKind;
 use super::super::super::top::is_malformed;
-use super::super::error::{Result, invalid, unsupported};
+use super::super::error::{Error, Result, invalid, unsupported};
 use super::super::python::{Args, Dict, Optional, Value};
 use super::super::runtime::reserve;
 use super::slsutil::update;
@@ -66,7 +67,10 @@ fn judge(minion: &Minion, function: &str, args: Args) -> Result<Value> {
     let is_one_word = target.as_str().is_some_and(|text| !text.contains(char::is_whitespace));
     let target = Target::from_wire(&target, function.trim_end_matches('_'), delimiter);
     match target.and_then(|target| target.compile(&minion.settings.nodegroups)) {
-        Ok(matcher) => Ok(matcher.matches(&Subject::new(id).grains(&minion.facts.grains)).into()),
+        Ok(matcher) => match matcher.try_matches(&Subject::new(id).grains(&minion.facts.grains)) {
+            Some(matches) => Ok(matches.into()),
+            None => Err(Error::new(PillarErrorKind::Limit, "the target takes too much work")),
+        },
         Err(TargetError::InvalidNetwork(..)) if function == "ipcidr" => Ok(Value::list(Vec::new())),
         // Salt leaves such a group out, and what remains may match.
         Err(TargetError::UnknownNodegroup(_) | TargetError::CircularNodegroup(_))
