@@ -94,6 +94,7 @@ impl Master {
     }
 
     /// The minions' keys.
+    #[expect(clippy::misnamed_getters, reason = "the application gets the observed handle")]
     pub fn keys(&self) -> &Keys {
         &self.shared.managed_keys
     }

@@ -28,4 +28,5 @@ pub use handle::Minion;
 pub use jobs::Context;
 pub(crate) use outbox::syndic_stand_in;
 pub use session::Session;
+pub(crate) use session::size_limit::{STOCK_WEBSOCKET_LIMIT, hit_stock_websocket_limit};
 pub use sharing::SharedLinks;

@@ -184,11 +184,11 @@ impl Mirror {
                     self.load(minion);
                 }
             }
-            MasterEvent::MinionDataChanged(minion) | MasterEvent::MinionDataRefreshed(minion) => {
-                // The key may have been deleted since the event.
-                if !self.cache.preserve || super::is_accepted(&self.master, minion) {
-                    self.save(minion);
-                }
+            // The key may have been deleted since the event.
+            MasterEvent::MinionDataChanged(minion) | MasterEvent::MinionDataRefreshed(minion)
+                if !self.cache.preserve || super::is_accepted(&self.master, minion) =>
+            {
+                self.save(minion);
             }
             MasterEvent::KeyChanged { minion, old: Some(Accepted), .. } => self.save(minion),
             MasterEvent::Missed(_) => {

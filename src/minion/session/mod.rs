@@ -2,7 +2,7 @@
 
 mod exchange;
 mod sign_in;
-mod size_limit;
+pub(crate) mod size_limit;
 
 use std::fmt;
 use std::sync::Arc;

@@ -2,13 +2,14 @@
 //!
 //! That looks like a network fault, after which the request would be sent again for ever.
 
+use bytes::Bytes;
 use salt_proto::{Map, Value, msgpack};
 use salt_transport::{Error, RequestError};
 
 use super::Session;
 
 /// A stock WebSocket master closes the connection at a message of this size. No option changes it.
-const STOCK_WEBSOCKET_LIMIT: usize = 4 << 20;
+pub(crate) const STOCK_WEBSOCKET_LIMIT: usize = 4 << 20;
 /// More than a ping takes besides its padding.
 const PING_OVERHEAD: usize = 1 << 10;
 /// No master's limit is so low, so a smaller request is never blamed for a closed connection.
@@ -44,7 +45,11 @@ impl Closes {
         if size <= SMALL_BYTES || !was_closed(error) {
             return None;
         }
-        if size >= STOCK_WEBSOCKET_LIMIT && has_stock_websocket_limit(session).await {
+        let send = |packed| session.channel.client.request(packed, session.timeout);
+        let protocol = session.grant().map(|grant| grant.accepted.protocol());
+        if let Some(protocol) = protocol
+            && hit_stock_websocket_limit(size, error, protocol, send).await
+        {
             return Some(TooLarge::ForStockWebSocket(size));
         }
         if session.is_answering().await {
@@ -54,23 +59,32 @@ impl Closes {
     }
 }
 
-/// Tries a ping just over the limit and one just under it. This library's master takes both, and a
-/// bad network does not tell them apart. It also finds such a master behind a broker.
-async fn has_stock_websocket_limit(session: &Session) -> bool {
-    let over = padded_ping(session, STOCK_WEBSOCKET_LIMIT).await;
-    matches!(over, Some(Err(error)) if was_closed(&error))
-        && matches!(padded_ping(session, STOCK_WEBSOCKET_LIMIT - PING_OVERHEAD).await, Some(Ok(())))
-}
-
-async fn padded_ping(session: &Session, padding: usize) -> Option<Result<(), RequestError>> {
-    // The padding is outside the load, which a stock master would send back.
-    let envelope = Map::new()
-        .with("enc", "clear")
-        .with("version", session.grant()?.accepted.protocol())
-        .with("load", Map::new().with("cmd", "ping"))
-        .with("padding", Value::Bytes(vec![b' '; padding]));
-    let packed = msgpack::pack(&envelope.into()).ok()?;
-    Some(session.channel.client.request(packed.into(), session.timeout).await.map(drop))
+/// Whether a request of this size failed because a stock WebSocket master does not take it.
+///
+/// It tries a ping just over the limit and one just under it. This library's master takes both, and
+/// a bad network does not tell them apart.
+pub(crate) async fn hit_stock_websocket_limit<
+    Reply: Future<Output = Result<Bytes, RequestError>>,
+>(
+    size: usize,
+    error: &RequestError,
+    protocol: impl Into<Value> + Copy,
+    send: impl Fn(Bytes) -> Reply,
+) -> bool {
+    let ping = async |padding| {
+        // The padding is outside the load, which a stock master would send back.
+        let envelope = Map::new()
+            .with("enc", "clear")
+            .with("version", protocol)
+            .with("load", Map::new().with("cmd", "ping"))
+            .with("padding", Value::Bytes(vec![b' '; padding]));
+        let packed = msgpack::pack(&envelope.into()).ok()?;
+        Some(send(packed.into()).await.map(drop))
+    };
+    size >= STOCK_WEBSOCKET_LIMIT
+        && was_closed(error)
+        && matches!(ping(STOCK_WEBSOCKET_LIMIT).await, Some(Err(error)) if was_closed(&error))
+        && matches!(ping(STOCK_WEBSOCKET_LIMIT - PING_OVERHEAD).await, Some(Ok(())))
 }
 
 fn was_closed(error: &RequestError) -> bool {

@@ -16,6 +16,7 @@ use tracing::{debug, warn};
 use super::SignInAttempt;
 use super::uplink::Route;
 use crate::hook::Hook;
+use crate::minion::{STOCK_WEBSOCKET_LIMIT, hit_stock_websocket_limit};
 use crate::proxy::foreign::may_break_salt;
 use crate::tasks::{Tasks, contain};
 
@@ -32,6 +33,8 @@ const CONNECT_ATTEMPTS: u32 = 3;
 const CONNECT_PAUSE: Duration = Duration::from_millis(500);
 /// An upstream that replied this recently is kept: only new links to it fail.
 const RECENT: Duration = Duration::from_secs(10);
+/// The version in the broker's own pings.
+const PROTOCOL: i64 = 3;
 /// Bytes of replies that minions have yet to read.
 pub(super) const MAX_UNREAD_BYTES: usize = 256 << 20;
 /// Smaller replies are bounded by each link, and still pass when that room is taken.
@@ -156,6 +159,10 @@ impl Forwarder {
                     return Ok(reply);
                 }
                 Err(error) if error.may_have_arrived() => {
+                    let send = |ping| route.client.request(ping, QUEUE_TIMEOUT);
+                    if hit_stock_websocket_limit(envelope.len(), &error, PROTOCOL, send).await {
+                        return Ok(too_large_for_upstream(envelope.len()));
+                    }
                     return Err("the upstream did not answer");
                 }
                 Err(_) => failures += 1,
@@ -192,6 +199,14 @@ impl Kind {
             _ => None,
         }
     }
+}
+
+/// Without this reply, the minion would send the request again for ever.
+fn too_large_for_upstream(size: usize) -> Bytes {
+    let error = salt_transport::Error::TooLarge { size: size as u64, limit: STOCK_WEBSOCKET_LIMIT };
+    let reason = format!("{error}: it is over the 4 MiB that a stock WebSocket master takes");
+    warn!(reason, "a request is refused");
+    plain_error(&reason)
 }
 
 /// A plain error map fails a stock minion's call, and harms nothing.

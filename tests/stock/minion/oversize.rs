@@ -27,7 +27,7 @@ async fn a_return_over_4_mib_becomes_a_failure_that_says_so(version: Version) {
     let syndic = Syndic::start(lower, upper).await.unwrap();
     within("our syndic", syndic.minion().connected()).await.unwrap();
     let _below = filler(super::config(&site.minion("web2"))).await;
-    let relay = MasterDir::new(Transport::ZeroMq).with(json!({"upstream": {
+    let relay = MasterDir::new(Transport::Tcp).with(json!({"upstream": {
         "master": "127.0.0.1",
         "master_port": top.dir().ret_port(),
         "publish_port": top.dir().publish_port(),
