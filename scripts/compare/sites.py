@@ -54,6 +54,8 @@ class Site:
             "file_roots": {"base": [f"{folder}/files"]},
             "pillar_roots": {"base": [f"{folder}/pillar"]},
             "file_buffer_size": CHUNK_BYTES,
+            # Otherwise our master would follow whichever Salt this host has.
+            "salt_release": 3008,
         }
         if salt.startswith("3008") and transport != "zeromq":
             # Under load, the router to its worker pools can fail every request for good.

@@ -53,13 +53,14 @@ impl Dispatcher {
                 )
             }
         };
+        // An override is the minion's own words, and others target by pillar.
+        let is_true = !overridden && pillar.get(PillarRequest::ERRORS).is_none();
+        if is_new && is_true {
+            shared.assign_resources(&member.id, &pillar).await;
+        }
         let seal = move || {
-            // An override is the minion's own words, and others target by pillar.
-            let is_true = !overridden && pillar.get(PillarRequest::ERRORS).is_none();
             if is_new && shared.config.minion_data_cache {
                 shared.remember(&member, &grains, is_true.then_some(&pillar));
-            } else if is_new && is_true {
-                member.state().assigned = shared.resources.assigned_in(&pillar);
             }
             pillar::seal(&sealer, pillar, &shared.vault.secrets().identity, &member.cache)
         };

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::secrets::Secrets;
 use super::{
     Followers, Job, MasterEvent, Ports, Presence, PublishError, Published, Selection, Sender,
-    Shared, resources,
+    Shared,
 };
 use crate::config::MasterConfig;
 use crate::hook::Hook;
@@ -79,9 +79,7 @@ impl Sender for Shared {
             self.catch_up_with_salt_key().await?;
         }
         let mut selection = self.select(&target).await?;
-        if !resources::can_run(&job.calls) {
-            selection.matched.retain(|id| self.hosts_of(id.as_str()).is_empty());
-        }
+        let target = self.fit_to_resources(target, &job.calls, &mut selection)?;
         // Nobody here knows which minions are below the syndics.
         let has_syndics = self.config.order_masters;
         if selection.expected().next().is_none() && !has_syndics {

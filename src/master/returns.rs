@@ -27,7 +27,7 @@ pub(super) async fn receive(request: Request<JobReturn>) -> Result<Value, Failur
     let minion = match result.fields.remove("resource_id").filter(|id| !id.is_nil()) {
         None => sender.id.clone(),
         Some(name) => {
-            match MinionId::try_from(&name).ok().filter(|id| shared.manages(sender, id)) {
+            match MinionId::try_from(&name).ok().filter(|id| shared.manages(&sender.id, id)) {
                 Some(resource) => resource,
                 None => {
                     let resource = Excerpt::of(name.to_string());

@@ -11,7 +11,6 @@ use salt_proto::MinionId;
 
 use super::in_flight::Allowance;
 use super::replay::ReplayWindow;
-use super::resources::Assigned;
 use super::returns::RecentReturns;
 use super::{MinionData, Presence, Shared};
 
@@ -39,8 +38,6 @@ pub(super) struct State {
     pub(super) returns: RecentReturns,
     pub(super) data: Option<MinionData>,
     pub(super) grains_are_too_large: bool,
-    /// The resources that its pillar assigns to it, where that pillar is not kept in `data`.
-    pub(super) assigned: Option<Box<Assigned>>,
     /// Where its last request came from.
     pub(super) address: Option<IpAddr>,
     /// Its publish links that said a valid hello.

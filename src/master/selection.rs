@@ -40,13 +40,14 @@ impl Shared {
         if let Some(names) = target.listed() {
             return Ok(self.select_listed(names.iter().map(String::as_str)));
         }
-        if !matches!(target.tgt_type(), "glob" | "pcre") {
-            self.check_minion_data().await;
-        }
         // Peers may choose the target, and a regular expression can be slow over a whole fleet.
         let (shared, target) = (Arc::clone(self), target.clone());
-        blocking(move || Ok(shared.select_matching(&target.compile(&shared.config.nodegroups)?)))
-            .await
+        let matcher = blocking(move || target.compile(&shared.config.nodegroups)).await?;
+        if matcher.needs_grains() || matcher.needs_pillar() {
+            self.check_minion_data().await;
+        }
+        let shared = Arc::clone(self);
+        Ok(blocking(move || shared.select_matching(&matcher)).await)
     }
 
     async fn check_minion_data(&self) {
@@ -100,8 +101,8 @@ impl Shared {
 
     fn select_resources(&self, matcher: &Matcher) -> BTreeSet<MinionId> {
         let mut matched = BTreeSet::new();
-        for (host, resources) in self.resources.registry.all() {
-            for resource in resources.iter() {
+        for (host, record) in self.resources.registry.all() {
+            for resource in &record.resources {
                 let grains = if matcher.needs_grains() { resource.grains() } else { Map::new() };
                 let subject = Subject::new(resource.id.as_str()).grains(&grains);
                 if matcher.matches_resource(host.as_str(), &resource.kind, &subject)

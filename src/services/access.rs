@@ -101,6 +101,12 @@ pub(crate) fn read_rule(rule: &Value, rules: &mut Vec<Rule>) -> Result<(), Failu
         (_, Some((targets, _))) if targets.starts_with('@') => return Ok(()),
         (Value::String(_), _) => (None, rule),
         (_, Some(("*", functions))) => (None, functions),
+        // A plain id can be a resource's, which a word of a compound target never matches.
+        (_, Some((id, functions)))
+            if id.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c)) =>
+        {
+            (Some(Target::list([id])), functions)
+        }
         (_, Some((targets, functions))) => (Some(Target::compound(targets)), functions),
         _ => return Err(format!("{rule} is neither a function nor a target with functions").into()),
     };

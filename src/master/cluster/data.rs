@@ -117,8 +117,8 @@ impl Seat {
         value: &Packed,
     ) -> Result<(), Failure> {
         if bank == resources::BANK {
-            let resources = value.unpack::<resources::Record>()?.resources()?;
-            self.shared.resources.registry.set(&member.id, resources);
+            let record = resources::Record::read(value.unpack()?)?;
+            self.shared.resources.registry.set(&member.id, record);
             return Ok(());
         }
         if bank != MINION_DATA {

@@ -4,12 +4,11 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use salt_proto::msgpack::{self, Style};
 use salt_proto::{MinionId, Value};
 
-use super::{Record, Resource};
+use super::Record;
 use crate::Failure;
 use crate::disk::{self, OWNER_FILE, PRIVATE_FOLDER, cannot};
 
@@ -17,18 +16,14 @@ fn folder(cachedir: &Path) -> PathBuf {
     cachedir.join("sdk-resources")
 }
 
-/// Without any resources, it removes the file.
-pub(super) fn write(
-    cachedir: &Path,
-    host: &MinionId,
-    resources: Arc<[Resource]>,
-) -> Result<(), Failure> {
+/// For an empty record, it removes the file.
+pub(super) fn write(cachedir: &Path, host: &MinionId, record: &Record) -> Result<(), Failure> {
     let (folder, mut packed) = (folder(cachedir), Vec::new());
     let path = folder.join(host.as_str());
-    if resources.is_empty() {
+    if record.is_empty() {
         return Ok(disk::remove(&path).map_err(|error| cannot("remove", &path, &error))?);
     }
-    msgpack::pack_into(&mut packed, &Value::encode(&Record::new(resources.to_vec()))?, Style::Bin)?;
+    msgpack::pack_into(&mut packed, &Value::encode(record)?, Style::Bin)?;
     let written = disk::create_folder(&folder, PRIVATE_FOLDER)
         .and_then(|()| disk::replace(&path, &packed, OWNER_FILE));
     Ok(written.map_err(|error| cannot("write", &path, &error))?)
@@ -38,15 +33,14 @@ pub(super) fn write(
 pub(super) fn read_all(
     cachedir: &Path,
     is_accepted: impl Fn(&MinionId) -> bool,
-) -> Vec<(MinionId, Arc<[Resource]>)> {
+) -> Vec<(MinionId, Record)> {
     let read = |file: &fs::DirEntry| -> Result<_, Failure> {
         let host: MinionId = file.file_name().to_string_lossy().parse()?;
         if !is_accepted(&host) {
             disk::remove(&file.path())?;
             return Ok(None);
         }
-        let record: Record = msgpack::unpack(&fs::read(file.path())?)?.decode()?;
-        Ok(Some((host, record.resources()?)))
+        Ok(Some((host, Record::read(msgpack::unpack(&fs::read(file.path())?)?)?)))
     };
     let files = folder(cachedir).read_dir().into_iter().flatten().flatten();
     let read_or_warn = |file: fs::DirEntry| {

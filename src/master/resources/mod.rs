@@ -3,61 +3,37 @@
 //! Salt takes a minion's word for which those are. Here its pillar decides, as it does on an honest
 //! minion: the pillar names the types that the minion may manage, and often their ids too.
 
+mod assigned;
 mod files;
+mod jobs;
 mod registry;
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use salt_proto::commands::RegisterResources;
 use salt_proto::{Excerpt, Map, MinionId, Value, msgpack};
 use tracing::warn;
 
-pub(super) use self::registry::{Record, Registry, Resource};
-use super::roster::Member;
+use self::assigned::{Assigned, Verdict};
+pub(super) use self::registry::Record;
+use self::registry::{Registry, Resource};
 use super::{MasterEvent, Request, Shared};
 use crate::Failure;
 use crate::config::{ConfigError, MasterConfig};
-use crate::tasks::{blocking, sized};
+use crate::tasks::blocking;
 
-/// The bank under which a cluster keeps each minion's resources.
+/// The bank under which a cluster keeps each minion's record.
 pub(super) const BANK: &str = "resources";
 /// The most resources of one minion, and the most that their types and grains may take in all.
 const MAX_RESOURCES: usize = 10_000;
 const MAX_BYTES: usize = 16 << 20;
 
-/// A minion runs these functions only for itself, whatever the target.
-const NOT_FOR_RESOURCES: [&str; 11] = [
-    "saltutil.find_job",
-    "saltutil.is_running",
-    "saltutil.kill_job",
-    "saltutil.refresh_grains",
-    "saltutil.running",
-    "saltutil.signal_job",
-    "saltutil.sync_all",
-    "saltutil.sync_grains",
-    "saltutil.sync_modules",
-    "saltutil.term_job",
-    "sys.reload_modules",
-];
-
-/// Whether a minion would run a job for its resources too.
-pub(super) fn can_run(calls: &salt_proto::Calls) -> bool {
-    matches!(calls, salt_proto::Calls::One(call) if !NOT_FOR_RESOURCES.contains(&&*call.function))
-}
-
 pub(super) struct Resources {
     pub(super) registry: Registry,
     pillar_key: String,
-    /// Held from judging a registration until it is stored, so that two cannot take the same id.
-    registering: tokio::sync::Mutex<()>,
-}
-
-/// The types and ids of resources in one minion's pillar.
-#[derive(Clone, Default)]
-pub(super) struct Assigned {
-    kinds: HashSet<String>,
-    ids: HashSet<String>,
+    /// Held while a single master changes a record, so that two minions cannot take the same id.
+    changing: tokio::sync::Mutex<()>,
 }
 
 impl Resources {
@@ -66,36 +42,22 @@ impl Resources {
         Ok(Self {
             registry: Registry::default(),
             pillar_key: key.filter(|key| !key.is_empty()).unwrap_or_else(|| "resources".into()),
-            registering: tokio::sync::Mutex::default(),
+            changing: tokio::sync::Mutex::default(),
         })
-    }
-
-    pub(super) fn assigned_in(&self, pillar: &Map) -> Option<Box<Assigned>> {
-        let mut assigned = Box::<Assigned>::default();
-        for (kind, settings) in pillar.get(&self.pillar_key)?.as_map()?.iter() {
-            assigned.kinds.extend(kind.as_str().map(str::to_owned));
-            let ids = settings.get("resource_ids").unwrap_or(settings).as_list();
-            assigned
-                .ids
-                .extend(ids.into_iter().flatten().filter_map(Value::as_str).map(Into::into));
-        }
-        Some(assigned)
     }
 }
 
 pub(super) async fn register(request: Request<RegisterResources>) -> Result<Value, Failure> {
-    let Request { origin, body } = request;
-    let (shared, host) = (&origin.master.shared, &origin.member);
+    let (shared, host) = (&request.origin.master.shared, request.minion());
     // Every minion of Salt 3008 registers after each pillar refresh, and nearly all manage nothing.
-    if !body.resources.is_empty() || !shared.resources.registry.of(&host.id).is_empty() {
-        let _guard = shared.resources.registering.lock().await;
-        let (judge, member) = (Arc::clone(shared), Arc::clone(host));
-        let granted = sized(origin.size, move || judge.grant(&member, body)).await?;
-        if *granted != *shared.resources.registry.of(&host.id) {
-            shared.store_resources(&host.id, Record::new(granted)).await?;
-        }
+    if !request.resources.is_empty() || !shared.resources.registry.of(host).resources.is_empty() {
+        let grant = |record: &mut Record| {
+            record.resources = shared.grant(host, &request)?;
+            Ok(())
+        };
+        shared.change_record(host, grant).await?;
     }
-    shared.events.emit(MasterEvent::ResourcesRegistered(host.id.clone()));
+    shared.events.emit(MasterEvent::ResourcesRegistered(host.clone()));
     Ok(true.into())
 }
 
@@ -110,35 +72,49 @@ impl Shared {
     }
 
     /// Whether a minion may return a job for this resource.
-    pub(super) fn manages(&self, host: &Member, resource: &MinionId) -> bool {
+    pub(super) fn manages(&self, host: &MinionId, resource: &MinionId) -> bool {
         // A minion does not register again when it finds a new master, so its pillar counts too.
-        self.hosts_of(resource.as_str()).contains(&host.id)
+        self.hosts_of(resource.as_str()).contains(host)
             || (self.keys.accepted(resource.as_str()).is_none()
-                && self.assigned_to(host).ids.contains(resource.as_str()))
+                && self.assigned_to(host).lists(resource.as_str()))
     }
 
-    fn assigned_to(&self, host: &Member) -> Box<Assigned> {
-        let (data, assigned) = {
-            let state = host.state();
-            (state.data.clone(), state.assigned.clone())
+    /// Notes what a pillar assigns, before its minion gets it and registers with any member.
+    pub(super) async fn assign_resources(&self, host: &MinionId, pillar: &Map) {
+        let assigned = Assigned::read(pillar, &self.resources.pillar_key);
+        if assigned == self.resources.registry.of(host).assigned {
+            return;
+        }
+        let assign = |record: &mut Record| {
+            record.assigned.clone_from(&assigned);
+            Ok(())
         };
-        assigned.or_else(|| self.resources.assigned_in(&data?.pillar())).unwrap_or_default()
+        if let Err(error) = self.change_record(host, assign).await {
+            warn!(%error, "cannot note the resources in its pillar");
+        }
+    }
+
+    /// The cached pillar stands in for a record, as when this master has taken over from Salt's.
+    fn assigned_to(&self, host: &MinionId) -> Assigned {
+        let record = self.resources.registry.of(host);
+        match self.roster.data(host.as_str()).filter(|_| record.assigned.is_empty()) {
+            Some(data) => Assigned::read(&data.pillar(), &self.resources.pillar_key),
+            None => record.assigned.clone(),
+        }
     }
 
     /// Those of the resources that a minion claims which it may have.
-    fn grant(&self, host: &Member, claim: RegisterResources) -> Result<Vec<Resource>, Failure> {
+    fn grant(&self, host: &MinionId, claim: &RegisterResources) -> Result<Vec<Resource>, Failure> {
         let assigned = self.assigned_to(host);
-        let grains: std::collections::HashMap<_, _> = claim
-            .resource_grains
-            .iter()
-            .filter_map(|(name, of)| Some((name.as_str()?, of)))
-            .collect();
+        let grains = claim.resource_grains.iter();
+        let grains: HashMap<_, _> =
+            grains.filter_map(|(of, all)| Some((of.as_str()?, all))).collect();
         let (mut granted, mut bytes, mut refused) = (Vec::new(), 0, None);
         for (kind, ids) in claim.resources.iter() {
             let kind = kind.as_str().ok_or("a resource's type is not text")?;
             for name in ids.as_list().unwrap_or_default() {
-                let id = match self.judge(host, &assigned, kind, name) {
-                    Ok(id) => id,
+                let (id, is_listed) = match self.judge(host, &assigned, kind, name) {
+                    Ok(allowed) => allowed,
                     Err(reason) => {
                         refused.get_or_insert_with(|| (Excerpt::of(name.to_string()), reason));
                         continue;
@@ -151,8 +127,7 @@ impl Shared {
                     let most = format!("{MAX_RESOURCES} resources or {} MiB", MAX_BYTES >> 20);
                     return Err(format!("the minion registers over {most}").into());
                 }
-                let is_assigned = assigned.ids.contains(id.as_str());
-                granted.push(Resource::new(kind, id, is_assigned, grains));
+                granted.push(Resource::new(kind, id, is_listed, grains));
             }
         }
         if let Some((resource, reason)) = refused {
@@ -161,45 +136,67 @@ impl Shared {
         Ok(granted)
     }
 
+    /// Gives the resource's id, and whether the pillar lists it.
     fn judge(
         &self,
-        host: &Member,
+        host: &MinionId,
         assigned: &Assigned,
         kind: &str,
         name: &Value,
-    ) -> Result<MinionId, &'static str> {
+    ) -> Result<(MinionId, bool), &'static str> {
         let id = MinionId::try_from(name).map_err(|_| "its id is not a valid minion id")?;
-        let is_taken = || self.hosts_of(id.as_str()).iter().any(|other| *other != host.id);
-        if !assigned.kinds.contains(kind) {
-            Err("its type is not in the minion's pillar, under the master's `resource_pillar_key`")
-        } else if self.keys.accepted(id.as_str()).is_some() {
-            Err("a minion has this id")
-        } else if !assigned.ids.contains(id.as_str()) && is_taken() {
-            Err("another minion manages it")
-        } else {
-            Ok(id)
+        let is_taken = || self.hosts_of(id.as_str()).iter().any(|other| other != host);
+        match assigned.verdict(kind, id.as_str()) {
+            // Both become one word of a compound target.
+            _ if [kind, id.as_str()].iter().any(|part| part.contains(char::is_whitespace)) => {
+                Err("its type or id has a space")
+            }
+            _ if self.keys.accepted(id.as_str()).is_some() => Err("a minion has this id"),
+            Verdict::Listed => Ok((id, true)),
+            Verdict::NotAssigned => {
+                Err("it is not in the minion's pillar, under the master's `resource_pillar_key`")
+            }
+            Verdict::Discoverable if self.config.order_masters => {
+                Err("a minion below a syndic may have this id; list it in `resource_ids`")
+            }
+            Verdict::Discoverable if is_taken() => Err("another minion manages it"),
+            Verdict::Discoverable => Ok((id, false)),
         }
     }
 
-    async fn store_resources(&self, host: &MinionId, record: Record) -> Result<(), Failure> {
+    /// In a cluster, `change` runs with every earlier change of this record in force.
+    async fn change_record(
+        &self,
+        host: &MinionId,
+        change: impl Fn(&mut Record) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        let registry = &self.resources.registry;
+        let changed = || {
+            let mut record = Record::clone(&registry.of(host));
+            change(&mut record).map(|()| record)
+        };
         if let Some(cluster) = &self.cluster {
-            return Box::pin(cluster.update_datum(BANK, host, || Ok(Value::encode(&record)?)))
-                .await;
+            let encoded = || Ok(Value::encode(&changed()?)?);
+            return Box::pin(cluster.update_datum(BANK, host, encoded)).await;
         }
-        self.resources.registry.set(host, record.resources()?);
-        // The key may have been deleted while the request was being served.
-        if self.keys.accepted(host.as_str()).is_none() {
-            self.resources.registry.set(host, Arc::default());
+        let _guard = self.resources.changing.lock().await;
+        let record = changed()?;
+        if record != *registry.of(host) {
+            registry.set(host, record);
+            // The key may have been deleted while the request was being served.
+            if self.keys.accepted(host.as_str()).is_none() {
+                registry.set(host, Record::default());
+            }
+            self.save_record(host.clone()).await;
         }
-        self.save_resources(host.clone()).await;
         Ok(())
     }
 
     /// Makes a minion's file say what the registry does.
-    async fn save_resources(&self, host: MinionId) {
+    async fn save_record(&self, host: MinionId) {
         let Some(cachedir) = self.config.cachedir.clone() else { return };
-        let resources = self.resources.registry.of(&host);
-        if let Err(error) = blocking(move || files::write(&cachedir, &host, resources)).await {
+        let record = self.resources.registry.of(&host);
+        if let Err(error) = blocking(move || files::write(&cachedir, &host, &record)).await {
             warn!(%error, "a minion's resources will not outlive a restart");
         }
     }
@@ -209,11 +206,11 @@ impl Shared {
         if self.resources.registry.of(host).is_empty() {
             return;
         }
-        self.resources.registry.set(host, Arc::default());
+        self.resources.registry.set(host, Record::default());
         let (shared, host) = (Arc::clone(self), host.clone());
         self.life.services.spawn(async move {
-            let _guard = shared.resources.registering.lock().await;
-            shared.save_resources(host).await;
+            let _guard = shared.resources.changing.lock().await;
+            shared.save_record(host).await;
         });
     }
 
@@ -223,8 +220,8 @@ impl Shared {
         let shared = Arc::clone(self);
         blocking(move || {
             let is_accepted = |host: &MinionId| shared.keys.accepted(host.as_str()).is_some();
-            for (host, resources) in files::read_all(&cachedir, is_accepted) {
-                shared.resources.registry.set(&host, resources);
+            for (host, record) in files::read_all(&cachedir, is_accepted) {
+                shared.resources.registry.set(&host, record);
             }
         })
         .await;

@@ -7,43 +7,51 @@ use parking_lot::RwLock;
 use salt_proto::{Map, MinionId, Value, msgpack};
 use serde::{Deserialize, Serialize};
 
+use super::assigned::Assigned;
 use crate::Failure;
 
 const FORMAT: u32 = 1;
 
-/// One minion's resources, as a file or a cluster stores them.
-#[derive(Serialize, Deserialize)]
+/// What is known of one minion's resources, as a file or a cluster stores it.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(in crate::master) struct Record {
     version: u32,
-    resources: Vec<Resource>,
+    pub(super) assigned: Assigned,
+    pub(in crate::master) resources: Vec<Resource>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(in crate::master) struct Resource {
     pub(in crate::master) kind: String,
     pub(in crate::master) id: MinionId,
-    /// Whether the minion's pillar names this id. Such a claim beats one that a minion only made.
-    is_assigned: bool,
+    /// Whether the minion's pillar lists this id. Such a claim beats one that a minion only made.
+    is_listed: bool,
     /// Packed, which takes a fraction of the memory.
     grains: Value,
 }
 
+impl Default for Record {
+    fn default() -> Self {
+        Self { version: FORMAT, assigned: Assigned::default(), resources: Vec::new() }
+    }
+}
+
 impl Record {
-    pub(super) fn new(resources: Vec<Resource>) -> Self {
-        Self { version: FORMAT, resources }
+    pub(in crate::master) fn read(stored: Value) -> Result<Self, Failure> {
+        match stored.get("version").and_then(Value::as_u64) {
+            Some(version) if version == u64::from(FORMAT) => Ok(stored.decode()?),
+            _ => Err(format!("it is not in format {FORMAT}").into()),
+        }
     }
 
-    pub(in crate::master) fn resources(self) -> Result<Arc<[Resource]>, Failure> {
-        match self.version {
-            FORMAT => Ok(self.resources.into()),
-            other => Err(format!("it has format {other}, which is from a later release").into()),
-        }
+    pub(super) fn is_empty(&self) -> bool {
+        self.assigned.is_empty() && self.resources.is_empty()
     }
 }
 
 impl Resource {
-    pub(super) fn new(kind: &str, id: MinionId, is_assigned: bool, grains: Vec<u8>) -> Self {
-        Self { kind: kind.into(), id, is_assigned, grains: Value::Bytes(grains) }
+    pub(super) fn new(kind: &str, id: MinionId, is_listed: bool, grains: Vec<u8>) -> Self {
+        Self { kind: kind.into(), id, is_listed, grains: Value::Bytes(grains) }
     }
 
     pub(in crate::master) fn grains(&self) -> Map {
@@ -57,17 +65,17 @@ pub(in crate::master) struct Registry(RwLock<Index>);
 
 #[derive(Default)]
 struct Index {
-    by_host: HashMap<MinionId, Arc<[Resource]>>,
-    /// For each resource, the minions that claim it, and whether their pillar assigns it to them.
+    by_host: HashMap<MinionId, Arc<Record>>,
+    /// For each resource, the minions that claim it, and whether their pillar lists it.
     claims: HashMap<MinionId, HashMap<MinionId, bool>>,
 }
 
 impl Registry {
-    pub(super) fn of(&self, host: &MinionId) -> Arc<[Resource]> {
+    pub(super) fn of(&self, host: &MinionId) -> Arc<Record> {
         self.0.read().by_host.get(host).cloned().unwrap_or_default()
     }
 
-    pub(in crate::master) fn all(&self) -> Vec<(MinionId, Arc<[Resource]>)> {
+    pub(in crate::master) fn all(&self) -> Vec<(MinionId, Arc<Record>)> {
         let index = self.0.read();
         index.by_host.iter().map(|(host, all)| (host.clone(), Arc::clone(all))).collect()
     }
@@ -75,23 +83,23 @@ impl Registry {
     pub(super) fn hosts_of(&self, resource: &str) -> Vec<MinionId> {
         let index = self.0.read();
         let Some(claims) = index.claims.get(resource) else { return Vec::new() };
-        let any_assigned = claims.values().any(|is_assigned| *is_assigned);
-        let strongest = claims.iter().filter(|(_, is_assigned)| **is_assigned == any_assigned);
+        let any_listed = claims.values().any(|is_listed| *is_listed);
+        let strongest = claims.iter().filter(|(_, is_listed)| **is_listed == any_listed);
         strongest.map(|(host, _)| host.clone()).collect()
     }
 
-    pub(in crate::master) fn set(&self, host: &MinionId, resources: Arc<[Resource]>) {
+    pub(in crate::master) fn set(&self, host: &MinionId, record: Record) {
         let Index { by_host, claims } = &mut *self.0.write();
-        for Resource { id, .. } in by_host.remove(host).as_deref().unwrap_or_default() {
+        for Resource { id, .. } in &by_host.remove(host).unwrap_or_default().resources {
             if claims.get_mut(id).is_some_and(|by| by.remove(host).is_some() && by.is_empty()) {
                 claims.remove(id);
             }
         }
-        for Resource { id, is_assigned, .. } in resources.iter() {
-            claims.entry(id.clone()).or_default().insert(host.clone(), *is_assigned);
+        for Resource { id, is_listed, .. } in &record.resources {
+            claims.entry(id.clone()).or_default().insert(host.clone(), *is_listed);
         }
-        if !resources.is_empty() {
-            by_host.insert(host.clone(), resources);
+        if !record.is_empty() {
+            by_host.insert(host.clone(), Arc::new(record));
         }
     }
 }

@@ -344,7 +344,7 @@ async fn only_a_named_syndic_reports_and_only_for_its_own_minions() {
     let mut events = top.events();
     let (site, direct) = (site.session().unwrap(), direct.session().unwrap());
     direct.call(returns.clone()).await.unwrap_err();
-    direct.call(batch.clone()).await.unwrap();
+    direct.call(batch.clone()).await.unwrap_err();
     assert_eq!(
         heard(&mut events).await,
         [format!("web9 fired myco/b: {}", Value::from(of("web9")))]

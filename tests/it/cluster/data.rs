@@ -113,13 +113,16 @@ async fn resources_and_the_fields_of_events_reach_every_member() {
     let nats = Nats::start("").await;
     let start = async || {
         let pillar = async |_| Ok(testkit::json!({"resources": {"switch": {}}}));
-        peer::builder(config(nats.port())).pillar(pillar).start().await.unwrap()
+        // The member that takes the registration has then never seen the pillar.
+        let mut config = config(nats.port());
+        config.minion_data_cache = false;
+        peer::builder(config).pillar(pillar).start().await.unwrap()
     };
     let (a, b) = (start().await, start().await);
     let (host, mut events) = (session(&a, "host").await, b.events());
     host.pillar::<Map>().await.unwrap();
     let claim = Map::new().with("resources", Map::new().with("switch", vec!["sw1"]));
-    host.call_raw("_register_resources", claim).await.unwrap();
+    session(&b, "host").await.call_raw("_register_resources", claim).await.unwrap();
     let event = Map::new().with("tag", "myco/built").with("a", 1);
     host.call_raw("_minion_event", event).await.unwrap();
     let fired = next(&mut events, |event| match event {

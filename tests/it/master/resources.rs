@@ -11,6 +11,8 @@ async fn start(config: MasterConfig) -> Master {
         Ok(match request.minion().as_str() {
             "host" => json!({"resources": {"dummy": {"resource_ids": ["lamp"]}, "switch": {}}}),
             "other" => json!({"resources": {"dummy": {}, "switch": {}}}),
+            "gw1" => json!({"resources": {"ssh": {"hosts": {"db1": {}}}}}),
+            "gw2" => json!({"resources": {"ssh": {"hosts": {"db2": {}}}}}),
             _ => json!({}),
         })
     });
@@ -106,6 +108,45 @@ async fn resources_outlive_a_restart_but_not_their_minions_key() {
     join(&master, "host").await;
     assert_eq!(matched(&master, Target::glob("*")).await, json!(["host"]));
     assert_eq!(matched(&restart(master).await, Target::glob("*")).await, json!(["host"]));
+}
+
+#[tokio::test]
+async fn where_a_pillar_lists_the_ids_of_a_type_a_minion_gets_no_others() {
+    let master = start(config(Transport::Tcp)).await;
+    let gw1 = join(&master, "gw1").await;
+    register(&gw1, json!({"ssh": ["db1", "db2"]})).await;
+    assert!(!returns_for(&gw1, &"1".parse().unwrap(), "db2").await);
+    register(&join(&master, "gw2").await, json!({"ssh": ["db2"]})).await;
+    assert_eq!(matched(&master, Target::glob("*1")).await, json!(["db1", "gw1"]));
+    assert_eq!(matched(&master, Target::glob("*2")).await, json!(["db2", "gw2"]));
+}
+
+#[tokio::test]
+async fn above_syndics_a_minion_gets_only_the_ids_in_its_pillar() {
+    let mut config = config(Transport::Tcp);
+    config.order_masters = true;
+    let master = start(config).await;
+    register(&join(&master, "host").await, json!({"dummy": ["lamp"], "switch": ["below"]})).await;
+    assert_eq!(matched(&master, Target::glob("*")).await, json!(["host", "lamp"]));
+}
+
+#[tokio::test]
+async fn a_state_for_a_list_of_resources_never_goes_out_as_one_that_their_minion_would_run() {
+    let master = start(config(Transport::Tcp)).await;
+    let (host, _plain) = (join(&master, "host").await, join(&master, "plain").await);
+    register(&host, json!({"dummy": ["lamp"], "switch": ["sw1", "x or plain"]})).await;
+    let mut jobs = host.subscribe(&master).await;
+    for (ids, function, expected) in [
+        (["sw1", "lamp"], "state.apply", Target::compound("T@dummy:lamp or T@switch:sw1")),
+        (["host", "lamp"], "state.apply", Target::list(["host", "lamp"])),
+        (["plain", "lamp"], "test.ping", Target::list(["plain", "lamp"])),
+    ] {
+        master.publish(Job::new(Target::list(ids), function)).await.unwrap();
+        assert_eq!(host.open(&jobs.next().await).unwrap().target, expected);
+    }
+    let mixed = master.publish(Job::new(Target::list(["plain", "lamp"]), "state.apply")).await;
+    assert!(matches!(mixed, Err(saltstack_sdk::master::PublishError::Refused(_))));
+    assert_eq!(matched(&master, Target::list(["x or plain"])).await, json!([]));
 }
 
 /// The sample never changes: it is what a master of the first release with resources stored.

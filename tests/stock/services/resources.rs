@@ -5,7 +5,11 @@ use testkit::{MasterDir, StockMaster, StockMinion, Tools, Transport, Version, ev
 const VERSION: Version = Version::V3008;
 
 fn master_dir(transport: Transport) -> MasterDir {
-    let dir = MasterDir::new(transport).with(json!({"timeout": 60}));
+    let dir = MasterDir::new(transport).with(json!({
+        "timeout": 60,
+        "sudo_acl": true,
+        "publisher_acl": {"nobody": [{"lamp": ["state.single"]}]},
+    }));
     dir.write("pillar/top.sls", "base: {host: [things]}");
     dir.write("pillar/things.sls", "resources: {dummy: {resource_ids: [lamp, fan]}}");
     dir
@@ -41,6 +45,13 @@ async fn work(dir: &MasterDir) -> StockMinion {
         let args = [target, &["test.ping"]].concat();
         assert_eq!(who_returns(&tools, &args).await, expected, "{target:?}");
     }
+
+    // This user may run states on the resource, and not on its minion.
+    let (mut salt, file) = (VERSION.command("salt"), minion.dir().path().join("touched"));
+    salt.env("SUDO_USER", "nobody").arg("-c").arg(dir.path()).arg("--out=json");
+    salt.args(["lamp", "state.single", "file.touch"]).arg(format!("name={}", file.display()));
+    let output = testkit::Process::spawn(&mut salt).output().await;
+    assert!(output.json().get("lamp").is_some() && !file.exists(), "{output}");
     minion
 }
 

@@ -21,7 +21,10 @@ pub(super) enum Doubt {
     Revoked,
     #[error("their files hold no usable key, or are in a folder that salt-key never adds to")]
     Unusable,
-    #[error("their files were removed or overwritten by hand; to delete a key, use `salt-key -d`")]
+    #[error(
+        "their files were removed or overwritten with no `.dfn`; to delete a key, use `salt-key -d` \
+         without `--rotate-aes-key=False`"
+    )]
     Unconfirmed,
 }
 
