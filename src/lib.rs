@@ -42,35 +42,24 @@
 //! and `tls`, `ws` (WebSocket), `nats` (a cluster of masters), `metrics` and `testing`. The manual
 //! is in the package's `docs` folder.
 
-#[cfg(unix)]
-mod accounts;
-#[cfg(feature = "nats")]
-mod cluster;
 pub mod config;
-mod digest;
-mod disk;
-mod events;
-mod failure;
-mod hook;
 pub mod keys;
-mod lane;
 pub mod master;
 pub mod minion;
 #[cfg(unix)]
 pub mod operator;
 pub mod proxy;
+mod runtime;
 pub mod services;
 #[cfg(test)]
 mod simulation;
-mod tasks;
 #[cfg(feature = "testing")]
 pub mod testing;
-mod text;
 
-pub use events::Events;
-pub use failure::Failure;
 pub use master::{Job, Master, Request};
 pub use minion::{Minion, Session};
+pub use runtime::events::Events;
+pub use runtime::failure::Failure;
 pub use salt_proto::{
     Arguments, Call, Calls, Command, InvalidId, Jid, Map, MinionId, Publication, Target, Transport,
     Value, ValueError, commands, target,

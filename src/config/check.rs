@@ -159,7 +159,7 @@ pub(crate) fn one_or_more(value: &Value) -> &[Value] {
 
 fn is_running_as(user: &str) -> bool {
     #[cfg(unix)]
-    if let Some(uid) = crate::accounts::uid_of(user) {
+    if let Some(uid) = crate::runtime::accounts::uid_of(user) {
         return uid == rustix::process::geteuid().as_raw();
     }
     ["USER", "USERNAME"].iter().any(|name| std::env::var(name).is_ok_and(|found| found == user))

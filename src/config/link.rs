@@ -201,5 +201,5 @@ async fn load<T: Send + 'static>(
     read: fn(&SslConfig) -> Result<T, ConfigError>,
 ) -> Result<Option<T>, ConfigError> {
     let Some(ssl) = ssl.cloned() else { return Ok(None) };
-    crate::tasks::blocking(move || read(&ssl)).await.map(Some)
+    crate::runtime::tasks::blocking(move || read(&ssl)).await.map(Some)
 }

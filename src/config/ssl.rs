@@ -118,7 +118,7 @@ mod files {
     }
 
     fn read(file: &Path, option: &str) -> Result<Zeroizing<String>, ConfigError> {
-        crate::text::read(file).map(Zeroizing::new).map_err(|error| match error.kind() {
+        crate::runtime::text::read(file).map(Zeroizing::new).map_err(|error| match error.kind() {
             std::io::ErrorKind::InvalidData => {
                 fault(Some(file), option, format!("expected PEM text, not DER or PKCS#12: {error}"))
             }

@@ -12,7 +12,7 @@ use tracing::warn;
 use super::KeyError;
 use super::files;
 use super::watch::Inbox;
-use crate::tasks::blocking;
+use crate::runtime::tasks::blocking;
 
 const NAME: &str = ".dfn";
 /// Salt 3006 creates the file in place, and its `salt-key` fails if it is gone before its `chmod`.

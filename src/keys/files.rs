@@ -8,9 +8,9 @@ use tracing::warn;
 use zeroize::Zeroizing;
 
 use super::KeyError;
-use crate::disk::{self, if_found};
-pub(super) use crate::disk::{PRIVATE_FOLDER, PUBLIC_FILE, PUBLIC_FOLDER};
-pub(super) use crate::disk::{is_exhaustion, mode, parent, relink, writable_by_strangers};
+use crate::runtime::disk::{self, if_found};
+pub(super) use crate::runtime::disk::{PRIVATE_FOLDER, PUBLIC_FILE, PUBLIC_FOLDER};
+pub(super) use crate::runtime::disk::{is_exhaustion, mode, parent, relink, writable_by_strangers};
 
 /// Twice a 16,384-bit private key saved as UTF-16.
 pub(super) const MAX_KEY_BYTES: u64 = 64 * 1024;
@@ -43,7 +43,8 @@ pub(super) fn read_text(path: &Path, limit: u64) -> Result<Option<Zeroizing<Stri
     if bytes.len() as u64 > limit {
         return Err(KeyError::unusable(path, format!("it is larger than {limit} bytes")));
     }
-    let text = crate::text::decode(&bytes).map_err(|error| KeyError::unusable(path, error))?;
+    let text =
+        crate::runtime::text::decode(&bytes).map_err(|error| KeyError::unusable(path, error))?;
     Ok(Some(Zeroizing::new(text)))
 }
 

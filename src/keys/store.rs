@@ -7,8 +7,8 @@ use salt_proto::MinionId;
 use super::record::Entry;
 use super::{KeyError, KeyRecord};
 use crate::Failure;
-use crate::failure::BoxFuture;
-use crate::tasks::contain;
+use crate::runtime::failure::BoxFuture;
+use crate::runtime::tasks::contain;
 
 /// How long an outside change can go unnoticed in a store that does not report changes.
 const DEFAULT_REREAD: Duration = Duration::from_secs(30);

@@ -12,7 +12,7 @@ use super::dispatch::Dispatcher;
 use super::metrics::{self, refused};
 use super::{ClearRequest, Raw};
 use crate::Failure;
-use crate::tasks::contain;
+use crate::runtime::tasks::contain;
 
 /// A sign-in with the largest key takes under 4 KiB, which leaves room for its grains.
 const MAX_SIGN_IN_BYTES: usize = 64 << 10;

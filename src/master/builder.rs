@@ -11,10 +11,10 @@ use serde::Serialize;
 use super::router::{Route, Router};
 use super::{Master, MasterEvent, Next, Raw, Request, Service, Setup, StartError};
 use crate::config::{ConfigError, Faults, MasterConfig};
-use crate::events::Bus;
-use crate::failure::BoxFuture;
-use crate::hook::hook;
 use crate::keys::{AcceptHook, AnyKeyStore, Applicant, KeyStore, Verdict};
+use crate::runtime::events::Bus;
+use crate::runtime::failure::BoxFuture;
+use crate::runtime::hook::hook;
 use crate::{Events, Failure};
 
 type StartService =

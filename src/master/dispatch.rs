@@ -23,8 +23,8 @@ use super::router::{REFUSED, Route, Router};
 use super::{Master, Next, Raw, Request, Shared};
 use crate::Failure;
 use crate::keys::Gate;
-use crate::lane::Lane;
-use crate::tasks::{MAX_INLINE_BYTES, contain, sized, weight};
+use crate::runtime::lane::Lane;
+use crate::runtime::tasks::{MAX_INLINE_BYTES, contain, sized, weight};
 
 pub(super) struct Dispatcher {
     pub(super) master: Master,

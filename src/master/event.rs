@@ -6,7 +6,7 @@ use salt_proto::{Jid, KeyAction, Map, MinionId, Publication, SignInOutcome, Valu
 
 use super::{Presence, Selection};
 use crate::keys::KeyState;
-use crate::tasks::{map_weight, weight};
+use crate::runtime::tasks::{map_weight, weight};
 
 /// Something that happened on a [`Master`](super::Master).
 #[derive(Clone, Debug)]

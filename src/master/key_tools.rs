@@ -7,7 +7,7 @@ use salt_proto::{MinionId, Value};
 
 use crate::config::{ClusterConfig, MasterConfig, Part, is_set};
 use crate::keys::{DirectoryKeyStore, KeyError, KeyState, Keys, MasterPki, write_master_pair};
-use crate::tasks::blocking;
+use crate::runtime::tasks::blocking;
 
 /// A master's own key pair and its minions' keys, wherever its configuration keeps them: in
 /// `pki_dir`, or in its cluster. The master need not be running.
@@ -124,7 +124,7 @@ impl MasterKeys {
 
     #[cfg(feature = "nats")]
     async fn of_cluster(config: &MasterConfig, cluster: &ClusterConfig) -> Result<Self, KeyError> {
-        use crate::cluster::{self, ClusterKeyStore, Role};
+        use crate::master::backplane::nats::jetstream::{self as cluster, ClusterKeyStore, Role};
         let opened = cluster::open(config, cluster, Role::Visitor).await;
         let (cluster, ..) = opened.map_err(|error| KeyError::store(error.into()))?;
         let key_pair = cluster.key_pair.clone();

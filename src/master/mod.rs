@@ -3,10 +3,9 @@
 //! Start at [`Master`].
 
 mod anonymous;
+mod backplane;
 mod batches;
 mod builder;
-#[cfg_attr(not(feature = "nats"), path = "no_cluster.rs")]
-mod cluster;
 mod dispatch;
 mod error;
 mod event;

@@ -17,7 +17,7 @@ use super::dispatch::Dispatcher;
 use super::roster::{Member, State};
 use super::{MasterEvent, Shared};
 use crate::Failure;
-use crate::tasks::blocking;
+use crate::runtime::tasks::blocking;
 
 /// A hello holds an id and one RSA block.
 const MAX_HELLO_BYTES: usize = 8 << 10;

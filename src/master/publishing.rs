@@ -15,8 +15,8 @@ use super::{
     Shared,
 };
 use crate::config::MasterConfig;
-use crate::hook::Hook;
-use crate::tasks::{blocking, contain, weight};
+use crate::runtime::hook::Hook;
+use crate::runtime::tasks::{blocking, contain, weight};
 
 /// The ids in one part of a long list.
 const MAX_LISTED: usize = 256;

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use salt_proto::{MinionId, Value};
 
-use super::cluster::Membership;
+use super::backplane::nats::Membership;
 use crate::Failure;
 
 /// Changes a service's data on every member of a cluster. See

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::{Raw, Request, resources, returns, tags};
 use crate::Failure;
-use crate::hook::{Hook, hook};
+use crate::runtime::hook::{Hook, hook};
 
 /// The reply by which a master refuses a return or an event for good. It is encrypted, so a minion
 /// knows that sending the request again is pointless.

@@ -14,9 +14,9 @@ use tokio::time::{Instant, sleep_until};
 use super::{Job, MasterEvent, PublishError, ReplaceKeyError, Sender, Shared};
 use crate::Events;
 use crate::config::MasterConfig;
-use crate::disk::{self, PUBLIC_FOLDER};
 use crate::keys::{DropFile, KeyError, MasterPki};
-use crate::tasks::{FOREVER, blocking};
+use crate::runtime::disk::{self, PUBLIC_FOLDER};
+use crate::runtime::tasks::{FOREVER, blocking};
 
 /// How long the last epoch's session keys still work: longer than a request takes with all its
 /// retries. After it a minion is told to sign in again, and resends.

@@ -7,7 +7,7 @@ use salt_proto::target::{Matcher, Subject, TargetError};
 use salt_proto::{Map, MinionId, Target};
 
 use super::{MinionData, Shared};
-use crate::tasks::{blocking, contain};
+use crate::runtime::tasks::{blocking, contain};
 
 /// The minions that a target picks, as far as the master can tell. Each list is sorted.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

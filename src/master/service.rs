@@ -9,8 +9,8 @@ use serde::Serialize;
 use super::router::{Route, Router};
 use super::{ClearRequest, Master, Next, Published, Raw, Replica, Request, Returned};
 use crate::Failure;
-use crate::failure::BoxFuture;
-use crate::hook::{Hook, hook};
+use crate::runtime::failure::BoxFuture;
+use crate::runtime::hook::{Hook, hook};
 
 /// A set of handlers and tasks that is added to a master as one.
 ///

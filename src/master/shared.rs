@@ -10,7 +10,7 @@ use salt_transport::{Publisher, RequestServer};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::cluster::Membership;
+use super::backplane::nats::Membership;
 use super::following::Followers;
 use super::jid::JidSource;
 use super::publishing::Serial;
@@ -20,9 +20,9 @@ use super::secrets::Vault;
 use super::service::Hooks;
 use super::{MasterEvent, Ports, PublishError};
 use crate::config::MasterConfig;
-use crate::events::Bus;
 use crate::keys::Keys;
-use crate::tasks::{Tasks, after};
+use crate::runtime::events::Bus;
+use crate::runtime::tasks::{Tasks, after};
 
 pub(crate) struct Shared {
     pub(super) config: MasterConfig,

@@ -8,7 +8,7 @@ use salt_proto::Command;
 use salt_proto::commands::PillarRequest;
 use salt_transport::{Capacity, Listener, Publisher, RequestServer};
 
-use super::cluster::{self, Joined};
+use super::backplane::nats::{self as cluster, Joined};
 use super::dispatch::Dispatcher;
 use super::resources::Resources;
 use super::secrets::Vault;
@@ -16,7 +16,7 @@ use super::shared::{AbortOnDrop, Running};
 use super::{Master, MasterBuilder, MasterEvent, Ports, Setup, Shared, StartError, presence};
 use crate::config::{MasterConfig, Part};
 use crate::keys::{AnyKeyStore, DirectoryKeyStore, Gate, KeyChange, Keys, MemoryKeyStore};
-use crate::tasks::contain;
+use crate::runtime::tasks::contain;
 
 pub(super) async fn start(builder: MasterBuilder) -> Result<Master, StartError> {
     let MasterBuilder { config, events, mut faults, .. } = builder;

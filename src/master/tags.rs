@@ -9,7 +9,7 @@ use salt_proto::{Command, Excerpt, Map, MinionId, Value};
 
 use super::{FiredEvent, MasterEvent, Raw, Request};
 use crate::Failure;
-use crate::events::Bus;
+use crate::runtime::events::Bus;
 
 /// Tags are paths of a few short parts.
 const MAX_TAG_BYTES: usize = 1024;

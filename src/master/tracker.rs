@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::following::{Followers, Following, News};
 use super::{Job, Outcome, Presence, PublishError, Selection, Silence};
 use crate::config::MasterConfig;
-use crate::tasks::{FOREVER, after};
+use crate::runtime::tasks::{FOREVER, after};
 
 /// By default longer than a cluster's `outage_limit`, for which it holds returns.
 const MAX_UNSENT_PROBES: u32 = 30;

@@ -8,9 +8,10 @@ use tracing::warn;
 
 use super::Session;
 use super::history::unpack_version;
+use crate::Failure;
 use crate::config::{MasterType, is_set};
-use crate::tasks::blocking;
-use crate::{Failure, disk};
+use crate::runtime::disk;
+use crate::runtime::tasks::blocking;
 
 const VERSION: u32 = 1;
 const SWITCH: &str = "minion_blackout";

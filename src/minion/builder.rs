@@ -18,9 +18,9 @@ use super::outbox::{Outbox, Spool};
 use super::profile::{Extras, Profile};
 use super::{Context, Minion, MinionEvent, Session, SharedLinks, StartError};
 use crate::config::MinionConfig;
-use crate::events::Bus;
-use crate::hook::{Hook, hook};
-use crate::tasks::Tasks;
+use crate::runtime::events::Bus;
+use crate::runtime::hook::{Hook, hook};
+use crate::runtime::tasks::Tasks;
 use crate::{Events, Failure};
 
 /// Sets up a [`Minion`].

@@ -18,8 +18,8 @@ use super::outbox::Outbox;
 use super::profile::Profile;
 use super::{CallError, MinionEvent, Session};
 use crate::config::MasterType;
-use crate::hook::Hook;
-use crate::tasks::{Tasks, contain};
+use crate::runtime::hook::Hook;
+use crate::runtime::tasks::{Tasks, contain};
 
 pub(super) struct Core {
     pub(super) profile: Arc<Profile>,

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use salt_crypto::sign_in::{self, Refusal};
 
 use crate::config::{ConfigError, MasterAddress};
-use crate::failure::write_chain;
 use crate::keys::KeyError;
+use crate::runtime::failure::write_chain;
 
 type Cause = Arc<dyn Error + Send + Sync>;
 

@@ -14,9 +14,9 @@ use salt_proto::commands::{
 use tempfile::NamedTempFile;
 
 use super::{CallError, Session};
-use crate::digest::{HashType, Hasher};
-use crate::disk;
-use crate::tasks::{blocking, sized};
+use crate::runtime::digest::{HashType, Hasher};
+use crate::runtime::disk;
+use crate::runtime::tasks::{blocking, sized};
 
 /// How often to fetch a file that changes meanwhile, before giving up.
 const ATTEMPTS: usize = 3;

@@ -70,7 +70,7 @@ fn kernel_and_machine() -> (String, String) {
 
 /// From the first of these `os-release` files that can be read.
 fn os_name(files: &[impl AsRef<Path>]) -> Option<String> {
-    os_name_in(&files.iter().find_map(crate::text::read_lossy)?)
+    os_name_in(&files.iter().find_map(crate::runtime::text::read_lossy)?)
 }
 
 fn os_name_in(os_release: &str) -> Option<String> {

@@ -13,9 +13,10 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tracing::warn;
 
+use crate::Failure;
 use crate::config::MasterAddress;
-use crate::tasks::blocking;
-use crate::{Failure, disk};
+use crate::runtime::disk;
+use crate::runtime::tasks::blocking;
 
 const VERSION: u32 = 1;
 /// How far apart two masters' copies of one job may arrive. It costs 8 KiB.

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep_until};
 
 use super::{CallError, CallErrorKind, Session};
-use crate::tasks::after;
+use crate::runtime::tasks::after;
 
 /// The pauses between asking for a peer job's returns. Stock minions ask every 300 ms.
 const FIRST_POLL: Duration = Duration::from_millis(20);

@@ -14,9 +14,9 @@ use super::sharing::{Feed, Requests, SharedLinks};
 use super::trust::MasterKeys;
 use super::{MinionEvent, StartError, grains};
 use crate::config::{Dialer, MasterAddress, MinionConfig, Part};
-use crate::events::Bus;
 use crate::keys::{KeyError, MinionPki};
-use crate::tasks::blocking;
+use crate::runtime::events::Bus;
+use crate::runtime::tasks::blocking;
 
 /// The length of a 2048-bit public key's PEM, with room to spare.
 const SMALL_KEY_PEM_LEN: usize = 500;

@@ -18,7 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::Events;
 use crate::config::{MinionConfig, SslConfig};
-use crate::events::Bus;
+use crate::runtime::events::Bus;
 
 /// Requests under way to one master. More would only queue there, and time out.
 const TURNS: usize = 16;

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::{ConnectError, Listening};
 use crate::config::MasterConfig;
 use crate::master::Returned;
-use crate::tasks::{map_weight, sized};
+use crate::runtime::tasks::{map_weight, sized};
 
 /// What an [`Operator`](super::Operator) hears.
 #[derive(Clone, Debug)]

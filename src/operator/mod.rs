@@ -19,8 +19,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::config::MasterConfig;
-use crate::events::Bus;
 use crate::master::{Followers, JidSource, Outcomes, PublishError};
+use crate::runtime::events::Bus;
 use crate::{Events, Job};
 
 /// Runs jobs on a master and reads its events, through its request port and its local sockets.

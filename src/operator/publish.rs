@@ -13,8 +13,9 @@ use tokio_util::sync::CancellationToken;
 use super::{Client, ConnectError};
 use crate::config::MasterConfig;
 use crate::master::{Followers, Presence, PublishError, Selection, Sender};
-use crate::tasks::blocking;
-use crate::{Failure, Job, accounts};
+use crate::runtime::accounts;
+use crate::runtime::tasks::blocking;
+use crate::{Failure, Job};
 
 /// Salt's `publish_timeout`. A job is never sent twice.
 const TIMEOUT: Duration = Duration::from_secs(30);

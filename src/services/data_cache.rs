@@ -9,10 +9,10 @@ use salt_proto::{Map, MinionId, Value};
 use super::SaltRelease;
 use super::packed::{self, Stamp};
 use crate::config::{ConfigError, MasterConfig};
-use crate::disk::OWNER_FILE;
 use crate::keys::KeyState::Accepted;
 use crate::master::{MasterEvent, MinionData, Service, Setup};
-use crate::tasks::blocking;
+use crate::runtime::disk::OWNER_FILE;
+use crate::runtime::tasks::blocking;
 use crate::{Failure, Master};
 
 /// Keeps minions' grains and pillar on disk, in Salt's layout, so that targets are still predicted

@@ -12,10 +12,10 @@ use super::HashType;
 use super::packed;
 use crate::Failure;
 use crate::config::{ConfigError, MasterConfig};
-use crate::disk::{self, PUBLIC_FOLDER, cannot};
-use crate::lane::Lane;
 use crate::master::{Published, Returned, Service, Setup};
-use crate::tasks::blocking;
+use crate::runtime::disk::{self, PUBLIC_FOLDER, cannot};
+use crate::runtime::lane::Lane;
+use crate::runtime::tasks::blocking;
 
 /// Returns hold secrets. The group is that of the users in `publisher_acl`.
 const FILE_MODE: u32 = 0o640;

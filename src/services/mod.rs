@@ -21,8 +21,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::config::{ConfigError, MasterConfig};
-pub use crate::digest::HashType;
 use crate::keys::KeyState;
+pub use crate::runtime::digest::HashType;
 use crate::{Master, MinionId};
 pub use data_cache::DataCache;
 pub use files::FileServer;

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use salt_proto::Value;
 use salt_proto::msgpack::{self, Style};
 
-use crate::disk::{self, PUBLIC_FOLDER, cannot, if_found};
+use crate::runtime::disk::{self, PUBLIC_FOLDER, cannot, if_found};
 
 /// A file that cannot be read counts as absent, with a warning: it is only a cache.
 pub(super) fn read(path: &Path) -> Option<Value> {

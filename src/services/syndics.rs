@@ -12,9 +12,9 @@ use tokio::time::Instant;
 use tracing::{debug, warn};
 
 use crate::config::{ConfigError, MasterConfig};
-use crate::disk::{self, PUBLIC_FOLDER, cannot};
 use crate::master::{FiredEvent, Next, Raw, Service, Setup};
-use crate::tasks::blocking;
+use crate::runtime::disk::{self, PUBLIC_FOLDER, cannot};
+use crate::runtime::tasks::blocking;
 use crate::{Failure, Master, Request};
 
 /// The minions that one syndic may name within [`FORGET_AFTER`]. Each costs memory in every job.

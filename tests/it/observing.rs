@@ -160,7 +160,7 @@ mod measured {
             text.split(quote).filter(|word: &&str| word.starts_with("salt_") && !word.contains(':'))
         };
         let code = [
-            include_str!("../../src/events.rs"),
+            include_str!("../../src/runtime/events.rs"),
             include_str!("../../src/master/metrics.rs"),
             include_str!("../../src/minion/metrics.rs"),
             include_str!("../../src/proxy/broker/requests.rs"),

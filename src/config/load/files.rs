@@ -14,7 +14,7 @@ use crate::config::error::Cause;
 use crate::config::options::Entry;
 use crate::config::yaml::parse_yaml_as_typed;
 use crate::config::{ConfigError, Options};
-use crate::text;
+use crate::runtime::text;
 
 /// Real chains have two or three files.
 const MAX_INCLUDE_DEPTH: usize = 16;

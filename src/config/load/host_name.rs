@@ -3,7 +3,7 @@
 
 use std::net::IpAddr;
 
-use crate::text;
+use crate::runtime::text;
 
 const HOSTS_FILE: &str =
     if cfg!(windows) { r"C:\Windows\System32\drivers\etc\hosts" } else { "/etc/hosts" };

@@ -10,7 +10,7 @@ use super::paths::Root;
 use super::{files, host_name, read};
 use crate::config::error::Cause;
 use crate::config::{ConfigError, Options};
-use crate::text;
+use crate::runtime::text;
 
 /// Where Salt keeps a detected id, under `root_dir`, whatever the configuration folder.
 const ID_FILE: &str = "/etc/salt/minion_id";

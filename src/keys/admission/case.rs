@@ -11,7 +11,7 @@ use crate::keys::files;
 use crate::keys::ledger::Edit;
 use crate::keys::record::Entry;
 use crate::keys::{KeyError, KeyRecord, KeyState, Keys};
-use crate::tasks::blocking;
+use crate::runtime::tasks::blocking;
 
 /// One sign-in, with what the policy made of it.
 pub(super) struct Case {

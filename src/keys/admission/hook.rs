@@ -9,8 +9,8 @@ use tokio::sync::Semaphore;
 use tracing::warn;
 
 use crate::Failure;
-use crate::failure::BoxFuture;
 use crate::keys::store::contained;
+use crate::runtime::failure::BoxFuture;
 
 /// A minion's usual pause between sign-ins: by then it is asking again.
 const HOOK_TIMEOUT: Duration = Duration::from_secs(10);

@@ -19,7 +19,7 @@ use self::rules::{Rules, Ruling};
 use self::seats::Seats;
 use super::{KeyError, KeyRecord, KeyState, Keys};
 use crate::config::MasterConfig;
-use crate::tasks::blocking;
+use crate::runtime::tasks::blocking;
 
 /// The answer to a sign-in. It displays as the reason, for the log.
 #[derive(Debug)]
@@ -47,7 +47,7 @@ impl fmt::Display for Admission {
                  delete the old key"
             ),
             Self::Full(setting) => write!(f, "the master has reached {setting}"),
-            Self::Failed(error) => crate::failure::write_chain(error, f),
+            Self::Failed(error) => crate::runtime::failure::write_chain(error, f),
         }
     }
 }

@@ -14,7 +14,7 @@ use tracing::warn;
 use super::layout::Layout;
 use crate::keys::watch::Inbox;
 use crate::keys::{Changed, KeyError};
-use crate::tasks::blocking;
+use crate::runtime::tasks::blocking;
 
 /// Lets one command's steps, such as removing a pending key and writing the accepted one, finish.
 const SETTLE: Duration = Duration::from_millis(20);

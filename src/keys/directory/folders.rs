@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::changes::{TEMPORARY_LIFE, looks_temporary};
 use super::layout::Layout;
-use crate::cluster::records::Stamp;
 use crate::keys::{KeyError, KeyRecord, KeyState};
+use crate::runtime::timestamp::Stamp;
 
 #[derive(Debug)]
 pub(crate) struct KeyFolders(Layout);

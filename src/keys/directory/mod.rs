@@ -15,7 +15,7 @@ pub(super) use self::layout::AUTOSIGN_FOLDER;
 use self::layout::Layout;
 use super::{Changed, KeyError, KeyRecord, KeyStore};
 use crate::Failure;
-use crate::tasks::blocking;
+use crate::runtime::tasks::blocking;
 
 /// Keeps minion keys in a master's `pki_dir`, as stock Salt does, so `salt-key` works beside it.
 ///

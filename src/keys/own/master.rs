@@ -10,7 +10,7 @@ use super::signing::Signing;
 use crate::config::MasterConfig;
 use crate::keys::KeyError;
 use crate::keys::files;
-use crate::tasks::blocking;
+use crate::runtime::tasks::blocking;
 
 /// Without a `pki_dir` nothing is read or kept. A write that has begun completes even if its future
 /// is dropped.

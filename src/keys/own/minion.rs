@@ -8,7 +8,7 @@ use super::pair::{self, Pair};
 use crate::config::MinionConfig;
 use crate::keys::KeyError;
 use crate::keys::files::{self, PRIVATE_FOLDER, PUBLIC_FILE};
-use crate::tasks::blocking;
+use crate::runtime::tasks::blocking;
 
 /// Without a `pki_dir` nothing is read or kept. A write that has begun completes even if its future
 /// is dropped.

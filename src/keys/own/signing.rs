@@ -11,7 +11,7 @@ use super::pair::{self, Pair};
 use crate::config::{MasterConfig, Part};
 use crate::keys::KeyError;
 use crate::keys::files::{self, MAX_KEY_BYTES, PUBLIC_FILE};
-use crate::tasks::blocking;
+use crate::runtime::tasks::blocking;
 
 /// The signature file's usual name up to Salt 3007.
 const SIGNATURE_FILE: &str = "master_pubkey_signature";

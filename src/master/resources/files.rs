@@ -10,7 +10,7 @@ use salt_proto::{MinionId, Value};
 
 use super::Record;
 use crate::Failure;
-use crate::disk::{self, OWNER_FILE, PRIVATE_FOLDER, cannot};
+use crate::runtime::disk::{self, OWNER_FILE, PRIVATE_FOLDER, cannot};
 
 fn folder(cachedir: &Path) -> PathBuf {
     cachedir.join("sdk-resources")

@@ -21,7 +21,7 @@ use self::registry::{Registry, Resource};
 use super::{MasterEvent, Request, Shared};
 use crate::Failure;
 use crate::config::{ConfigError, MasterConfig};
-use crate::tasks::blocking;
+use crate::runtime::tasks::blocking;
 
 /// The bank under which a cluster keeps each minion's record.
 pub(super) const BANK: &str = "resources";

@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::Context;
 use crate::Failure;
 use crate::config::is_set;
-use crate::hook::{Hook, hook};
 use crate::minion::blackout::Blackout;
 use crate::minion::core::Core;
+use crate::runtime::hook::{Hook, hook};
 
 pub(in crate::minion) type Function = Hook<(Context, Arguments), Value>;
 

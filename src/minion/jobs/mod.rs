@@ -17,7 +17,7 @@ pub use self::context::Context;
 pub(super) use self::functions::{Functions, erase};
 use super::core::{Core, Uplink};
 use crate::config::{MinionConfig, is_set};
-use crate::tasks::{Tasks, contain};
+use crate::runtime::tasks::{Tasks, contain};
 
 /// Jobs running or waiting for their turn. A further one fails at once.
 const MAX_JOBS: usize = 10_000;

@@ -14,7 +14,7 @@ use tracing::warn;
 use crate::minion::history::History;
 use crate::minion::session::Grant;
 use crate::minion::{MinionEvent, Session};
-use crate::tasks::sized;
+use crate::runtime::tasks::sized;
 
 /// How long publishes under the last key may still be on their way after a sign-in replaced it.
 const PREVIOUS_KEY_LIFETIME: Duration = Duration::from_secs(30);

@@ -8,7 +8,7 @@ use super::{Message, Outbox, Purpose};
 use crate::minion::CallError;
 use crate::minion::jobs::ECHOED_FIELDS;
 use crate::minion::session::Exchange;
-use crate::tasks::{sized, weight};
+use crate::runtime::tasks::{sized, weight};
 
 /// A larger field may be the very reason why the return cannot be sent.
 const MAX_KEPT_BYTES: usize = 4 << 10;

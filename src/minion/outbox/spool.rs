@@ -11,12 +11,13 @@ use serde::Deserialize;
 use tracing::warn;
 
 use super::Purpose;
+use crate::Failure;
 use crate::config::MasterAddress;
 use crate::minion::StartError;
 use crate::minion::history::unpack_version;
 use crate::minion::session::Exchange;
-use crate::tasks::blocking;
-use crate::{Failure, disk};
+use crate::runtime::disk;
+use crate::runtime::tasks::blocking;
 
 const VERSION: u32 = 1;
 

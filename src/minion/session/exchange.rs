@@ -16,7 +16,7 @@ use super::{Grant, Session};
 use crate::minion::CallError;
 use crate::minion::CallErrorKind::{self, *};
 use crate::minion::metrics::{self, Stopwatch};
-use crate::tasks::{blocking, sized};
+use crate::runtime::tasks::{blocking, sized};
 
 /// A message up to this size adds nothing to the cost of an RSA operation.
 const SMALL_BYTES: usize = 64 << 10;

@@ -21,7 +21,7 @@ use super::profile::{Extras, Profile};
 use super::sharing::Requests;
 use super::{CallError, CallErrorKind, MinionEvent, StartError};
 use crate::config::{MasterAddress, MinionConfig};
-use crate::events::Bus;
+use crate::runtime::events::Bus;
 
 /// A minion's typed client of one master. Clones share its sign-in and its connections.
 ///

@@ -11,9 +11,9 @@ use super::uplink::{Candidate, Uplink};
 use super::{Broker, Running, SignInAttempt};
 use crate::Failure;
 use crate::config::{ConfigError, Dialer, MasterConfig, Upstream};
-use crate::hook::{Hook, hook};
 use crate::master::Ports;
-use crate::tasks::Tasks;
+use crate::runtime::hook::{Hook, hook};
+use crate::runtime::tasks::Tasks;
 
 /// Sets up a [`Broker`].
 #[must_use]

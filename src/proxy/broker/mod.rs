@@ -17,7 +17,7 @@ pub use builder::{BrokerBuilder, BrokerError};
 
 use crate::config::{MasterConfig, Upstream};
 use crate::master::Ports;
-use crate::tasks::{Tasks, after};
+use crate::runtime::tasks::{Tasks, after};
 use uplink::Route;
 
 /// Relays a site's minions to a master, or to another broker.

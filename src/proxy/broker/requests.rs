@@ -15,10 +15,10 @@ use tracing::{debug, warn};
 
 use super::SignInAttempt;
 use super::uplink::Route;
-use crate::hook::Hook;
 use crate::minion::{STOCK_WEBSOCKET_LIMIT, hit_stock_websocket_limit};
 use crate::proxy::foreign::may_break_salt;
-use crate::tasks::{Tasks, contain};
+use crate::runtime::hook::Hook;
+use crate::runtime::tasks::{Tasks, contain};
 
 /// Requests that wait or are under way, one each for a large site. As many sign-ins again may.
 pub(super) const MAX_QUEUED: usize = 4096;
@@ -137,7 +137,7 @@ impl Forwarder {
         envelope: Bytes,
         responder: &Responder,
     ) -> Result<Bytes, &'static str> {
-        let deadline = crate::tasks::after(QUEUE_TIMEOUT);
+        let deadline = crate::runtime::tasks::after(QUEUE_TIMEOUT);
         let mut failures = 0;
         loop {
             let route = self.route().await.ok_or("there is no upstream")?;

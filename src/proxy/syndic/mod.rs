@@ -14,8 +14,8 @@ use self::up::Forwarder;
 use crate::config::{ConfigError, MinionConfig};
 use crate::master::{self, MasterBuilder};
 use crate::minion::{self, MinionBuilder};
+use crate::runtime::tasks::{Tasks, after};
 use crate::services::blacklist::Blacklist;
-use crate::tasks::{Tasks, after};
 use crate::{Master, Minion};
 
 /// Salt's default for `syndic_event_forward_timeout`.

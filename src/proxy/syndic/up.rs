@@ -15,7 +15,7 @@ use crate::config::{MasterAddress, MasterType};
 use crate::master::{MasterEvent, Returned};
 use crate::minion::syndic_stand_in;
 use crate::proxy::foreign::may_break_salt;
-use crate::tasks::{after, weight};
+use crate::runtime::tasks::{after, weight};
 use crate::{Events, Minion, Session};
 
 /// A stock master handles a batch in one go, and must be done before the request times out.

@@ -9,9 +9,9 @@ use std::time::Instant;
 
 use tokio::sync::Mutex;
 
-use crate::digest::HashType;
+use crate::runtime::digest::HashType;
+use crate::runtime::tasks::blocking;
 use crate::services::roots::{Listing, Stamp};
-use crate::tasks::blocking;
 
 /// About 15 MiB, and more files than a fleet's states use.
 const MAX_HASHES: usize = 50_000;

@@ -13,8 +13,8 @@ use salt_proto::commands::{Chunk, FileDigest, FileStat, FoundFile, HashReply, Se
 
 use super::FileServer;
 use super::cache::{Hashes, Listings};
+use crate::runtime::tasks::blocking;
 use crate::services::roots::{self, Listing, Lookup, MAX_PATH_BYTES, about, leads_out};
-use crate::tasks::blocking;
 
 const MAX_GZIP_LEVEL: u32 = 9;
 

@@ -15,7 +15,7 @@ use salt_proto::target::TargetError;
 use super::Roots;
 use super::roots::Filter;
 use crate::config::{ConfigError, MasterConfig, Options, Part};
-use crate::digest::HashType;
+use crate::runtime::digest::HashType;
 use ignore::Ignored;
 use uploads::Uploads;
 

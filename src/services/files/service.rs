@@ -14,7 +14,7 @@ use super::master_opts::StateOptions;
 use super::{FileServer, uploads};
 use crate::Failure;
 use crate::master::{Request, Service, Setup};
-use crate::tasks::blocking;
+use crate::runtime::tasks::blocking;
 
 impl Service for FileServer {
     async fn start(self, setup: &mut Setup) -> Result<(), Failure> {

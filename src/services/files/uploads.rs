@@ -55,11 +55,11 @@ fn store(home: &std::path::Path, path: &std::path::Path, chunk: &FileRecv) -> io
     let home = Dir::open_ambient_dir(home, ambient_authority())?;
     let is_first = chunk.loc == 0;
     if is_first {
-        home.create_dir_all(crate::disk::parent(path))?;
+        home.create_dir_all(crate::runtime::disk::parent(path))?;
     }
     let opened =
         home.open_with(path, OpenOptions::new().write(true).create(is_first).truncate(is_first));
-    let Some(mut file) = crate::disk::if_found(opened)? else { return Ok(false) };
+    let Some(mut file) = crate::runtime::disk::if_found(opened)? else { return Ok(false) };
     if file.metadata()?.len() < chunk.loc {
         return Ok(false);
     }

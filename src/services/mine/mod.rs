@@ -15,7 +15,7 @@ use super::access::Acl;
 use crate::config::{ConfigError, MasterConfig};
 use crate::keys::KeyState::Accepted;
 use crate::master::{MasterEvent, Replica, Service, Setup};
-use crate::tasks::blocking;
+use crate::runtime::tasks::blocking;
 use crate::{Failure, Master, Request};
 
 /// In one request, each of which is looked up on every minion.

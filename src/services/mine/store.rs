@@ -8,7 +8,7 @@ use parking_lot::{Mutex, RwLock};
 use salt_proto::{Map, MinionId, Value, msgpack};
 
 use super::BANK;
-use crate::disk::OWNER_FILE;
+use crate::runtime::disk::OWNER_FILE;
 use crate::services::packed::{self, Stamp};
 use crate::services::{self, SaltRelease};
 use crate::{Failure, Master};

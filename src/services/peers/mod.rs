@@ -13,9 +13,9 @@ use self::results::Results;
 use super::access::{self, Acl, Permit};
 use super::blacklist::Blacklist;
 use crate::config::{ConfigError, MasterConfig, parse_arguments};
-use crate::hook::{Hook, hook};
 use crate::master::{MasterEvent, PublishError, Service, Setup};
-use crate::tasks::{sized, weight};
+use crate::runtime::hook::{Hook, hook};
+use crate::runtime::tasks::{sized, weight};
 use crate::{Failure, Job, Master, Request};
 
 /// Of functions, and of keywords that stay text. Far above what anyone types, as is the next.

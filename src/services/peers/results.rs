@@ -9,7 +9,7 @@ use salt_proto::{Jid, MinionId, Publication, Value};
 use tokio::time::Instant;
 
 use crate::master::Returned;
-use crate::tasks::{map_weight, weight};
+use crate::runtime::tasks::{map_weight, weight};
 
 /// The field of a publish that names the minion behind it. Functions see it as `__pub_id`.
 pub(super) const REQUESTER: &str = "id";

@@ -15,7 +15,7 @@ use super::render::{Exposure, Facts, Page, Rendered, Templates, render};
 use super::top::{Scope, Top};
 use super::tree::{Source, Tree, normalize};
 use crate::config::is_set;
-use crate::tasks::{map_weight, weight};
+use crate::runtime::tasks::{map_weight, weight};
 
 /// Enough to show what is wrong. A template can ask for any number of missing files.
 const MAX_ERRORS: usize = 50;

@@ -21,9 +21,9 @@ use salt_proto::{Map, MinionId};
 
 use super::Roots;
 use crate::Failure;
-use crate::lane::Lane;
 use crate::master::{Request, Service, Setup};
-use crate::tasks::blocking;
+use crate::runtime::lane::Lane;
+use crate::runtime::tasks::blocking;
 use compile::Compiled;
 pub use error::{PillarError, PillarErrorKind};
 pub use merge::MergeStrategy;

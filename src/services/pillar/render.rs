@@ -114,7 +114,7 @@ pub(super) fn render(
     page: &Page<'_>,
 ) -> Result<Rendered<Map>, Problem> {
     let Source { path, text, .. } = page.source;
-    crate::text::check_indents(text).map_err(|flaw| Problem::new(path, flaw))?;
+    crate::runtime::text::check_indents(text).map_err(|flaw| Problem::new(path, flaw))?;
     let first_line = text.lines().next().unwrap_or_default();
     let pipe = first_line.strip_prefix("#!").filter(|pipe| !pipe.starts_with('/'));
     let Renderer { is_template, format } = match pipe {

@@ -48,7 +48,11 @@ impl Top {
             {
                 let (entry, is_optional) =
                     Entry::new(file, text, target, &items).ok_or_else(malformed)?;
-                if entry.names.iter().any(|name| name.contains(crate::text::NO_BREAK_SPACES)) {
+                if entry
+                    .names
+                    .iter()
+                    .any(|name| name.contains(crate::runtime::text::NO_BREAK_SPACES))
+                {
                     return Err(Problem::new(file, "it has a no-break space; use plain ones"));
                 }
                 if index >= MAX_TARGETS {

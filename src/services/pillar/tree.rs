@@ -48,7 +48,7 @@ impl Tree {
     /// The file in the first root that has it.
     pub(super) fn read(&self, path: &str) -> Result<Option<Source>, Problem> {
         let Some((path, folder, file)) = self.find(path)? else { return Ok(None) };
-        let text = crate::text::read_open(file)
+        let text = crate::runtime::text::read_open(file)
             .map_err(|error| Problem::of_kind(Kind::Unreadable, &path, error))?;
         Ok(Some(Source { full_path: folder.path().join(&path), path, text }))
     }

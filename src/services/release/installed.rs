@@ -33,7 +33,7 @@ pub(super) fn version(command: &Path) -> Option<String> {
         let mut files = expand_wildcards(prefix, VERSION_FILE).ok()?;
         // An upgrade may leave the folder of an older Python behind.
         files.sort_by_key(|file| file.metadata().and_then(|metadata| metadata.modified()).ok());
-        let text = files.iter().rev().find_map(crate::text::read_lossy)?;
+        let text = files.iter().rev().find_map(crate::runtime::text::read_lossy)?;
         Some(text.trim().to_owned())
     })
 }

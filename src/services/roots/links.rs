@@ -40,7 +40,7 @@ pub(super) fn real_path(path: &Path) -> PathBuf {
 /// Salt reports those that stay in their root. It resolves a target that starts with `..` from the
 /// link itself instead of from its folder, and so takes some that leave for ones that stay.
 pub(super) fn is_reported(real_root: &Path, link: &Path, target: &str) -> bool {
-    let base = if target.starts_with("..") { link } else { crate::disk::parent(link) };
+    let base = if target.starts_with("..") { link } else { crate::runtime::disk::parent(link) };
     let mut normalized = PathBuf::new();
     base.join(target).components().for_each(|step| take_step(&mut normalized, step));
     let end = real_path(&normalized);

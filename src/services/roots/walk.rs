@@ -8,7 +8,7 @@ use cap_std::fs::Dir;
 
 use super::links::{is_reported, real_path};
 use super::{Filter, Folder, Listing, Lookup, MAX_PATH_BYTES, about, is_absence, is_loop};
-use crate::disk::if_found;
+use crate::runtime::disk::if_found;
 
 /// Stock minions take no longer list. A few links to folders can otherwise multiply without end.
 const MAX_ENTRIES: usize = 1_000_000;

@@ -19,9 +19,9 @@ use self::users::{Policy, Users};
 use super::SaltRelease;
 use crate::Failure;
 use crate::config::{ConfigError, MasterConfig};
-use crate::disk::{self, PUBLIC_FOLDER, cannot};
 use crate::master::{ClearRequest, PublishError, Service, Setup};
-use crate::tasks::blocking;
+use crate::runtime::disk::{self, PUBLIC_FOLDER, cannot};
+use crate::runtime::tasks::blocking;
 
 /// `salt` looks for this file to tell whether a master is running, and never opens it.
 const RUNNING_MARK: &str = "publish_pull.ipc";

@@ -5,7 +5,7 @@ use salt_proto::{Jid, Map, Value};
 use super::bus::Bus;
 use crate::Failure;
 use crate::master::PublishError;
-use crate::tasks::weight;
+use crate::runtime::tasks::weight;
 
 /// The fields of a request that its error event repeats. The others may hold credentials, or be
 /// taken by a listener for a return.

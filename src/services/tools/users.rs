@@ -10,9 +10,9 @@ use subtle::ConstantTimeEq;
 use zeroize::Zeroizing;
 
 use crate::Failure;
-use crate::accounts;
 use crate::config::{ConfigError, Options};
-use crate::disk::{self, OWNER_FILE, cannot};
+use crate::runtime::accounts;
+use crate::runtime::disk::{self, OWNER_FILE, cannot};
 use crate::services::access::{Acl, Rule};
 use crate::services::blacklist::{Blacklist, Pattern};
 

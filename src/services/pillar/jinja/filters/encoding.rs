@@ -15,7 +15,7 @@ use super::super::read_document;
 use super::super::runtime::{reserve, step};
 use super::super::text::{Text, expose};
 use super::Table;
-use crate::digest::HashType;
+use crate::runtime::digest::HashType;
 
 /// The namespace of Salt's `uuid` filter.
 const UUID_NAMESPACE: u128 = 0x9163_3ebf_1c86_5e33_935a_2806_1f4b_480e;

@@ -6,9 +6,9 @@
 
 use std::time::Duration;
 
-use crate::cluster::records::Stamp;
-use crate::cluster::{Action, KeyDigest, KeyRef, KnownFile, KnownFiles};
 use crate::keys::{KeyFile, KeyState};
+use crate::master::backplane::nats::jetstream::records::Stamp;
+use crate::master::backplane::nats::jetstream::{Action, KeyDigest, KeyRef, KnownFile, KnownFiles};
 
 /// Why a change is not taken. It displays as the reason and the remedy, for the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]

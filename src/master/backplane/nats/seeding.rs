@@ -5,11 +5,11 @@ use salt_proto::{MinionId, Value};
 
 use super::Seat;
 use super::data::{MINION_DATA, SHARED_AT_ONCE};
-use crate::cluster::records::Packed;
-use crate::hook::Hook;
 use crate::keys::KeyState;
+use crate::master::backplane::nats::jetstream::records::Packed;
 use crate::master::{MasterEvent, StartError};
-use crate::tasks::contain;
+use crate::runtime::hook::Hook;
+use crate::runtime::tasks::contain;
 
 impl Seat {
     /// Gives the cluster whatever it lacks. Runs after its data is applied, and before any request.

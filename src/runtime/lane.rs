@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::tasks::traced;
+use crate::runtime::tasks::traced;
 
 /// After this long a thread offers its core. One of the runtime's that wants it would otherwise
 /// wait out the system's time slice, which is ten requests' latency.

@@ -11,8 +11,8 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::{error, info, warn};
 
 use super::{Membership, Seat, reached};
-use crate::cluster::records;
-use crate::cluster::{Error, Table, persist};
+use crate::master::backplane::nats::jetstream::records;
+use crate::master::backplane::nats::jetstream::{Error, Table, persist};
 use crate::master::secrets::{EPOCH_OVERLAP, Secrets};
 use crate::master::{MasterEvent, PublishError, Readiness};
 

@@ -6,6 +6,7 @@
 
 mod data;
 mod health;
+pub(in crate::master) mod jetstream;
 mod key_files;
 mod log;
 mod news;
@@ -25,17 +26,19 @@ use tokio::time::Instant;
 use tracing::{info, warn};
 
 use self::key_files::KeyFiles;
-use super::secrets::Vault;
-use super::{Readiness, Shared, StartError};
-use crate::cluster::records::Datum;
-use crate::cluster::{self, Cluster, ClusterKeyStore, Error, Inbox, Memo, Role};
 use crate::config::{ClusterConfig, MasterConfig};
 use crate::keys::{AnyKeyStore, Keys, MasterPki};
+use crate::master::backplane::nats::jetstream::records::Datum;
+use crate::master::backplane::nats::jetstream::{
+    self as cluster, Cluster, ClusterKeyStore, Error, Inbox, Memo, Role,
+};
+use crate::master::secrets::Vault;
+use crate::master::{Readiness, Shared, StartError};
 
 /// How often the place reached in the log is saved. After a crash, that much is stored again.
 const SAVE_LOG_PLACE_EVERY: Duration = Duration::from_secs(30);
 
-pub(super) struct Membership {
+pub(in crate::master) struct Membership {
     cluster: Arc<Cluster>,
     config: ClusterConfig,
     /// Random for each run.
@@ -74,14 +77,14 @@ async fn reached(applied: &watch::Sender<u64>, place: u64) {
 }
 
 /// A member that has read all that it needs, and has yet to serve.
-pub(super) struct Joined {
-    pub(super) membership: Arc<Membership>,
+pub(in crate::master) struct Joined {
+    pub(in crate::master) membership: Arc<Membership>,
     memo: Memo,
     data: Vec<Datum>,
     data_inbox: Inbox,
 }
 
-pub(super) async fn join(
+pub(in crate::master) async fn join(
     master: &MasterConfig,
     config: &ClusterConfig,
     key_pair: Option<PrivateKey>,
@@ -134,11 +137,11 @@ pub(super) async fn join(
 
 impl Joined {
     /// Hands the services their data, and from then on follows the cluster.
-    pub(super) async fn start(self, shared: &Arc<Shared>) -> Result<(), StartError> {
+    pub(in crate::master) async fn start(self, shared: &Arc<Shared>) -> Result<(), StartError> {
         let Self { membership, memo, data, data_inbox } = self;
         let seat = || Seat { shared: Arc::clone(shared), own: Arc::clone(&membership) };
         // Requests that are under way at a shutdown still need these.
-        let spawn = |task: crate::failure::BoxFuture<'static, ()>| {
+        let spawn = |task: crate::runtime::failure::BoxFuture<'static, ()>| {
             let task = shared.life.requests.stop_token().run_until_cancelled_owned(task);
             shared.life.services.spawn(async { _ = task.await });
         };
@@ -215,7 +218,7 @@ impl Seat {
 }
 
 impl Membership {
-    pub(super) fn readiness(&self) -> Readiness {
+    pub(in crate::master) fn readiness(&self) -> Readiness {
         let silence = self.confirmed.lock().elapsed().max(self.heard.lock().elapsed());
         match silence {
             _ if !self.may_serve() => Readiness::Unavailable,
@@ -227,7 +230,7 @@ impl Membership {
     }
 
     /// Whether the keys here are recent enough to be trusted.
-    pub(super) fn may_serve(&self) -> bool {
+    pub(in crate::master) fn may_serve(&self) -> bool {
         self.confirmed.lock().elapsed()
             <= self.config.outage_limit.saturating_add(secrets::CHECK_EVERY)
     }

@@ -18,7 +18,7 @@ pub(crate) fn local_names() -> Vec<String> {
 }
 
 fn names_in(passwd: &Path) -> Vec<String> {
-    let accounts = crate::text::read_lossy(passwd).unwrap_or_default();
+    let accounts = crate::runtime::text::read_lossy(passwd).unwrap_or_default();
     accounts.lines().filter_map(|line| Some(line.split_once(':')?.0.to_owned())).collect()
 }
 

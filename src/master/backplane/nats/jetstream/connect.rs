@@ -13,7 +13,7 @@ use zeroize::Zeroizing;
 
 use super::{Error, persist};
 use crate::config::ClusterConfig;
-use crate::tasks::blocking;
+use crate::runtime::tasks::blocking;
 
 const OLDEST_SERVER: [u32; 2] = [2, 10];
 /// The client gives a silent server up after a few of these.
@@ -99,7 +99,7 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
 }
 
 fn read(path: &Path) -> Result<Zeroizing<String>, Error> {
-    crate::text::read(path).map(Zeroizing::new).map_err(unusable(path))
+    crate::runtime::text::read(path).map(Zeroizing::new).map_err(unusable(path))
 }
 
 fn unusable<E: std::fmt::Display>(path: &Path) -> impl FnOnce(E) -> Error {

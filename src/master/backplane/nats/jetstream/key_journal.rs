@@ -9,8 +9,8 @@ use salt_proto::MinionId;
 use serde::{Deserialize, Serialize};
 
 use super::{Decision, Error, KeyRef, Memo, records};
-use crate::disk::{self, OWNER_FILE, PRIVATE_FOLDER};
 use crate::keys::FolderId;
+use crate::runtime::disk::{self, OWNER_FILE, PRIVATE_FOLDER};
 
 const FILE: &str = "nats_cluster_keys";
 const FORMAT: u8 = 1;

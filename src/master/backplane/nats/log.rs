@@ -12,13 +12,13 @@ use tracing::{debug, warn};
 use super::secrets::refused;
 use super::{Membership, Seat, reached};
 use crate::Failure;
-use crate::cluster::records::{Body, Entry, Job, Packed, Return, Stamp};
-use crate::cluster::{self, Error, persist};
 use crate::config::MasterConfig;
-use crate::hook::Hook;
+use crate::master::backplane::nats::jetstream::records::{Body, Entry, Job, Packed, Return, Stamp};
+use crate::master::backplane::nats::jetstream::{self as cluster, Error, persist};
 use crate::master::returns::RecentReturns;
 use crate::master::{PublishError, Published, Returned, Selection};
-use crate::tasks::{contain, sized};
+use crate::runtime::hook::Hook;
+use crate::runtime::tasks::{contain, sized};
 
 const JOBS: &str = "job";
 pub(super) const OTHERS: &str = "other";

@@ -13,9 +13,11 @@ use tracing::{error, warn};
 use super::drop_file::Claim;
 use super::judge::{Change, Doubt, Evidence, Folder, Proof};
 use super::saved;
-use crate::cluster::records::Stamp;
-use crate::cluster::{Decision, Error, KeyJournal, KeyRef, KnownFile, KnownFiles, Memo, State};
 use crate::keys::{Changed, FolderStatus, KeyFile, KeyFolders, KeyRecord, KeyState};
+use crate::master::backplane::nats::jetstream::records::Stamp;
+use crate::master::backplane::nats::jetstream::{
+    Decision, Error, KeyJournal, KeyRef, KnownFile, KnownFiles, Memo, State,
+};
 
 /// How long the folders must rest before they are put right, so as not to cross a running restore.
 pub(super) const REST: Duration = Duration::from_secs(1);

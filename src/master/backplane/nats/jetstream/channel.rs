@@ -17,7 +17,7 @@ use super::reader::Reader;
 use super::seal::{self, Sealer};
 use super::stream::{Expect, Stream};
 use super::{Error, records};
-use crate::tasks::sized;
+use crate::runtime::tasks::sized;
 
 /// Small enough not to hold up other traffic, and below the default `max_payload` of 1 MiB.
 const MAX_PART_BYTES: usize = 512 << 10;

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::Error;
-use crate::disk::{self, OWNER_FILE, PRIVATE_FOLDER};
-use crate::tasks::blocking;
+use crate::runtime::disk::{self, OWNER_FILE, PRIVATE_FOLDER};
+use crate::runtime::tasks::blocking;
 
 const FILE: &str = "nats_cluster";
 /// Format 1 lacks the revocation's nonce, and is still read.

@@ -7,8 +7,8 @@ use std::path::Path;
 use salt_proto::MinionId;
 use tracing::warn;
 
-use crate::cluster::{KeyDigest, State};
 use crate::keys::{KeyError, KeyFolders, KeyRecord, KeyState};
+use crate::master::backplane::nats::jetstream::{KeyDigest, State};
 
 const FOLDER: &str = "not_in_cluster";
 

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 
 use tracing::warn;
 
-use crate::cluster::records::Stamp;
-use crate::disk;
 use crate::keys::DropFile;
+use crate::master::backplane::nats::jetstream::records::Stamp;
+use crate::runtime::disk;
 
 const CLAIMED: &str = ".dfn-claimed";
 

@@ -5,19 +5,19 @@ use std::sync::Arc;
 use salt_crypto::PrivateKey;
 use salt_proto::{MinionId, Value};
 
-use super::secrets::Vault;
-use super::{PublishError, Published, Readiness, Returned, Shared, StartError};
 use crate::Failure;
 use crate::config::{ClusterConfig, MasterConfig};
 use crate::keys::Keys;
+use crate::master::secrets::Vault;
+use crate::master::{PublishError, Published, Readiness, Returned, Shared, StartError};
 
-pub(super) enum Membership {}
+pub(in crate::master) enum Membership {}
 
-pub(super) struct Joined {
-    pub(super) membership: Arc<Membership>,
+pub(in crate::master) struct Joined {
+    pub(in crate::master) membership: Arc<Membership>,
 }
 
-pub(super) async fn join(
+pub(in crate::master) async fn join(
     _: &MasterConfig,
     _: &ClusterConfig,
     _: Option<PrivateKey>,
@@ -26,29 +26,29 @@ pub(super) async fn join(
 }
 
 impl Joined {
-    pub(super) async fn start(self, _: &Arc<Shared>) -> Result<(), StartError> {
+    pub(in crate::master) async fn start(self, _: &Arc<Shared>) -> Result<(), StartError> {
         match *self.membership {}
     }
 }
 
 impl Membership {
-    pub(super) fn readiness(&self) -> Readiness {
+    pub(in crate::master) fn readiness(&self) -> Readiness {
         match *self {}
     }
 
-    pub(super) fn may_serve(&self) -> bool {
+    pub(in crate::master) fn may_serve(&self) -> bool {
         match *self {}
     }
 
-    pub(super) async fn catch_up(&self) -> Result<(), PublishError> {
+    pub(in crate::master) async fn catch_up(&self) -> Result<(), PublishError> {
         match *self {}
     }
 
-    pub(super) async fn rotate_epoch(&self) -> Result<(), PublishError> {
+    pub(in crate::master) async fn rotate_epoch(&self) -> Result<(), PublishError> {
         match *self {}
     }
 
-    pub(super) async fn send_job(
+    pub(in crate::master) async fn send_job(
         &self,
         _: &MasterConfig,
         _: &Published,
@@ -56,11 +56,16 @@ impl Membership {
         match *self {}
     }
 
-    pub(super) async fn send_return(&self, _: Returned, _: usize, _: bool) -> Result<(), Failure> {
+    pub(in crate::master) async fn send_return(
+        &self,
+        _: Returned,
+        _: usize,
+        _: bool,
+    ) -> Result<(), Failure> {
         match *self {}
     }
 
-    pub(super) async fn update_datum(
+    pub(in crate::master) async fn update_datum(
         &self,
         _: &str,
         _: &MinionId,

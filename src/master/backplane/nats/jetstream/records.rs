@@ -1,8 +1,6 @@
 //! What is inside the seals: MessagePack maps with these fields. Members of other releases read
 //! them, so a change that an older one would misread needs a new `seal::FORMAT`.
 
-use std::time::{Duration, SystemTime};
-
 use salt_crypto::{EpochSecret, SymmetricKey};
 use salt_proto::msgpack::{self, Style};
 use salt_proto::{Jid, MinionId, Value};
@@ -12,6 +10,7 @@ use zeroize::{Zeroize, Zeroizing};
 
 use super::{Error, KeyDigest};
 use crate::keys::{KeyRecord, KeyState};
+pub(crate) use crate::runtime::timestamp::Stamp;
 
 /// Written once, by the founder.
 #[derive(Serialize, Deserialize)]
@@ -233,33 +232,6 @@ pub(crate) struct Datum {
     /// As in [`Entry`].
     pub(crate) after: u64,
     pub(crate) value: Packed,
-}
-
-/// Microseconds since 1970.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-#[serde(transparent)]
-pub(crate) struct Stamp(pub(crate) u64);
-
-impl Stamp {
-    pub(crate) fn now() -> Self {
-        SystemTime::now().into()
-    }
-
-    pub(crate) fn time(self) -> SystemTime {
-        let epoch = SystemTime::UNIX_EPOCH;
-        epoch.checked_add(Duration::from_micros(self.0)).unwrap_or(epoch)
-    }
-
-    pub(crate) fn age(self) -> Duration {
-        self.time().elapsed().unwrap_or_default()
-    }
-}
-
-impl From<SystemTime> for Stamp {
-    fn from(time: SystemTime) -> Self {
-        let since = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-        Self(since.as_micros().try_into().unwrap_or(u64::MAX))
-    }
 }
 
 /// A minion's value, packed by itself, so that its depth and size cannot spoil the record around it.

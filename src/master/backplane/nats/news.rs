@@ -8,8 +8,8 @@ use tracing::{debug, warn};
 
 use super::log::OTHERS;
 use super::{Membership, Seat};
-use crate::cluster::records::{Body, Event, News, Packed, Sighting};
-use crate::cluster::{Error, persist};
+use crate::master::backplane::nats::jetstream::records::{Body, Event, News, Packed, Sighting};
+use crate::master::backplane::nats::jetstream::{Error, persist};
 use crate::master::{Delegated, FiredEvent, MasterEvent, SignInOutcome};
 use crate::{Events, Failure};
 

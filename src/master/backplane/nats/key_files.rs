@@ -24,11 +24,11 @@ use tracing::{error, info, warn};
 use self::drop_file::Claim;
 use self::mirror::{Mirror, REST};
 use super::Membership;
-use crate::cluster::{Action, Decision, Error, Memo, State};
 use crate::config::MasterConfig;
-use crate::disk::{self, PUBLIC_FOLDER};
 use crate::keys::{Changed, DirectoryKeyStore, DropFile, KeyStore};
-use crate::tasks::{FOREVER, blocking};
+use crate::master::backplane::nats::jetstream::{Action, Decision, Error, Memo, State};
+use crate::runtime::disk::{self, PUBLIC_FOLDER};
+use crate::runtime::tasks::{FOREVER, blocking};
 
 const RETRY_FILES: Duration = Duration::from_secs(5);
 const RETRY_NATS: Duration = Duration::from_millis(250);

@@ -57,7 +57,7 @@ pub(crate) fn read_open(file: File) -> io::Result<String> {
 pub(crate) fn read_lossy(path: impl AsRef<Path>) -> Option<String> {
     let path = path.as_ref();
     let warn = |error: &io::Error| tracing::warn!(file = %path.display(), %error, "cannot read");
-    let bytes = crate::disk::if_found(fs::read(path)).inspect_err(warn).ok()??;
+    let bytes = crate::runtime::disk::if_found(fs::read(path)).inspect_err(warn).ok()??;
     Some(tidy(encoding_rs::UTF_8.decode(&bytes).0.into_owned()))
 }
 

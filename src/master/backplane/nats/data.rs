@@ -11,9 +11,9 @@ use tracing::{debug, warn};
 use super::log::tell_services;
 use super::{Membership, Seat, reached};
 use crate::Failure;
-use crate::cluster::records::{Datum, Packed, Stamp};
-use crate::cluster::{Cluster, Error, Inbox};
 use crate::config::ClusterConfig;
+use crate::master::backplane::nats::jetstream::records::{Datum, Packed, Stamp};
+use crate::master::backplane::nats::jetstream::{Cluster, Error, Inbox};
 use crate::master::roster::Member;
 use crate::master::{MasterEvent, MinionData, resources};
 

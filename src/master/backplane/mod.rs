@@ -1,0 +1,2 @@
+#[cfg_attr(not(feature = "nats"), path = "no_cluster.rs")]
+pub(super) mod nats;

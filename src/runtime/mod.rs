@@ -1,0 +1,14 @@
+//! What every role needs from the process around it: tasks, threads, hooks, events and files.
+
+#[cfg(unix)]
+pub(crate) mod accounts;
+pub(crate) mod digest;
+pub(crate) mod disk;
+pub(crate) mod events;
+pub(crate) mod failure;
+pub(crate) mod hook;
+pub(crate) mod lane;
+pub(crate) mod tasks;
+pub(crate) mod text;
+#[cfg(feature = "nats")]
+pub(crate) mod timestamp;
