@@ -8,7 +8,7 @@ use super::record::Entry;
 use super::{KeyError, KeyRecord};
 use crate::Failure;
 use crate::runtime::failure::BoxFuture;
-use crate::runtime::tasks::contain;
+use crate::runtime::tasks::catch_panic;
 
 /// How long an outside change can go unnoticed in a store that does not report changes.
 const DEFAULT_REREAD: Duration = Duration::from_secs(30);
@@ -216,7 +216,7 @@ impl AnyKeyStore {
     }
 
     pub(super) async fn changed(&self) -> Result<Changed, KeyError> {
-        contain(async { self.0.changed().await }).await.map_err(KeyError::store)
+        catch_panic(async { self.0.changed().await }).await.map_err(KeyError::store)
     }
 }
 
@@ -229,6 +229,6 @@ pub(super) async fn contained<T>(
     limit: Duration,
     work: impl Future<Output = Result<T, Failure>>,
 ) -> Result<T, Failure> {
-    let outcome = tokio::time::timeout(limit, contain(work)).await;
+    let outcome = tokio::time::timeout(limit, catch_panic(work)).await;
     outcome.unwrap_or_else(|_| Err(format!("no answer within {limit:?}").into()))
 }

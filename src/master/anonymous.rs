@@ -12,7 +12,7 @@ use super::dispatch::Dispatcher;
 use super::metrics::{self, refused};
 use super::{ClearRequest, Raw};
 use crate::Failure;
-use crate::runtime::tasks::contain;
+use crate::runtime::tasks::catch_panic;
 
 /// A sign-in with the largest key takes under 4 KiB, which leaves room for its grains.
 const MAX_SIGN_IN_BYTES: usize = 64 << 10;
@@ -121,7 +121,7 @@ impl Dispatcher {
         };
         let request =
             ClearRequest { command: Raw { name, fields }, master: self.master.clone(), peer };
-        contain(async { hook(request).await }).await.map_err(|error| {
+        catch_panic(async { hook(request).await }).await.map_err(|error| {
             tracing::warn!(%peer, %error, "a command of Salt's tools failed");
             "the master could not serve the command: see its log".into()
         })

@@ -18,13 +18,13 @@ use super::in_flight::{InFlight, MAX_IN_FLIGHT};
 use super::metrics::{self, Stopwatch, refused};
 use super::replay::{Answer, Sighting};
 use super::request::Origin;
-use super::roster::Member;
+use super::roster::MinionEntry;
 use super::router::{REFUSED, Route, Router};
 use super::{Master, Next, Raw, Request, Shared};
 use crate::Failure;
 use crate::keys::Gate;
 use crate::runtime::lane::Lane;
-use crate::runtime::tasks::{MAX_INLINE_BYTES, contain, sized, weight};
+use crate::runtime::tasks::{MAX_INLINE_BYTES, catch_panic, sized, weight};
 
 pub(super) struct Dispatcher {
     pub(super) master: Master,
@@ -202,7 +202,8 @@ impl Dispatcher {
         request: Request<Raw>,
     ) -> Result<Value, Failure> {
         let result =
-            contain(Next::start(Arc::clone(&self.router), Arc::clone(route)).run(request)).await;
+            catch_panic(Next::start(Arc::clone(&self.router), Arc::clone(route)).run(request))
+                .await;
         result.inspect_err(|error| {
             warn!(error = %Excerpt::of(error.to_string()), "the request failed");
             metrics::request_failed();
@@ -261,7 +262,7 @@ pub(super) fn or_plain_error(sealed: Result<Bytes, salt_crypto::SealError>) -> B
 }
 
 impl Shared {
-    async fn is_sealed_by(&self, member: &Arc<Member>, sealed: &Sealed, size: usize) -> bool {
+    async fn is_sealed_by(&self, member: &Arc<MinionEntry>, sealed: &Sealed, size: usize) -> bool {
         let (secrets, member, sealed) = (self.vault.secrets(), Arc::clone(member), sealed.clone());
         sized(size, move || {
             let mut keys = secrets.epochs().map(|epoch| epoch.session_key(&member.id, &member.key));
@@ -270,12 +271,12 @@ impl Shared {
         .await
     }
 
-    fn open_request(&self, sealed: &Sealed, member: &Member) -> Result<Opened, OpenError> {
+    fn open_request(&self, sealed: &Sealed, member: &MinionEntry) -> Result<Opened, OpenError> {
         let mut checks = Checks::new().verify_signature(self.checks_signatures());
         if let Some(ttl) = self.config.request_server_ttl {
             checks = checks.ttl(ttl, SystemTime::now());
         }
-        let (secrets, Member { id, key, cache, .. }) = (self.vault.secrets(), member);
+        let (secrets, MinionEntry { id, key, cache, .. }) = (self.vault.secrets(), member);
         let mut attempts = secrets
             .epochs()
             .map(|epoch| sealed.open(&epoch.session_key(id, key), key, cache, checks));

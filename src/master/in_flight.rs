@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::metrics::{self, Held};
-use super::roster::Member;
+use super::roster::MinionEntry;
 
 /// Requests of one minion whose replies are not sent yet. A stock minion has one for each job.
 pub(super) const MAX_IN_FLIGHT: usize = 256;
@@ -48,12 +48,12 @@ impl Allowance {
 
 /// One of a minion's places.
 pub(super) struct InFlight {
-    member: Arc<Member>,
+    member: Arc<MinionEntry>,
     _gauge: Held,
 }
 
 impl InFlight {
-    pub(super) fn enter(member: &Arc<Member>) -> Option<Self> {
+    pub(super) fn enter(member: &Arc<MinionEntry>) -> Option<Self> {
         let one_more = |taken| (taken < MAX_IN_FLIGHT).then_some(taken + 1);
         let in_flight = &member.allowance.in_flight;
         in_flight.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more).ok()?;

@@ -11,7 +11,7 @@ use tracing::warn;
 
 use super::dispatch::{Dispatcher, or_plain_error};
 use super::minion_data::MAX_GRAINS_BYTES;
-use super::roster::Member;
+use super::roster::MinionEntry;
 use super::router::Route;
 use super::{MasterEvent, MinionData, Raw, Request, Shared};
 use crate::config::is_set;
@@ -70,7 +70,7 @@ impl Dispatcher {
 
 impl Shared {
     /// Without a `pillar`, the last one stays.
-    fn remember(&self, member: &Member, grains: &Map, pillar: Option<&Map>) {
+    fn remember(&self, member: &MinionEntry, grains: &Map, pillar: Option<&Map>) {
         let Ok(mut data) = MinionData::new(grains, pillar.unwrap_or(&Map::new())) else {
             return warn!("its grains or pillar nest too deep, so targets ignore them");
         };

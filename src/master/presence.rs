@@ -14,7 +14,7 @@ use salt_proto::{Envelope, MinionId, Transport, Value};
 use salt_transport::SubscriberIdentity;
 
 use super::dispatch::Dispatcher;
-use super::roster::{Member, State};
+use super::roster::{MinionEntry, State};
 use super::{MasterEvent, Shared};
 use crate::Failure;
 use crate::runtime::tasks::blocking;
@@ -60,7 +60,7 @@ impl State {
 
 impl Shared {
     /// Records a request as a sign of life.
-    pub(super) fn heard_from(&self, member: &Member, peer: SocketAddr) {
+    pub(super) fn heard_from(&self, member: &MinionEntry, peer: SocketAddr) {
         member.state().address = Some(peer.ip().to_canonical());
         self.saw(member, |_| ());
     }
@@ -100,7 +100,7 @@ impl Shared {
     }
 
     /// Records a sign of life, and any `change` of the minion's links.
-    fn saw(&self, member: &Member, change: impl FnOnce(&mut usize)) -> Presence {
+    fn saw(&self, member: &MinionEntry, change: impl FnOnce(&mut usize)) -> Presence {
         self.change_presence(member, false, |state| {
             (state.last_seen, state.seen_lately) = (Some(SystemTime::now()), true);
             change(&mut state.links);
@@ -109,7 +109,7 @@ impl Shared {
 
     pub(super) fn change_presence(
         &self,
-        member: &Member,
+        member: &MinionEntry,
         is_relayed: bool,
         change: impl FnOnce(&mut State),
     ) -> Presence {
@@ -143,7 +143,7 @@ pub(super) fn identify(
     ))
 }
 
-fn verify(shared: &Shared, hello: &Bytes) -> Result<Arc<Member>, Failure> {
+fn verify(shared: &Shared, hello: &Bytes) -> Result<Arc<MinionEntry>, Failure> {
     if hello.len() > MAX_HELLO_BYTES {
         return Err(format!("its hello is over {MAX_HELLO_BYTES} bytes").into());
     }
@@ -161,7 +161,7 @@ fn verify(shared: &Shared, hello: &Bytes) -> Result<Arc<Member>, Failure> {
 /// Lives as long as an identified link.
 struct Link {
     dispatcher: Arc<Dispatcher>,
-    member: Arc<Member>,
+    member: Arc<MinionEntry>,
 }
 
 impl Drop for Link {

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::config::MasterConfig;
 use crate::runtime::hook::Hook;
-use crate::runtime::tasks::{blocking, contain, weight};
+use crate::runtime::tasks::{blocking, catch_panic, weight};
 
 /// The ids in one part of a long list.
 const MAX_LISTED: usize = 256;
@@ -112,7 +112,7 @@ async fn ask_services(
     stop: fn(Box<dyn std::error::Error + Send + Sync>) -> PublishError,
 ) -> Result<(), PublishError> {
     for hook in hooks {
-        let allowed = contain(async { hook(Arc::clone(published)).await }).await;
+        let allowed = catch_panic(async { hook(Arc::clone(published)).await }).await;
         allowed.map_err(|failure| stop(failure.into_inner()))?;
     }
     Ok(())

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use salt_proto::{Map, MinionId};
 
 use super::Master;
-use super::roster::Member;
+use super::roster::MinionEntry;
 
 /// A request whose sender has been authenticated. It dereferences to the command.
 ///
@@ -25,7 +25,7 @@ pub struct Request<C> {
 #[derive(Clone)]
 pub(super) struct Origin {
     pub(super) master: Master,
-    pub(super) member: Arc<Member>,
+    pub(super) member: Arc<MinionEntry>,
     pub(super) peer: SocketAddr,
     /// The size of the request on the wire.
     pub(super) size: usize,

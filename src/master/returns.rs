@@ -9,7 +9,7 @@ use salt_proto::commands::JobReturn;
 use salt_proto::{Excerpt, MinionId, Value};
 use tokio::time::Instant;
 
-use super::roster::Member;
+use super::roster::MinionEntry;
 use super::router::REFUSED;
 use super::{MasterEvent, Request, Returned, Shared};
 use crate::Failure;
@@ -54,7 +54,7 @@ impl Shared {
         &self,
         returned: Returned,
         size: usize,
-        sender: Option<&Member>,
+        sender: Option<&MinionEntry>,
     ) -> Result<(), Failure> {
         if let Some(cluster) = &self.cluster {
             // Boxed, so that a single master's task stays small.
@@ -70,7 +70,7 @@ impl Shared {
         Ok(())
     }
 
-    pub(super) fn is_first_from(&self, sender: &Member, returned: &Returned) -> bool {
+    pub(super) fn is_first_from(&self, sender: &MinionEntry, returned: &Returned) -> bool {
         returned.result.is_uncached() || sender.state().returns.insert(self.digest_of(returned))
     }
 

@@ -17,14 +17,14 @@ use super::{MinionData, Presence, Shared};
 /// Bounded by the accepted keys.
 #[derive(Default)]
 pub(super) struct Roster {
-    members: RwLock<HashMap<MinionId, Arc<Member>>>,
+    members: RwLock<HashMap<MinionId, Arc<MinionEntry>>>,
     /// If nothing keeps grains and pillar across a restart, the minions that may have fetched their
     /// pillar before it. Sorted.
     pub(super) forgotten: OnceLock<Arc<[MinionId]>>,
 }
 
 /// One id with one key. A new key starts from nothing.
-pub(super) struct Member {
+pub(super) struct MinionEntry {
     pub(super) id: MinionId,
     pub(super) key: PublicKey,
     pub(super) cache: MinionCache,
@@ -50,7 +50,7 @@ pub(super) struct State {
     pub(super) data_is_unshared: bool,
 }
 
-impl Member {
+impl MinionEntry {
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock()
     }
@@ -77,7 +77,7 @@ impl Roster {
     }
 
     #[cfg(feature = "nats")]
-    pub(super) fn all(&self) -> Vec<Arc<Member>> {
+    pub(super) fn all(&self) -> Vec<Arc<MinionEntry>> {
         self.members.read().values().cloned().collect()
     }
 
@@ -88,7 +88,7 @@ impl Roster {
 
 impl Shared {
     /// The minion, if its key is accepted at this moment.
-    pub(super) fn member(&self, id: &str) -> Option<Arc<Member>> {
+    pub(super) fn member(&self, id: &str) -> Option<Arc<MinionEntry>> {
         if self.cluster.as_ref().is_some_and(|cluster| !cluster.may_serve()) {
             return None;
         }
@@ -96,7 +96,7 @@ impl Shared {
     }
 
     /// The same, even if the cluster may have deleted the key unnoticed.
-    pub(super) fn known_member(&self, id: &str) -> Option<Arc<Member>> {
+    pub(super) fn known_member(&self, id: &str) -> Option<Arc<MinionEntry>> {
         let (_, key) = self.keys.accepted(id)?;
         if let Some(member) = self.roster.members.read().get(id).filter(|member| member.key == key)
         {
@@ -108,7 +108,7 @@ impl Shared {
         if let Some(member) = members.get(&id).filter(|member| member.key == key) {
             return Some(Arc::clone(member));
         }
-        let member = Arc::new(Member {
+        let member = Arc::new(MinionEntry {
             id: id.clone(),
             key,
             cache: MinionCache::new(),

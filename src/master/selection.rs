@@ -7,7 +7,7 @@ use salt_proto::target::{Matcher, Subject, TargetError};
 use salt_proto::{Map, MinionId, Target};
 
 use super::{MinionData, Shared};
-use crate::runtime::tasks::{blocking, contain};
+use crate::runtime::tasks::{blocking, catch_panic};
 
 /// The minions that a target picks, as far as the master can tell. Each list is sorted.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -53,7 +53,7 @@ impl Shared {
     async fn check_minion_data(&self) {
         let Ok(running) = self.running() else { return };
         for check in &running.hooks.check_minion_data {
-            if let Err(error) = contain(async { check(()).await }).await {
+            if let Err(error) = catch_panic(async { check(()).await }).await {
                 tracing::warn!(%error, "a service could not check its grains and pillar");
             }
         }

@@ -16,7 +16,7 @@ use super::shared::{AbortOnDrop, Running};
 use super::{Master, MasterBuilder, MasterEvent, Ports, Setup, Shared, StartError, presence};
 use crate::config::{MasterConfig, Part};
 use crate::keys::{AnyKeyStore, DirectoryKeyStore, Gate, KeyChange, Keys, MemoryKeyStore};
-use crate::runtime::tasks::contain;
+use crate::runtime::tasks::catch_panic;
 
 pub(super) async fn start(builder: MasterBuilder) -> Result<Master, StartError> {
     let MasterBuilder { config, events, mut faults, .. } = builder;
@@ -51,7 +51,7 @@ pub(super) async fn start(builder: MasterBuilder) -> Result<Master, StartError> 
 
     let mut setup = Setup::new(Master { shared: Arc::clone(&shared), _owner: None });
     for service in builder.services {
-        let started = contain(service(&mut setup)).await;
+        let started = catch_panic(service(&mut setup)).await;
         started.map_err(|failure| StartError::Service(failure.into_inner()))?;
     }
     let Setup { master, router, hooks, tasks } = setup;

@@ -19,7 +19,7 @@ use super::profile::Profile;
 use super::{CallError, MinionEvent, Session};
 use crate::config::MasterType;
 use crate::runtime::hook::Hook;
-use crate::runtime::tasks::{Tasks, contain};
+use crate::runtime::tasks::{Tasks, catch_panic};
 
 pub(super) struct Core {
     pub(super) profile: Arc<Profile>,
@@ -65,7 +65,7 @@ impl Core {
                 let pass_on = async move {
                     let Some(relay) = &core.relay else { return };
                     core.history.save().await;
-                    let relayed = contain(async { relay((from, job)).await }).await;
+                    let relayed = catch_panic(async { relay((from, job)).await }).await;
                     relayed.unwrap_or_else(|error| warn!(%jid, "cannot relay a job: {error}"));
                 };
                 // It counts as seen now, so it must outlive its link.

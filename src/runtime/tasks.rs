@@ -70,7 +70,7 @@ impl Tasks {
 }
 
 /// Runs a user's future, and turns its panic into a failure.
-pub(crate) async fn contain<T>(
+pub(crate) async fn catch_panic<T>(
     work: impl Future<Output = Result<T, Failure>>,
 ) -> Result<T, Failure> {
     let result = AssertUnwindSafe(work).catch_unwind().await;

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 /// Microseconds since 1970.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(transparent)]
-pub(crate) struct Stamp(pub(crate) u64);
+pub(crate) struct Timestamp(pub(crate) u64);
 
-impl Stamp {
+impl Timestamp {
     pub(crate) fn now() -> Self {
         SystemTime::now().into()
     }
@@ -24,7 +24,7 @@ impl Stamp {
     }
 }
 
-impl From<SystemTime> for Stamp {
+impl From<SystemTime> for Timestamp {
     fn from(time: SystemTime) -> Self {
         let since = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         Self(since.as_micros().try_into().unwrap_or(u64::MAX))

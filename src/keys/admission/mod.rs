@@ -2,9 +2,9 @@
 
 mod case;
 mod hook;
+mod minion_limit;
 mod patterns;
 mod rules;
-mod seats;
 
 use std::fmt;
 use std::sync::Arc;
@@ -15,8 +15,8 @@ use salt_proto::{Map, MinionId};
 use self::case::{Case, Quota};
 pub(crate) use self::hook::AcceptHook;
 pub use self::hook::{Applicant, Verdict};
+use self::minion_limit::MinionLimit;
 use self::rules::{Rules, Ruling};
-use self::seats::Seats;
 use super::{KeyError, KeyRecord, KeyState, Keys};
 use crate::config::MasterConfig;
 use crate::runtime::tasks::blocking;
@@ -57,7 +57,7 @@ pub(crate) struct Gate {
     keys: Keys,
     rules: Arc<Rules>,
     hook: Option<AcceptHook>,
-    seats: Option<Seats>,
+    limit: Option<MinionLimit>,
     quota: Arc<Quota>,
 }
 
@@ -66,7 +66,7 @@ impl Gate {
         Self {
             rules: Arc::new(Rules::new(config)),
             hook,
-            seats: config.max_minions.map(Seats::new),
+            limit: config.max_minions.map(MinionLimit::new),
             quota: Arc::new(Quota::new(keys.clone(), config.max_pending_keys)),
             keys,
         }
@@ -75,9 +75,9 @@ impl Gate {
     /// An accepted key is answered from memory without waiting. If the future is dropped, a write
     /// that has begun completes.
     pub(crate) async fn admit(&self, id: &MinionId, key: &PublicKey, grains: &Map) -> Admission {
-        let seats = self.seats.as_ref();
+        let limit = self.limit.as_ref();
         match self.decide(id, key, grains).await.unwrap_or_else(Admission::Failed) {
-            Admission::Accepted if seats.is_some_and(|seats| !seats.take(id, &self.keys)) => {
+            Admission::Accepted if limit.is_some_and(|limit| !limit.take(id, &self.keys)) => {
                 Admission::Full("max_minions")
             }
             admission => admission,
@@ -86,8 +86,8 @@ impl Gate {
 
     /// Frees the place under `max_minions` of a minion that is known to have left.
     pub(crate) fn vacate(&self, id: &str) {
-        if let Some(seats) = &self.seats {
-            seats.vacate(id);
+        if let Some(limit) = &self.limit {
+            limit.vacate(id);
         }
     }
 
@@ -100,7 +100,7 @@ impl Gate {
         let entry = self.keys.ledger.entry(id.as_str());
         let ruling = match &entry.main {
             Some(held) if held.state() != KeyState::Pending => Ruling::Undecided,
-            _ if self.seats.as_ref().is_some_and(|seats| !seats.has_room_for(id, &self.keys)) => {
+            _ if self.limit.as_ref().is_some_and(|limit| !limit.has_room_for(id, &self.keys)) => {
                 return Ok(Admission::Full("max_minions"));
             }
             // The hook hears only of a key that it could accept.

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::changes::{TEMPORARY_LIFE, looks_temporary};
 use super::layout::Layout;
 use crate::keys::{KeyError, KeyRecord, KeyState};
-use crate::runtime::timestamp::Stamp;
+use crate::runtime::timestamp::Timestamp;
 
 #[derive(Debug)]
 pub(crate) struct KeyFolders(Layout);
@@ -51,7 +51,7 @@ impl KeyFolders {
             let inode = std::os::unix::fs::MetadataExt::ino(&metadata);
             #[cfg(not(unix))]
             let inode = 0;
-            let created = metadata.created().ok().map(|time| Stamp::from(time).0);
+            let created = metadata.created().ok().map(|time| Timestamp::from(time).0);
             Some(FolderStatus { id: FolderId { inode, created }, modified: modified(&metadata) })
         })
     }
@@ -62,7 +62,7 @@ impl KeyFolders {
         for state in KeyState::ALL {
             for id in self.0.ids(state)? {
                 let Some(modified) = self.modified(&id, state) else { continue };
-                let is_fresh = Stamp(modified).age() < TEMPORARY_LIFE;
+                let is_fresh = Timestamp(modified).age() < TEMPORARY_LIFE;
                 if !(is_fresh && looks_temporary(&id)) {
                     listing.entry(id).or_default().push((state, modified));
                 }
@@ -108,5 +108,5 @@ impl KeyFolders {
 }
 
 fn modified(metadata: &Metadata) -> u64 {
-    metadata.modified().map_or(0, |time| Stamp::from(time).0)
+    metadata.modified().map_or(0, |time| Timestamp::from(time).0)
 }

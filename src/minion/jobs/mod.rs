@@ -17,7 +17,7 @@ pub use self::context::Context;
 pub(super) use self::functions::{Functions, erase};
 use super::core::{Core, Uplink};
 use crate::config::{MinionConfig, is_set};
-use crate::runtime::tasks::{Tasks, contain};
+use crate::runtime::tasks::{Tasks, catch_panic};
 
 /// Jobs running or waiting for their turn. A further one fails at once.
 const MAX_JOBS: usize = 10_000;
@@ -76,7 +76,7 @@ async fn run(core: Arc<Core>, job: Arc<Job>, is_instant: bool) {
         }
     };
     // A future can also panic as it is dropped.
-    let _ = contain(async { Ok(job.cancel.run_until_cancelled(work).await) }).await;
+    let _ = catch_panic(async { Ok(job.cancel.run_until_cancelled(work).await) }).await;
     let reason = match core.jobs.cancel.is_cancelled() {
         true => "the minion stopped before the job ended",
         false => "the job was killed",
@@ -90,7 +90,7 @@ async fn run(core: Arc<Core>, job: Arc<Job>, is_instant: bool) {
 async fn perform(core: &Core, context: Context, call: &Call) -> Outcome {
     let name = &call.function;
     debug!(function = %Excerpt::of(name), "running");
-    match contain(core.functions.call(core, context.clone(), call.arguments.clone())).await {
+    match catch_panic(core.functions.call(core, context.clone(), call.arguments.clone())).await {
         Ok(Some(value)) => {
             // Salt's convention for functions that report their own failure.
             let mut flags = ["result", "success"].into_iter().filter_map(|key| value.get(key));

@@ -18,7 +18,7 @@ use super::uplink::Route;
 use crate::minion::{STOCK_WEBSOCKET_LIMIT, hit_stock_websocket_limit};
 use crate::proxy::foreign::may_break_salt;
 use crate::runtime::hook::Hook;
-use crate::runtime::tasks::{Tasks, contain};
+use crate::runtime::tasks::{Tasks, catch_panic};
 
 /// Requests that wait or are under way, one each for a large site. As many sign-ins again may.
 pub(super) const MAX_QUEUED: usize = 4096;
@@ -121,7 +121,7 @@ impl Forwarder {
         let (Some(screen), Kind::SignIn(minion)) = (&self.screen, kind) else { return Ok(()) };
         let minion = minion.clone().ok_or("the minion's id is not valid")?;
         let attempt = SignInAttempt { minion: minion.clone(), peer: responder.peer() };
-        match timeout(QUEUE_TIMEOUT, contain(async { screen(attempt).await })).await {
+        match timeout(QUEUE_TIMEOUT, catch_panic(async { screen(attempt).await })).await {
             Ok(Ok(true)) => return Ok(()),
             Ok(Ok(false)) => {}
             Ok(Err(error)) => warn!(%minion, %error, "screening a sign-in failed"),

@@ -9,12 +9,12 @@ use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
 use super::log::tell_services;
-use super::{Membership, Seat, reached};
+use super::{ClusterMember, Membership, reached};
 use crate::Failure;
 use crate::config::ClusterConfig;
-use crate::master::backplane::nats::jetstream::records::{Datum, Packed, Stamp};
-use crate::master::backplane::nats::jetstream::{Cluster, Error, Inbox};
-use crate::master::roster::Member;
+use crate::master::backplane::nats::jetstream::records::{Datum, Packed, Timestamp};
+use crate::master::backplane::nats::jetstream::{Cluster, Error, RecordReader};
+use crate::master::roster::MinionEntry;
 use crate::master::{MasterEvent, MinionData, resources};
 
 /// The bank of grains and pillar.
@@ -25,9 +25,9 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 pub(super) async fn read_all(
     cluster: &Cluster,
     config: &ClusterConfig,
-) -> Result<(Vec<Datum>, Inbox), Error> {
+) -> Result<(Vec<Datum>, RecordReader), Error> {
     cluster.state.agree(|| cluster.data.head()).await?;
-    let (mut data, mut inbox) = (Vec::new(), cluster.data.inbox(0));
+    let (mut data, mut inbox) = (Vec::new(), cluster.data.reader(0));
     while !inbox.is_at_end() {
         let next = timeout(config.timeout, inbox.next::<Datum>()).await;
         data.extend(next.map_err(|_| Error::unavailable("cannot read the minions' data"))?);
@@ -65,7 +65,7 @@ impl Membership {
             reached(&self.applied.data, last).await;
             // The clock keeps versions rising where the last one was lost with its record.
             let known = self.data_versions.lock().get(&slot).copied().unwrap_or(0);
-            let version = Stamp::now().0.max(known.saturating_add(1));
+            let version = Timestamp::now().0.max(known.saturating_add(1));
             let ((bank, minion), after) = (slot.clone(), self.state_applied());
             let Some(value) = next()? else { return Ok(()) };
             let datum = Datum { bank, minion, version, after, value };
@@ -76,17 +76,17 @@ impl Membership {
     }
 }
 
-impl Seat {
-    pub(super) async fn follow_data(self, mut inbox: Inbox) {
+impl ClusterMember {
+    pub(super) async fn follow_data(self, mut inbox: RecordReader) {
         loop {
             if let Some(datum) = inbox.next().await {
                 self.take_datum(datum).await;
             }
-            let place = inbox.place();
+            let sequence = inbox.sequence();
             self.own
                 .applied
                 .data
-                .send_if_modified(|applied| std::mem::replace(applied, place) != place);
+                .send_if_modified(|applied| std::mem::replace(applied, sequence) != sequence);
         }
     }
 
@@ -113,7 +113,7 @@ impl Seat {
     async fn apply_datum(
         &self,
         bank: &str,
-        member: &Member,
+        member: &MinionEntry,
         value: &Packed,
     ) -> Result<(), Failure> {
         if bank == resources::BANK {
@@ -153,7 +153,7 @@ impl Seat {
         }
     }
 
-    async fn share(&self, member: Arc<Member>) {
+    async fn share(&self, member: Arc<MinionEntry>) {
         let data = {
             let mut state = member.state();
             state.data_is_unshared = false;

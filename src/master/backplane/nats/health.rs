@@ -10,7 +10,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
-use super::Seat;
+use super::ClusterMember;
 use crate::config::MasterConfig;
 use crate::master::{Readiness, StartError};
 
@@ -25,7 +25,7 @@ pub(super) async fn listen(config: &MasterConfig, port: u16) -> Result<TcpListen
     TcpListener::bind(address).await.map_err(|source| StartError::Listen { address, source })
 }
 
-impl Seat {
+impl ClusterMember {
     pub(super) async fn answer_checks(self, listener: TcpListener) {
         let mut checks = FuturesUnordered::new();
         loop {

@@ -26,7 +26,7 @@ use self::mirror::{Mirror, REST};
 use super::Membership;
 use crate::config::MasterConfig;
 use crate::keys::{Changed, DirectoryKeyStore, DropFile, KeyStore};
-use crate::master::backplane::nats::jetstream::{Action, Decision, Error, Memo, State};
+use crate::master::backplane::nats::jetstream::{Action, Checkpoint, Decision, Error, State};
 use crate::runtime::disk::{self, PUBLIC_FOLDER};
 use crate::runtime::tasks::{FOREVER, blocking};
 
@@ -55,7 +55,7 @@ impl KeyFiles {
         config: &MasterConfig,
         pki_dir: &Path,
         state: &Arc<State>,
-        memo: &Memo,
+        checkpoint: &Checkpoint,
     ) -> Result<Self, Error> {
         let store = DirectoryKeyStore::open(pki_dir).await?;
         let mut drop_file = None;
@@ -68,9 +68,10 @@ impl KeyFiles {
             drop_file = Some((Claim::new(cachedir), DropFile::watch(cachedir, &config.id).await));
         }
         let claim = drop_file.as_ref().map(|(claim, _)| claim.clone());
-        let (shared, pki_dir, memo) = (Arc::clone(state), pki_dir.to_owned(), memo.clone());
+        let (shared, pki_dir, checkpoint) =
+            (Arc::clone(state), pki_dir.to_owned(), checkpoint.clone());
         let open = move || {
-            let mirror = Mirror::open(Arc::clone(&shared), &pki_dir, &memo, claim)?;
+            let mirror = Mirror::open(Arc::clone(&shared), &pki_dir, &checkpoint, claim)?;
             Ok::<_, Error>((mirror, saved::foreign_ids(&pki_dir, &shared)?))
         };
         let (mirror, foreign) = blocking(open).await?;

@@ -10,15 +10,17 @@ use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
 use super::secrets::refused;
-use super::{Membership, Seat, reached};
+use super::{ClusterMember, Membership, reached};
 use crate::Failure;
 use crate::config::MasterConfig;
-use crate::master::backplane::nats::jetstream::records::{Body, Entry, Job, Packed, Return, Stamp};
-use crate::master::backplane::nats::jetstream::{self as cluster, Error, persist};
+use crate::master::backplane::nats::jetstream::records::{
+    Body, Entry, Job, Packed, Return, Timestamp,
+};
+use crate::master::backplane::nats::jetstream::{self as cluster, Error, retry};
 use crate::master::returns::RecentReturns;
 use crate::master::{PublishError, Published, Returned, Selection};
 use crate::runtime::hook::Hook;
-use crate::runtime::tasks::{contain, sized};
+use crate::runtime::tasks::{catch_panic, sized};
 
 const JOBS: &str = "job";
 pub(super) const OTHERS: &str = "other";
@@ -38,7 +40,7 @@ const HOOK_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Membership {
     pub(super) fn entry(&self, body: Body) -> Entry {
-        Entry { member: self.id, after: self.state_applied(), sent: Stamp::now(), body }
+        Entry { member: self.id, after: self.state_applied(), sent: Timestamp::now(), body }
     }
 
     /// Each job is a compare-and-swap on the one before, so its serial can be sealed inside it: a
@@ -72,9 +74,9 @@ impl Membership {
         };
         match self.cluster.state.agree(attempt).await {
             // Callers expect to find the job stored and announced.
-            Ok(place) => {
+            Ok(sequence) => {
                 let read_back =
-                    timeout(self.config.timeout, reached(&self.applied.log, place)).await;
+                    timeout(self.config.timeout, reached(&self.applied.log, sequence)).await;
                 let stalled =
                     |_| PublishError::InDoubt(Error::unavailable("its log has stalled").into());
                 read_back.map_err(stalled)?;
@@ -99,16 +101,16 @@ impl Membership {
         let result = sized(size, move || Packed::new(&result)).await?;
         let entry = self.entry(Body::Return(Return { minion, result, unprompted, reported }));
         let attempt = || self.cluster.log.send(OTHERS, &entry, None);
-        let place = persist(self.config.outage_limit, attempt).await?;
+        let sequence = retry(self.config.outage_limit, attempt).await?;
         // Having read it back, this member knows that NATS still has the cluster's own log.
-        let read_back = timeout(self.config.timeout, reached(&self.applied.log, place)).await;
+        let read_back = timeout(self.config.timeout, reached(&self.applied.log, sequence)).await;
         Ok(read_back.map_err(|_| Error::unavailable("its log has stalled"))?)
     }
 }
 
-impl Seat {
+impl ClusterMember {
     pub(super) async fn follow_log(self, start: u64) {
-        let mut inbox = self.own.cluster.log.inbox(start);
+        let mut inbox = self.own.cluster.log.reader(start);
         let (mut last_serial, mut recent) = (start, RecentReturns::default());
         loop {
             if let Some(entry) = inbox.next::<Entry>().await {
@@ -131,24 +133,24 @@ impl Seat {
                     Body::Return(record) => {
                         self.take_return(record, (member, sent), &mut recent).await
                     }
-                    Body::News(news) => self.take_news(member, after, news),
+                    Body::Heartbeat(heartbeat) => self.take_heartbeat(member, after, heartbeat),
                 };
                 if let Err(error) = taken {
                     warn!(%error, "dropped a record of the cluster's log");
                 }
             }
-            let place = inbox.place();
+            let sequence = inbox.sequence();
             self.own
                 .applied
                 .log
-                .send_if_modified(|applied| std::mem::replace(applied, place) != place);
+                .send_if_modified(|applied| std::mem::replace(applied, sequence) != sequence);
         }
     }
 
     /// Gives the services the jobs and returns from while this member was not running.
     pub(super) async fn store_missed(&self, from: u64, to: u64) {
-        let mut inbox = self.own.cluster.log.inbox(from);
-        while inbox.place() < to || !inbox.is_between_records() {
+        let mut inbox = self.own.cluster.log.reader(from);
+        while inbox.sequence() < to || !inbox.is_between_records() {
             if let Some(entry) = inbox.next::<Entry>().await
                 && let Err(error) = self.store(entry.body).await
             {
@@ -168,12 +170,12 @@ impl Seat {
             Body::Return(record) => {
                 tell_services(&hooks.store_returns, &returned(record).await?).await
             }
-            Body::News(_) => {}
+            Body::Heartbeat(_) => {}
         }
         Ok(())
     }
 
-    async fn take_job(&self, job: Job, sent: Stamp) -> Result<(), Failure> {
+    async fn take_job(&self, job: Job, sent: Timestamp) -> Result<(), Failure> {
         let (shared, serial, published) = (&self.shared, job.serial, published(job)?);
         tell_services(&shared.running()?.hooks.store_jobs, &published).await;
         let jid = &published.job.jid;
@@ -197,7 +199,7 @@ impl Seat {
     async fn take_return(
         &self,
         record: Return,
-        (member, sent): (u64, Stamp),
+        (member, sent): (u64, Timestamp),
         recent: &mut RecentReturns,
     ) -> Result<(), Failure> {
         let (shared, is_reported) = (&self.shared, record.reported);
@@ -236,7 +238,8 @@ async fn returned(
 /// The cluster has the record whatever one member's services make of it.
 pub(super) async fn tell_services<T: Clone>(hooks: &[Hook<T, ()>], record: &T) {
     for hook in hooks {
-        let outcome = timeout(HOOK_TIMEOUT, contain(async { hook(record.clone()).await })).await;
+        let outcome =
+            timeout(HOOK_TIMEOUT, catch_panic(async { hook(record.clone()).await })).await;
         if let Err(error) = outcome.unwrap_or_else(|elapsed| Err(elapsed.into())) {
             warn!(%error, "a service could not store a record of the cluster");
         }

@@ -6,10 +6,10 @@
 
 mod data;
 mod health;
+mod heartbeat;
 pub(in crate::master) mod jetstream;
 mod key_files;
 mod log;
-mod news;
 mod secrets;
 mod seeding;
 
@@ -30,13 +30,13 @@ use crate::config::{ClusterConfig, MasterConfig};
 use crate::keys::{AnyKeyStore, Keys, MasterPki};
 use crate::master::backplane::nats::jetstream::records::Datum;
 use crate::master::backplane::nats::jetstream::{
-    self as cluster, Cluster, ClusterKeyStore, Error, Inbox, Memo, Role,
+    self as cluster, Checkpoint, Cluster, ClusterKeyStore, Error, RecordReader, Role,
 };
 use crate::master::secrets::Vault;
 use crate::master::{Readiness, Shared, StartError};
 
-/// How often the place reached in the log is saved. After a crash, that much is stored again.
-const SAVE_LOG_PLACE_EVERY: Duration = Duration::from_secs(30);
+/// How often the sequence number reached in the log is saved. After a crash, that much is stored again.
+const SAVE_LOG_SEQUENCE_EVERY: Duration = Duration::from_secs(30);
 
 pub(in crate::master) struct Membership {
     cluster: Arc<Cluster>,
@@ -44,14 +44,14 @@ pub(in crate::master) struct Membership {
     /// Random for each run.
     id: u64,
     /// How far each stream has taken effect here.
-    applied: Places,
+    applied: Sequences,
     /// When the state was last known to be complete here, and when the log was.
     confirmed: Mutex<Instant>,
     heard: Mutex<Instant>,
-    peers: watch::Sender<HashMap<u64, news::Peer>>,
-    /// Has news go out now.
+    peers: watch::Sender<HashMap<u64, heartbeat::Peer>>,
+    /// Has heartbeat go out now.
     nudge: Notify,
-    /// Has the next news list every minion.
+    /// Has the next heartbeat list every minion.
     asked: Mutex<bool>,
     new_data: Notify,
     data_versions: Mutex<HashMap<(String, MinionId), u64>>,
@@ -66,22 +66,22 @@ pub(in crate::master) struct Membership {
 }
 
 #[derive(Default)]
-struct Places {
+struct Sequences {
     state: watch::Sender<u64>,
     log: watch::Sender<u64>,
     data: watch::Sender<u64>,
 }
 
-async fn reached(applied: &watch::Sender<u64>, place: u64) {
-    let _ = applied.subscribe().wait_for(|applied| *applied >= place).await;
+async fn reached(applied: &watch::Sender<u64>, sequence: u64) {
+    let _ = applied.subscribe().wait_for(|applied| *applied >= sequence).await;
 }
 
 /// A member that has read all that it needs, and has yet to serve.
 pub(in crate::master) struct Joined {
     pub(in crate::master) membership: Arc<Membership>,
-    memo: Memo,
+    checkpoint: Checkpoint,
     data: Vec<Datum>,
-    data_inbox: Inbox,
+    data_inbox: RecordReader,
 }
 
 pub(in crate::master) async fn join(
@@ -89,15 +89,15 @@ pub(in crate::master) async fn join(
     config: &ClusterConfig,
     key_pair: Option<PrivateKey>,
 ) -> Result<(Keys, Vault, Joined), StartError> {
-    let (cluster, memo) = cluster::open(master, config, Role::Member(key_pair)).await?;
+    let (cluster, checkpoint) = cluster::open(master, config, Role::Member(key_pair)).await?;
     let cluster = Arc::new(cluster);
     let (secrets, state) = {
         let table = cluster.state.table();
-        (table.secrets.clone().ok_or(Error::Unfinished)?, table.place)
+        (table.secrets.clone().ok_or(Error::Unfinished)?, table.sequence)
     };
     let mut key_files = None;
     if let Some(pki_dir) = &master.pki_dir {
-        key_files = Some(KeyFiles::open(master, pki_dir, &cluster.state, &memo).await?);
+        key_files = Some(KeyFiles::open(master, pki_dir, &cluster.state, &checkpoint).await?);
     }
     // Writes take turns in the state anyway.
     let keys = Keys::open_with(AnyKeyStore::new(ClusterKeyStore(Arc::clone(&cluster))), 1).await?;
@@ -106,7 +106,7 @@ pub(in crate::master) async fn join(
     let (data, data_inbox) = data::read_all(&cluster, config).await?;
     let log = cluster.state.agree(|| cluster.log.head()).await?;
     if let Some(pki_dir) = &master.pki_dir {
-        memo.write(pki_dir).await?;
+        checkpoint.write(pki_dir).await?;
     }
     let key = cluster.key_pair.public_key().fingerprint(FingerprintForm::Body);
     info!(%key, "joined cluster `{}`", config.name);
@@ -114,10 +114,10 @@ pub(in crate::master) async fn join(
         cluster,
         config: config.clone(),
         id: cluster::random_id()?,
-        applied: Places {
+        applied: Sequences {
             state: watch::Sender::new(state),
             log: watch::Sender::new(log),
-            ..Places::default()
+            ..Sequences::default()
         },
         confirmed: Instant::now().into(),
         heard: Instant::now().into(),
@@ -132,41 +132,41 @@ pub(in crate::master) async fn join(
         reading_history: Default::default(),
         key_files,
     });
-    Ok((keys, vault, Joined { membership, memo, data, data_inbox }))
+    Ok((keys, vault, Joined { membership, checkpoint, data, data_inbox }))
 }
 
 impl Joined {
     /// Hands the services their data, and from then on follows the cluster.
     pub(in crate::master) async fn start(self, shared: &Arc<Shared>) -> Result<(), StartError> {
-        let Self { membership, memo, data, data_inbox } = self;
-        let seat = || Seat { shared: Arc::clone(shared), own: Arc::clone(&membership) };
+        let Self { membership, checkpoint, data, data_inbox } = self;
+        let member = || ClusterMember { shared: Arc::clone(shared), own: Arc::clone(&membership) };
         // Requests that are under way at a shutdown still need these.
         let spawn = |task: crate::runtime::failure::BoxFuture<'static, ()>| {
             let task = shared.life.requests.stop_token().run_until_cancelled_owned(task);
             shared.life.services.spawn(async { _ = task.await });
         };
-        spawn(Box::pin(seat().follow_state()));
-        spawn(Box::pin(seat().keep_in_touch()));
+        spawn(Box::pin(member().follow_state()));
+        spawn(Box::pin(member().keep_in_touch()));
         if let Some(files) = &membership.key_files {
             membership.take_earlier_decisions(files).await?;
-            spawn(Box::pin(seat().follow_key_files()));
+            spawn(Box::pin(member().follow_key_files()));
         }
         for datum in data {
-            seat().take_datum(datum).await;
+            member().take_datum(datum).await;
         }
-        membership.applied.data.send_replace(data_inbox.place());
-        spawn(Box::pin(seat().follow_data(data_inbox)));
-        seat().seed().await?;
-        let (missed_from, missed_to) = (memo.log, *membership.applied.log.borrow());
-        spawn(Box::pin(seat().follow_log(missed_to)));
-        shared.spawn_until_closing(seat().read_history(missed_from, missed_to, memo));
-        shared.spawn_until_closing(seat().share_data());
-        shared.spawn_until_closing(seat().forget_revoked(shared.events.subscribe()));
-        shared.spawn_until_closing(seat().rotate_on_time());
-        shared.life.services.spawn(seat().tell_news(shared.events.subscribe_to_own()));
+        membership.applied.data.send_replace(data_inbox.sequence());
+        spawn(Box::pin(member().follow_data(data_inbox)));
+        member().seed().await?;
+        let (missed_from, missed_to) = (checkpoint.log, *membership.applied.log.borrow());
+        spawn(Box::pin(member().follow_log(missed_to)));
+        shared.spawn_until_closing(member().read_history(missed_from, missed_to, checkpoint));
+        shared.spawn_until_closing(member().share_data());
+        shared.spawn_until_closing(member().forget_revoked(shared.events.subscribe()));
+        shared.spawn_until_closing(member().rotate_on_time());
+        shared.life.services.spawn(member().send_heartbeats(shared.events.subscribe_to_own()));
         if let Some(port) = membership.config.health_port {
             shared.spawn_until_closing(
-                seat().answer_checks(health::listen(&shared.config, port).await?),
+                member().answer_checks(health::listen(&shared.config, port).await?),
             );
         }
         Ok(())
@@ -175,44 +175,44 @@ impl Joined {
 
 /// A master together with its membership.
 #[derive(Clone)]
-struct Seat {
+struct ClusterMember {
     shared: Arc<Shared>,
     own: Arc<Membership>,
 }
 
-impl Seat {
+impl ClusterMember {
     async fn follow_key_files(self) {
         if let Some(files) = &self.own.key_files {
             tokio::join!(files.follow(), self.own.send_decisions(files));
         }
     }
 
-    async fn read_history(self, from: u64, to: u64, memo: Memo) {
+    async fn read_history(self, from: u64, to: u64, checkpoint: Checkpoint) {
         let reading = self.own.reading_history.lock().await;
         let read = async {
             self.store_missed(from, to).await;
             drop(reading);
         };
-        tokio::join!(read, self.keep_memo(memo));
+        tokio::join!(read, self.keep_checkpoint(checkpoint));
     }
 
-    async fn keep_memo(&self, mut memo: Memo) {
+    async fn keep_checkpoint(&self, mut checkpoint: Checkpoint) {
         let Some(pki_dir) = &self.shared.config.pki_dir else { return };
         let mut changes = self.own.cluster.state.changes();
         loop {
-            let mut latest = memo.clone();
-            latest.state = memo.state.max(self.own.cluster.state.table().last_genuine);
+            let mut latest = checkpoint.clone();
+            latest.state = checkpoint.state.max(self.own.cluster.state.table().last_genuine);
             latest.revocation = self.own.cluster.state.table().genuine_revocation.clone();
             if self.own.reading_history.try_lock().is_ok() {
                 latest.log = *self.own.applied.log.borrow();
             }
-            if latest != memo {
+            if latest != checkpoint {
                 match latest.write(pki_dir).await {
-                    Ok(()) => memo = latest,
+                    Ok(()) => checkpoint = latest,
                     Err(error) => warn!("{error}"),
                 }
             }
-            let _ = tokio::time::timeout(SAVE_LOG_PLACE_EVERY, changes.changed()).await;
+            let _ = tokio::time::timeout(SAVE_LOG_SEQUENCE_EVERY, changes.changed()).await;
         }
     }
 }

@@ -10,9 +10,9 @@ use salt_proto::MinionId;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{error, info, warn};
 
-use super::{Membership, Seat, reached};
+use super::{ClusterMember, Membership, reached};
 use crate::master::backplane::nats::jetstream::records;
-use crate::master::backplane::nats::jetstream::{Error, Table, persist};
+use crate::master::backplane::nats::jetstream::{Error, Table, retry};
 use crate::master::secrets::{EPOCH_OVERLAP, Secrets};
 use crate::master::{MasterEvent, PublishError, Readiness};
 
@@ -135,7 +135,7 @@ impl Membership {
     }
 }
 
-impl Seat {
+impl ClusterMember {
     /// Keys go first: a minion that was deleted before a rotation must not get the new secrets.
     pub(super) async fn follow_state(self) {
         let state = &self.own.cluster.state;
@@ -147,7 +147,7 @@ impl Seat {
                 if table.is_whole {
                     changed.extend(mem::take(&mut table.changed));
                 }
-                let whole = table.is_whole.then(|| (table.secrets.clone(), table.place));
+                let whole = table.is_whole.then(|| (table.secrets.clone(), table.sequence));
                 (changed, whole, table.has_unsent_revocation())
             };
             if let Some(files) = &self.own.key_files {
@@ -160,9 +160,9 @@ impl Seat {
                 }
             };
             tokio::join!(self.adopt_keys(changed), hold_jobs);
-            if let Some((secrets, place)) = whole {
+            if let Some((secrets, sequence)) = whole {
                 let rotated = self.install(secrets, turn.is_some()).await;
-                self.own.applied.state.send_replace(place);
+                self.own.applied.state.send_replace(sequence);
                 if rotated {
                     self.own.nudge.notify_one();
                 }
@@ -216,7 +216,7 @@ impl Seat {
     pub(super) async fn keep_in_touch(self) {
         let (own, mut reported) = (&self.own, Readiness::Ready);
         loop {
-            let outcome = persist(own.config.timeout, || own.try_catch_up()).await;
+            let outcome = retry(own.config.timeout, || own.try_catch_up()).await;
             let readiness = own.readiness();
             own.cluster.state.set_cut_off(outcome.is_err());
             let cause = outcome.err().unwrap_or(Error::unavailable("its log has stalled"));

@@ -3,15 +3,15 @@
 use futures_util::{StreamExt, TryStreamExt, stream};
 use salt_proto::{MinionId, Value};
 
-use super::Seat;
+use super::ClusterMember;
 use super::data::{MINION_DATA, SHARED_AT_ONCE};
 use crate::keys::KeyState;
 use crate::master::backplane::nats::jetstream::records::Packed;
 use crate::master::{MasterEvent, StartError};
 use crate::runtime::hook::Hook;
-use crate::runtime::tasks::contain;
+use crate::runtime::tasks::catch_panic;
 
-impl Seat {
+impl ClusterMember {
     /// Gives the cluster whatever it lacks. Runs after its data is applied, and before any request.
     pub(super) async fn seed(&self) -> Result<(), StartError> {
         let Ok(running) = self.shared.running() else { return Ok(()) };
@@ -46,7 +46,7 @@ impl Seat {
         if !is_wanted() {
             return Ok(());
         }
-        let value = contain(async { stored(minion.clone()).await }).await;
+        let value = catch_panic(async { stored(minion.clone()).await }).await;
         let value = value.map_err(|failure| StartError::Service(failure.into_inner()))?;
         let Some(value) = value else { return Ok(()) };
         let next = || is_wanted().then(|| Packed::new(&value)).transpose();

@@ -44,18 +44,18 @@ impl Channel {
         self.sealer.token(name)
     }
 
-    /// The place of the last message ever stored.
+    /// The sequence number of the last message ever stored.
     pub(crate) async fn head(&self) -> Result<u64, Error> {
         self.stream.head().await?.ok_or(Error::Replaced)
     }
 
-    /// The place of a topic's last record, or 0.
+    /// The sequence number of a topic's last record, or 0.
     pub(crate) async fn last(&self, topic: &str) -> Result<u64, Error> {
         let last = self.stream.last(&self.stream.subject(&format!("{topic}.0"))).await?;
-        Ok(last.map_or(0, |(place, _)| place))
+        Ok(last.map_or(0, |(sequence, _)| sequence))
     }
 
-    /// Stores a record and gives its place; with `last`, only if that is still the topic's last.
+    /// Stores a record and gives its sequence number; with `last`, only if that is still the topic's last.
     /// After an error it may be stored all the same.
     pub(crate) async fn send(
         &self,
@@ -66,24 +66,24 @@ impl Channel {
         let room = self.stream.max_payload().saturating_sub(PART_OVERHEAD);
         let parts = cut(records::encode(record)?, room.clamp(1, MAX_PART_BYTES))?;
         let _turn = if parts.len() > 1 { Some(self.sending_large.lock().await) } else { None };
-        let mut place = 0;
+        let mut sequence = 0;
         for (number, part) in parts.enumerate().rev() {
             let subject = self.stream.subject(&format!("{topic}.{number}"));
             let expect = last.filter(|_| number == 0).map_or(Expect::Anything, Expect::OnSubject);
             let sealed = self.sealer.seal(&subject, 0, &part)?;
-            place = self.stream.append(subject, sealed, expect).await?;
+            sequence = self.stream.append(subject, sealed, expect).await?;
         }
-        Ok(place)
+        Ok(sequence)
     }
 
-    /// Removes the topics that begin with `token`, up to and including a place.
+    /// Removes the topics that begin with `token`, up to and including a sequence number.
     pub(crate) async fn purge(&self, token: &str, through: u64) -> Result<(), Error> {
         self.stream.purge(self.stream.subject(&format!("{token}.>")), through).await
     }
 
-    pub(crate) fn inbox(&self, after: u64) -> Inbox {
+    pub(crate) fn reader(&self, after: u64) -> RecordReader {
         let (reader, sealer) = (Reader::new(self.stream.clone(), after), Arc::clone(&self.sealer));
-        Inbox { reader, sealer, place: after, unfinished: Unfinished::default() }
+        RecordReader { reader, sealer, sequence: after, unfinished: Unfinished::default() }
     }
 }
 
@@ -99,18 +99,18 @@ pub(super) fn cut(
     }))
 }
 
-pub(crate) struct Inbox {
+pub(crate) struct RecordReader {
     reader: Reader,
     sealer: Arc<Sealer>,
-    place: u64,
+    sequence: u64,
     unfinished: Unfinished,
 }
 
-impl Inbox {
+impl RecordReader {
     /// Reads one message, if one comes soon, and gives the record that it completes, if any.
     pub(crate) async fn next<T: DeserializeOwned + Send + 'static>(&mut self) -> Option<T> {
         let delivery = self.reader.next().await?;
-        self.place = delivery.place;
+        self.sequence = delivery.sequence;
         let Some(part) = self.sealer.open(&delivery.subject, 0, &delivery.payload) else {
             tracing::warn!(subject = ?delivery.subject, "ignored a message that no member sealed");
             return None;
@@ -120,8 +120,8 @@ impl Inbox {
         record.inspect_err(|error| tracing::warn!(%error, "cannot read a member's record")).ok()
     }
 
-    pub(crate) fn place(&self) -> u64 {
-        self.place
+    pub(crate) fn sequence(&self) -> u64 {
+        self.sequence
     }
 
     pub(crate) fn is_at_end(&self) -> bool {

@@ -11,7 +11,7 @@ use async_nats::{Client, ConnectErrorKind, ConnectOptions};
 
 use zeroize::Zeroizing;
 
-use super::{Error, persist};
+use super::{Error, retry};
 use crate::config::ClusterConfig;
 use crate::runtime::tasks::blocking;
 
@@ -29,7 +29,7 @@ pub(super) async fn connect(config: &ClusterConfig) -> Result<Client, Error> {
             _ => Error::Connect(error.to_string()),
         })
     };
-    let client = persist(config.timeout, attempt).await?;
+    let client = retry(config.timeout, attempt).await?;
     check_version(&client)?;
     Ok(client)
 }

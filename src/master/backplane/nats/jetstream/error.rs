@@ -33,9 +33,9 @@ pub(crate) enum Error {
     #[error(
         "{found}, but this member belongs to cluster `{name}`, whose master key is {key}; point \
          it at the right NATS, or follow \"Backup and restore\" in docs/cluster.md, which says \
-         when to remove {}", memo.display()
+         when to remove {}", checkpoint.display()
     )]
-    NotOurs { found: &'static str, name: String, key: String, memo: PathBuf },
+    NotOurs { found: &'static str, name: String, key: String, checkpoint: PathBuf },
     #[error(
         "NATS has lost or replaced the cluster's records; see \"Backup and restore\" in docs/cluster.md"
     )]
@@ -61,7 +61,7 @@ impl From<KeyError> for Error {
 }
 
 /// Repeats an attempt while the cluster is unavailable, for `limit` at most.
-pub(crate) async fn persist<T, F: Future<Output = Result<T, Error>>>(
+pub(crate) async fn retry<T, F: Future<Output = Result<T, Error>>>(
     limit: Duration,
     mut attempt: impl FnMut() -> F,
 ) -> Result<T, Error> {

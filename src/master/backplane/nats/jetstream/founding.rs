@@ -17,7 +17,7 @@ use super::records::{self, Identity, Secrets};
 use super::seal::{self, Sealer};
 use super::state::IDENTITY;
 use super::stream::{Expect, Kind, Stream};
-use super::{Channel, Cluster, Error, Memo, State, Table, connect, key_store, persist};
+use super::{Channel, Checkpoint, Cluster, Error, State, Table, connect, key_store, retry};
 use crate::config::{ClusterConfig, MasterConfig};
 use crate::keys::{DirectoryKeyStore, KeyStore, MasterPki};
 
@@ -33,7 +33,7 @@ struct Opening<'a> {
     config: &'a ClusterConfig,
     client: Client,
     pki: MasterPki,
-    memo: Option<Memo>,
+    checkpoint: Option<Checkpoint>,
 }
 
 /// Gives the cluster, and what to remember of it.
@@ -41,30 +41,34 @@ pub(crate) async fn open(
     master: &MasterConfig,
     config: &ClusterConfig,
     role: Role,
-) -> Result<(Cluster, Memo), Error> {
-    let memo = match &master.pki_dir {
-        Some(pki_dir) => Memo::read(pki_dir).await?,
+) -> Result<(Cluster, Checkpoint), Error> {
+    let checkpoint = match &master.pki_dir {
+        Some(pki_dir) => Checkpoint::read(pki_dir).await?,
         None => None,
     };
     let client = connect::connect(config).await?;
-    Opening { master, config, client, pki: MasterPki::new(master), memo }.run(role).await
+    Opening { master, config, client, pki: MasterPki::new(master), checkpoint }.run(role).await
 }
 
 impl Opening<'_> {
-    async fn run(&self, role: Role) -> Result<(Cluster, Memo), Error> {
+    async fn run(&self, role: Role) -> Result<(Cluster, Checkpoint), Error> {
         let (is_member, mut own) = match role {
             Role::Member(given) => (true, given),
             Role::Visitor => (false, None),
         };
-        let may_found = is_member && self.config.found && self.memo.is_none();
-        let stored = match persist(self.config.timeout, || self.stored_identity()).await? {
+        let may_found = is_member && self.config.found && self.checkpoint.is_none();
+        let stored = match retry(self.config.timeout, || self.stored_identity()).await? {
             Some(stored) => stored,
-            None if self.memo.is_some() => return Err(self.not_ours("NATS is empty")),
+            None if self.checkpoint.is_some() => return Err(self.not_ours("NATS is empty")),
             None if may_found => self.found(&mut own).await?,
             None => self.await_founder().await?,
         };
         let identity = self.open_identity(&stored)?;
-        if self.memo.as_ref().is_some_and(|memo| memo.founding != identity.founding) {
+        if self
+            .checkpoint
+            .as_ref()
+            .is_some_and(|checkpoint| checkpoint.founding != identity.founding)
+        {
             return Err(self.not_ours("NATS holds a different cluster"));
         }
         let cluster = self.attach(&identity, stored.1)?;
@@ -85,8 +89,10 @@ impl Opening<'_> {
 
         state.agree(|| state.catch_up()).await?;
         let last_genuine = state.table().last_genuine;
-        let is_ahead = |memo: &Memo| memo.state > last_genuine || !state.upholds(&memo.revocation);
-        if self.memo.as_ref().is_some_and(is_ahead) {
+        let is_ahead = |checkpoint: &Checkpoint| {
+            checkpoint.state > last_genuine || !state.upholds(&checkpoint.revocation)
+        };
+        if self.checkpoint.as_ref().is_some_and(is_ahead) {
             return Err(self.not_ours("NATS has gone back to an older state"));
         }
         if may_found && is_own == Some(true) && !state.table().is_founded {
@@ -101,12 +107,21 @@ impl Opening<'_> {
             ));
         }
         let revocation = state.table().genuine_revocation.clone();
-        let (log, state) =
-            (self.memo.as_ref().map_or(0, |memo| memo.log), state.table().last_genuine);
+        let (log, state) = (
+            self.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.log),
+            state.table().last_genuine,
+        );
         let name = self.config.name.clone();
         Ok((
             cluster,
-            Memo { name, founding: identity.founding, key: fingerprint, state, log, revocation },
+            Checkpoint {
+                name,
+                founding: identity.founding,
+                key: fingerprint,
+                state,
+                log,
+                revocation,
+            },
         ))
     }
 
@@ -135,7 +150,7 @@ impl Opening<'_> {
             imports_nothing: self.keys_to_import().is_none(),
         })?;
         for stream in [Kind::Data, Kind::Log, Kind::State].map(|kind| self.stream(kind)) {
-            persist(self.config.timeout, || stream.create(self.config.replicas)).await?;
+            retry(self.config.timeout, || stream.create(self.config.replicas)).await?;
         }
         let stream = self.stream(Kind::State);
         let subject = stream.subject(IDENTITY);
@@ -144,23 +159,24 @@ impl Opening<'_> {
             if let Some(stored) = self.stored_identity().await? {
                 return Ok(stored);
             }
-            let place = stream.append(subject.clone(), sealed.clone(), Expect::InStream(0)).await?;
+            let sequence =
+                stream.append(subject.clone(), sealed.clone(), Expect::InStream(0)).await?;
             info!("founding cluster `{}`", self.config.name);
-            Ok((place, sealed.clone()))
+            Ok((sequence, sealed.clone()))
         };
-        persist(self.config.timeout, attempt).await
+        retry(self.config.timeout, attempt).await
     }
 
     /// Members may be started all at once.
     async fn await_founder(&self) -> Result<(u64, Bytes), Error> {
         let attempt = || async { self.stored_identity().await?.ok_or(Error::unavailable("")) };
-        let stored = persist(self.config.timeout, attempt).await;
+        let stored = retry(self.config.timeout, attempt).await;
         stored.map_err(|_| Error::NotFounded(self.config.name.clone()))
     }
 
-    fn open_identity(&self, (place, sealed): &(u64, Bytes)) -> Result<Identity, Error> {
+    fn open_identity(&self, (sequence, sealed): &(u64, Bytes)) -> Result<Identity, Error> {
         let subject = self.stream(Kind::State).subject(IDENTITY);
-        match (Sealer::new(self.config).open(&subject, *place, sealed), sealed.first()) {
+        match (Sealer::new(self.config).open(&subject, *sequence, sealed), sealed.first()) {
             (Some(record), _) => records::decode(&record),
             (None, Some(&format)) if format != seal::FORMAT => Err(Error::Format(format)),
             (None, _) => Err(Error::WrongSecret),
@@ -218,9 +234,13 @@ impl Opening<'_> {
     }
 
     fn not_ours(&self, found: &'static str) -> Error {
-        let (name, key) = self.memo.clone().map(|memo| (memo.name, memo.key)).unwrap_or_default();
-        let memo = self.master.pki_dir.as_deref().map(Memo::path).unwrap_or_default();
-        Error::NotOurs { found, name, key, memo }
+        let (name, key) = self
+            .checkpoint
+            .clone()
+            .map(|checkpoint| (checkpoint.name, checkpoint.key))
+            .unwrap_or_default();
+        let checkpoint = self.master.pki_dir.as_deref().map(Checkpoint::path).unwrap_or_default();
+        Error::NotOurs { found, name, key, checkpoint }
     }
 }
 

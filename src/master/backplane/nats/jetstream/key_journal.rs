@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use salt_proto::MinionId;
 use serde::{Deserialize, Serialize};
 
-use super::{Decision, Error, KeyRef, Memo, records};
+use super::{Checkpoint, Decision, Error, KeyRef, records};
 use crate::keys::FolderId;
 use crate::runtime::disk::{self, OWNER_FILE, PRIVATE_FOLDER};
 
@@ -52,9 +52,9 @@ impl KnownFiles {
 }
 
 impl KeyJournal {
-    pub(crate) fn new(memo: &Memo, since: u64) -> Self {
+    pub(crate) fn new(checkpoint: &Checkpoint, since: u64) -> Self {
         let (folders, minions, unsent) = Default::default();
-        Self { founding: memo.founding.clone(), since, folders, minions, unsent }
+        Self { founding: checkpoint.founding.clone(), since, folders, minions, unsent }
     }
 
     fn path(pki_dir: &Path) -> PathBuf {
@@ -62,7 +62,7 @@ impl KeyJournal {
     }
 
     /// `None` if there is none, or only that of another cluster.
-    pub(crate) fn read(pki_dir: &Path, memo: &Memo) -> Result<Option<Self>, Error> {
+    pub(crate) fn read(pki_dir: &Path, checkpoint: &Checkpoint) -> Result<Option<Self>, Error> {
         let path = Self::path(pki_dir);
         let unusable = |why: String| {
             Error::invalid(format!(
@@ -75,7 +75,7 @@ impl KeyJournal {
         let parse = |bytes: Vec<u8>| {
             Self::parse(&bytes).ok_or_else(|| unusable(format!("it is not in format {FORMAT}")))
         };
-        Ok(bytes.map(parse).transpose()?.filter(|journal| journal.founding == memo.founding))
+        Ok(bytes.map(parse).transpose()?.filter(|journal| journal.founding == checkpoint.founding))
     }
 
     pub(super) fn parse(bytes: &[u8]) -> Option<Self> {

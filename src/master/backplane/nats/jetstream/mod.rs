@@ -5,6 +5,7 @@
 //! mine. NATS orders and keeps the records, and is trusted with nothing else.
 
 mod channel;
+mod checkpoint;
 mod connect;
 mod decision;
 mod error;
@@ -12,7 +13,6 @@ mod founding;
 mod key_journal;
 mod key_store;
 mod lag;
-mod memo;
 mod reader;
 pub(crate) mod records;
 mod seal;
@@ -28,13 +28,13 @@ use futures_util::FutureExt;
 use salt_crypto::PrivateKey;
 use tokio_util::task::AbortOnDropHandle;
 
-pub(crate) use self::channel::{Channel, Inbox};
+pub(crate) use self::channel::{Channel, RecordReader};
+pub(crate) use self::checkpoint::Checkpoint;
 pub(crate) use self::decision::{Action, Decision, KeyDigest, KeyRef};
-pub(crate) use self::error::{Error, persist};
+pub(crate) use self::error::{Error, retry};
 pub(crate) use self::founding::{Role, open};
 pub(crate) use self::key_journal::{KeyJournal, KnownFile, KnownFiles};
 pub(crate) use self::key_store::ClusterKeyStore;
-pub(crate) use self::memo::Memo;
 pub(crate) use self::state::{State, Table};
 
 /// A connection to a cluster whose founding is complete.

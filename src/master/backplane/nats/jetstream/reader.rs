@@ -1,7 +1,7 @@
 //! Reading a stream in order, through whatever happens to NATS.
 //!
-//! The place reached is kept here, not in NATS. On any doubt the consumer is left to expire and a
-//! new one starts from that place. The client's own ordered consumer takes tens of seconds to notice
+//! The sequence number reached is kept here, not in NATS. On any doubt the consumer is left to expire and a
+//! new one starts from that sequence number. The client's own ordered consumer takes tens of seconds to notice
 //! a dead server, and does not say when it has caught up.
 
 use std::time::Duration;
@@ -25,14 +25,14 @@ const CONSUMER_LIFE: Duration = Duration::from_secs(30);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 pub(super) struct Delivery {
-    pub(super) place: u64,
+    pub(super) sequence: u64,
     pub(super) subject: String,
     pub(super) payload: Bytes,
 }
 
 pub(super) struct Reader {
     stream: Stream,
-    place: u64,
+    sequence: u64,
     is_at_end: bool,
     consumer: Option<Consumer>,
 }
@@ -49,7 +49,7 @@ struct Consumer {
 
 impl Reader {
     pub(super) fn new(stream: Stream, after: u64) -> Self {
-        Self { stream, place: after, is_at_end: false, consumer: None }
+        Self { stream, sequence: after, is_at_end: false, consumer: None }
     }
 
     /// Whether the stream held nothing further when the last call returned.
@@ -71,7 +71,7 @@ impl Reader {
 
     async fn attempt(&mut self) -> Result<Option<Delivery>, Error> {
         let Some(consumer) = &mut self.consumer else {
-            let (consumer, pending) = Consumer::create(&self.stream, self.place).await?;
+            let (consumer, pending) = Consumer::create(&self.stream, self.sequence).await?;
             (self.consumer, self.is_at_end) = (Some(consumer), pending == 0);
             return Ok(None);
         };
@@ -104,15 +104,15 @@ impl Reader {
             if info.consumer_sequence != consumer.delivered {
                 return Err(Error::unavailable("a message was lost on the way"));
             }
-            if info.stream_sequence > self.place {
-                if self.stream.is_log() && (1..info.stream_sequence - 1).contains(&self.place) {
+            if info.stream_sequence > self.sequence {
+                if self.stream.is_log() && (1..info.stream_sequence - 1).contains(&self.sequence) {
                     tracing::warn!(
                         "this member's job cache lacks jobs or returns that have left the log"
                     );
                 }
-                (self.place, self.is_at_end) = (info.stream_sequence, info.pending == 0);
+                (self.sequence, self.is_at_end) = (info.stream_sequence, info.pending == 0);
                 let (subject, payload) = (message.subject.to_string(), message.payload.clone());
-                return Ok(Some(Delivery { place: self.place, subject, payload }));
+                return Ok(Some(Delivery { sequence: self.sequence, subject, payload }));
             }
         }
     }

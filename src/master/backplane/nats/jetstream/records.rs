@@ -10,7 +10,7 @@ use zeroize::{Zeroize, Zeroizing};
 
 use super::{Error, KeyDigest};
 use crate::keys::{KeyRecord, KeyState};
-pub(crate) use crate::runtime::timestamp::Stamp;
+pub(crate) use crate::runtime::timestamp::Timestamp;
 
 /// Written once, by the founder.
 #[derive(Serialize, Deserialize)]
@@ -33,7 +33,7 @@ pub(crate) struct Secrets {
     pub(crate) publish_key_since: u64,
     pub(crate) epoch: String,
     pub(crate) earlier_epoch: Option<String>,
-    pub(crate) epoch_began: Stamp,
+    pub(crate) epoch_began: Timestamp,
 }
 
 impl Secrets {
@@ -44,7 +44,7 @@ impl Secrets {
             publish_key_since: version,
             epoch: EpochSecret::generate().export().to_string(),
             earlier_epoch: None,
-            epoch_began: Stamp::now(),
+            epoch_began: Timestamp::now(),
         }
     }
 }
@@ -81,7 +81,7 @@ pub(super) struct Revoked {
     pub(super) at: u64,
     /// `None` stands for any number of unknown keys, up to `at`.
     pub(super) key: Option<KeyDigest>,
-    /// Random, so that it differs from one at the same place in a NATS that went back in time.
+    /// Random, so that it differs from one at the same sequence number in a NATS that went back in time.
     pub(super) nonce: u64,
 }
 
@@ -143,7 +143,7 @@ pub(crate) struct Entry {
     pub(crate) member: u64,
     /// How far the sender had applied the state. A reader first gets as far.
     pub(crate) after: u64,
-    pub(crate) sent: Stamp,
+    pub(crate) sent: Timestamp,
     pub(crate) body: Body,
 }
 
@@ -152,12 +152,13 @@ pub(crate) struct Entry {
 pub(crate) enum Body {
     Job(Job),
     Return(Return),
-    News(News),
+    #[serde(rename = "news")]
+    Heartbeat(Heartbeat),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Job {
-    /// Above the place of the last job in the log, and no higher than its own.
+    /// Above the sequence number of the last job in the log, and no higher than its own.
     pub(crate) serial: u64,
     /// By which the sender knows its own job.
     pub(crate) ticket: u64,
@@ -178,7 +179,7 @@ pub(crate) struct Return {
 
 /// What happened on a member. It sends some even when nothing did, to show that it is alive.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct News {
+pub(crate) struct Heartbeat {
     /// Counts up for each member.
     pub(crate) number: u64,
     pub(crate) events: Vec<Event>,
@@ -219,7 +220,7 @@ pub(crate) enum Event {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Sighting {
     pub(crate) minion: MinionId,
-    pub(crate) at: Stamp,
+    pub(crate) at: Timestamp,
     pub(crate) linked: bool,
 }
 

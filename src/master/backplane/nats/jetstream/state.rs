@@ -1,7 +1,7 @@
 //! The secrets and the minions' keys: a copy of the state stream, and the one way to change it.
 //!
 //! Every write is a compare-and-swap on the whole stream, so a writer has seen all that came before
-//! and knows the place that its record will get. That place is the record's version, and is part
+//! and knows the sequence number that its record will get. That sequence number is the record's version, and is part
 //! of its seal: stored again anywhere later, an old record does not open.
 
 use std::borrow::Cow;
@@ -15,13 +15,13 @@ use parking_lot::MutexGuard;
 use salt_proto::MinionId;
 use tokio::sync::{Mutex, watch};
 
+use super::checkpoint::Revocation;
 use super::lag::Lag;
-use super::memo::Revocation;
 use super::reader::{Delivery, Reader};
 use super::records::{self, MinionKeys, Revoked, Secrets};
 use super::seal::Sealer;
 use super::stream::{Expect, Stream};
-use super::{Decision, Error, KeyDigest, persist};
+use super::{Decision, Error, KeyDigest, retry};
 use crate::keys::{KeyRecord, KeyState};
 
 pub(super) const IDENTITY: &str = "identity";
@@ -33,7 +33,7 @@ pub(crate) struct State {
     /// As it was stored on joining.
     identity: Bytes,
     table: parking_lot::Mutex<Table>,
-    /// The last place at which the table was whole.
+    /// The last sequence number at which the table was whole.
     settled: watch::Sender<u64>,
     writing: Mutex<()>,
     timeout: Duration,
@@ -43,8 +43,8 @@ pub(crate) struct State {
 
 #[derive(Default)]
 pub(crate) struct Table {
-    pub(crate) place: u64,
-    /// The place of the last record that a member is known to have written.
+    pub(crate) sequence: u64,
+    /// The sequence number of the last record that a member is known to have written.
     pub(crate) last_genuine: u64,
     /// While it catches up, it may have a record and lack an earlier one that was since replaced.
     pub(crate) is_whole: bool,
@@ -103,7 +103,7 @@ impl Table {
 
     /// The version that the next record will have.
     pub(crate) fn next_version(&self) -> u64 {
-        self.place.saturating_add(1)
+        self.sequence.saturating_add(1)
     }
 
     fn set(&mut self, keys: MinionKeys) {
@@ -150,12 +150,12 @@ impl State {
         if self.cut_off.load(Ordering::Relaxed) {
             return Err(Error::unavailable("this member is out of touch with NATS"));
         }
-        persist(self.timeout, attempt).await
+        retry(self.timeout, attempt).await
     }
 
-    /// One attempt to have all that the cluster has agreed so far. Gives the place of the last.
+    /// One attempt to have all that the cluster has agreed so far. Gives the sequence number of the last.
     pub(crate) async fn catch_up(&self) -> Result<u64, Error> {
-        let (known, subject) = (self.table().place, self.stream.subject(IDENTITY));
+        let (known, subject) = (self.table().sequence, self.stream.subject(IDENTITY));
         let (head, identity) = tokio::try_join!(self.stream.head(), self.stream.last(&subject))?;
         let is_ours = identity.is_some_and(|(_, sealed)| sealed == self.identity);
         let head = head.filter(|_| is_ours).ok_or(Error::Replaced)?;
@@ -166,14 +166,14 @@ impl State {
 
     /// Whether a revocation is still in force. An id's record is only ever replaced, so one that is
     /// missing or damaged may hide a step back in time.
-    pub(super) fn upholds(&self, Revocation { token, place, nonce }: &Revocation) -> bool {
+    pub(super) fn upholds(&self, Revocation { token, sequence, nonce }: &Revocation) -> bool {
         let table = self.table();
         let minion = table.by_subject.get(&self.stream.subject(&format!("key.{token}")));
         let is_it = |revoked: Revoked| match revoked.key {
-            None => revoked.at >= *place,
-            Some(_) => revoked.at == *place && (*nonce == 0 || revoked.nonce == *nonce),
+            None => revoked.at >= *sequence,
+            Some(_) => revoked.at == *sequence && (*nonce == 0 || revoked.nonce == *nonce),
         };
-        *place == 0 || minion.is_some_and(|id| table.minion_keys(id).revocations().any(is_it))
+        *sequence == 0 || minion.is_some_and(|id| table.minion_keys(id).revocations().any(is_it))
     }
 
     /// Stores the secrets that `decide` gives, as [`update`](Self::update) does.
@@ -198,7 +198,7 @@ impl State {
                 if !table.is_whole {
                     return Err(Error::unavailable("this member is catching up"));
                 }
-                (table.place, decide(&table))
+                (table.sequence, decide(&table))
             };
             let (rest, record) = match write {
                 None => return Ok(outcome),
@@ -208,10 +208,10 @@ impl State {
                     records::encode(&keys)?,
                 ),
             };
-            let (subject, place) = (self.stream.subject(&rest), last.saturating_add(1));
-            let payload = self.sealer.seal(&subject, place, &record)?;
+            let (subject, sequence) = (self.stream.subject(&rest), last.saturating_add(1));
+            let payload = self.sealer.seal(&subject, sequence, &record)?;
             self.stream.append(subject.clone(), payload.clone(), Expect::InStream(last)).await?;
-            self.apply(Some(Delivery { place, subject, payload }), true);
+            self.apply(Some(Delivery { sequence, subject, payload }), true);
             Ok(outcome)
         };
         self.agree(attempt).await
@@ -228,37 +228,38 @@ impl State {
     fn apply(&self, delivery: Option<Delivery>, is_last: bool) {
         let mut table = self.table();
         match delivery {
-            Some(delivery) if delivery.place > table.place => {
-                (table.place, table.is_whole) = (delivery.place, is_last);
+            Some(delivery) if delivery.sequence > table.sequence => {
+                (table.sequence, table.is_whole) = (delivery.sequence, is_last);
                 self.read_into(&mut table, delivery);
             }
             _ => table.is_whole |= is_last,
         }
         if table.is_whole {
-            self.settled
-                .send_if_modified(|settled| std::mem::replace(settled, table.place) != table.place);
+            self.settled.send_if_modified(|settled| {
+                std::mem::replace(settled, table.sequence) != table.sequence
+            });
         }
     }
 
-    fn read_into(&self, table: &mut Table, Delivery { place, subject, payload }: Delivery) {
+    fn read_into(&self, table: &mut Table, Delivery { sequence, subject, payload }: Delivery) {
         if subject == self.stream.subject(IDENTITY) {
             return;
         }
-        let record = self.sealer.open(&subject, place, &payload);
+        let record = self.sealer.open(&subject, sequence, &payload);
         if subject == self.stream.subject(SECRETS) {
             table.is_founded = true;
             if let Some(secrets) = record.and_then(|record| records::decode(&record).ok()) {
-                (table.secrets, table.last_genuine) = (Some(secrets), place);
+                (table.secrets, table.last_genuine) = (Some(secrets), sequence);
                 return;
             }
         } else if let Some(keys) = record.and_then(|r| records::decode::<MinionKeys>(&r).ok()) {
-            if keys.revoked_at > table.genuine_revocation.place {
+            if keys.revoked_at > table.genuine_revocation.sequence {
                 let token = self.sealer.token(keys.minion.as_str());
                 let nonce = keys.revocations().last().map_or(0, |last| last.nonce);
-                table.genuine_revocation = Revocation { token, place: keys.revoked_at, nonce };
+                table.genuine_revocation = Revocation { token, sequence: keys.revoked_at, nonce };
             }
             table.by_subject.insert(subject, keys.minion.clone());
-            table.last_genuine = place;
+            table.last_genuine = sequence;
             return table.set(keys);
         }
         tracing::error!(
@@ -266,9 +267,9 @@ impl State {
             "NATS holds a record that no member wrote there; any key that it replaced is deleted"
         );
         // It may have replaced a deletion, so what was known before cannot be kept.
-        table.last_revocation = place;
+        table.last_revocation = sequence;
         if let Some(minion) = table.by_subject.get(&subject).cloned() {
-            table.set(MinionKeys::new(minion, place));
+            table.set(MinionKeys::new(minion, sequence));
         }
     }
 }

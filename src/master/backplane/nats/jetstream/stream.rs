@@ -95,7 +95,7 @@ impl Stream {
         created.map(drop).map_err(|error| self.failed("create", error))
     }
 
-    /// The place of the last message ever stored. `None` if there is no such stream.
+    /// The sequence number of the last message ever stored. `None` if there is no such stream.
     pub(super) async fn head(&self) -> Result<Option<u64>, Error> {
         // It may have reconnected to another server.
         check_version(&self.context.client())?;
@@ -117,7 +117,7 @@ impl Stream {
         }
     }
 
-    /// The place and content of a subject's last message.
+    /// The sequence number and content of a subject's last message.
     pub(super) async fn last(&self, subject: &str) -> Result<Option<(u64, Bytes)>, Error> {
         match self.handle().await?.get_last_raw_message_by_subject(subject).await {
             Ok(message) => Ok(Some((message.sequence, message.payload))),
@@ -133,7 +133,7 @@ impl Stream {
         }
     }
 
-    /// Stores a message and gives its place. After an error it may be stored all the same.
+    /// Stores a message and gives its sequence number. After an error it may be stored all the same.
     ///
     /// It has no `Nats-Msg-Id`, since a 2.10 server confirms a repeat whose first copy it went on
     /// to refuse. Readers recognise repeats instead.
@@ -156,7 +156,7 @@ impl Stream {
         stored.await.map(|ack| ack.sequence).map_err(|error| self.failed("write to", error))
     }
 
-    /// Removes the messages of these subjects, up to and including a place.
+    /// Removes the messages of these subjects, up to and including a sequence number.
     pub(super) async fn purge(&self, subjects: String, through: u64) -> Result<(), Error> {
         let purged = self.handle().await?.purge().filter(subjects).sequence(through + 1).await;
         purged.map(drop).map_err(|error| self.failed("purge", error))

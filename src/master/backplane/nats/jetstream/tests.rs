@@ -5,7 +5,7 @@ use salt_proto::Value;
 use super::channel::{Unfinished, cut};
 use super::records::{self, Body, Datum, Entry, Event, Identity, MinionKeys, Secrets};
 use super::seal::Sealer;
-use super::{Action, Decision, KeyDigest, KeyJournal, KeyRef, Memo};
+use super::{Action, Checkpoint, Decision, KeyDigest, KeyJournal, KeyRef};
 use crate::config::ClusterConfig;
 use crate::keys::{KeyRecord, KeyState, PrivateKey};
 
@@ -22,11 +22,11 @@ fn a_record_opens_only_in_its_own_cluster_subject_and_place() {
     for other in [sealer("test").for_founding("first"), sealer("prod").for_founding("second")] {
         assert!(other.open("key.a", 7, &sealed).is_none());
     }
-    for place in 0..sealed.len() {
+    for index in 0..sealed.len() {
         let mut damaged = sealed.to_vec();
-        damaged[place] ^= 1;
+        damaged[index] ^= 1;
         assert!(
-            own.open("key.a", 7, &damaged).or(own.open("key.a", 7, &sealed[..place])).is_none()
+            own.open("key.a", 7, &damaged).or(own.open("key.a", 7, &sealed[..index])).is_none()
         );
     }
 }
@@ -45,11 +45,11 @@ fn every_record_of_format_1_opens() {
     let root = sealer("prod");
     let (founded, mut opened) = (root.for_founding("f00d"), HashMap::new());
     for line in include_str!("samples/records-1").lines() {
-        let [name, subject, place, sealed] = line.split(' ').collect::<Vec<_>>()[..] else {
+        let [name, subject, sequence, sealed] = line.split(' ').collect::<Vec<_>>()[..] else {
             panic!()
         };
         let sealer = if name == "identity" { &root } else { &founded };
-        let record = sealer.open(subject, place.parse().unwrap(), &hex::decode(sealed).unwrap());
+        let record = sealer.open(subject, sequence.parse().unwrap(), &hex::decode(sealed).unwrap());
         let record = match record.unwrap().to_vec() {
             record if subject.contains(".state.") => record,
             part => Unfinished::default().add(&part).unwrap(),
@@ -69,7 +69,7 @@ fn every_record_of_format_1_opens() {
     assert_eq!((&*datum.bank, datum.value.unpack::<Value>().unwrap()), ("minion", "data".into()));
 
     let body = |name: &str| records::decode::<Entry>(&opened[name].1).unwrap().body;
-    let (Body::Job(job), Body::Return(returned), Body::News(news)) =
+    let (Body::Job(job), Body::Return(returned), Body::Heartbeat(heartbeat)) =
         (body("job"), body("return"), body("news"))
     else {
         panic!()
@@ -77,23 +77,26 @@ fn every_record_of_format_1_opens() {
     assert_eq!((job.serial, job.load.unpack::<Value>().unwrap()), (9, "load".into()));
     assert_eq!(returned.result.unpack::<Value>().unwrap(), "result".into());
     let [Event::SignIn { .. }, Event::Started { .. }, Event::Fired { .. }, Event::Delegated { .. }] =
-        news.events[..]
+        heartbeat.events[..]
     else {
         panic!()
     };
-    assert!(news.sightings[0].linked);
+    assert!(heartbeat.sightings[0].linked);
 
-    let memo = Memo::parse(include_str!("samples/memo-1")).unwrap();
-    assert_eq!((&*memo.name, &*memo.founding, memo.state, memo.log), ("prod", "f00d", 3, 9));
-    assert_eq!((&*memo.revocation.token, memo.revocation.place), ("c0ffee", 2));
+    let checkpoint = Checkpoint::parse(include_str!("samples/memo-1")).unwrap();
+    assert_eq!(
+        (&*checkpoint.name, &*checkpoint.founding, checkpoint.state, checkpoint.log),
+        ("prod", "f00d", 3, 9)
+    );
+    assert_eq!((&*checkpoint.revocation.token, checkpoint.revocation.sequence), ("c0ffee", 2));
 }
 
 #[test]
 fn a_memo_of_format_2_opens() {
-    let memo = Memo::parse(include_str!("samples/memo-2")).unwrap();
-    let mut earlier = Memo::parse(include_str!("samples/memo-1")).unwrap();
+    let checkpoint = Checkpoint::parse(include_str!("samples/memo-2")).unwrap();
+    let mut earlier = Checkpoint::parse(include_str!("samples/memo-1")).unwrap();
     assert_eq!(std::mem::replace(&mut earlier.revocation.nonce, 77), 0);
-    assert_eq!(memo, earlier);
+    assert_eq!(checkpoint, earlier);
 }
 
 #[test]

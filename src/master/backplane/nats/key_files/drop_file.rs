@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use tracing::warn;
 
 use crate::keys::DropFile;
-use crate::master::backplane::nats::jetstream::records::Stamp;
+use crate::master::backplane::nats::jetstream::records::Timestamp;
 use crate::runtime::disk;
 
 const CLAIMED: &str = ".dfn-claimed";
@@ -49,7 +49,7 @@ impl Claim {
             }
         }
         let left = fs::metadata(&self.claimed).and_then(|file| file.modified());
-        left.ok().filter(|_| !self.is_used).map(|time| Stamp::from(time).0)
+        left.ok().filter(|_| !self.is_used).map(|time| Timestamp::from(time).0)
     }
 
     pub(super) fn mark_used(&mut self) {

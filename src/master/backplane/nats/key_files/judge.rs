@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use crate::keys::{KeyFile, KeyState};
-use crate::master::backplane::nats::jetstream::records::Stamp;
+use crate::master::backplane::nats::jetstream::records::Timestamp;
 use crate::master::backplane::nats::jetstream::{Action, KeyDigest, KeyRef, KnownFile, KnownFiles};
 
 /// Why a change is not taken. It displays as the reason and the remedy, for the log.
@@ -137,7 +137,7 @@ impl Evidence {
     fn confirm(&self, file: &KnownFile) -> Result<(), Doubt> {
         let folder = self.folder(file.key.state);
         // Removing the file would have renewed the folder's time.
-        if folder.modified < file.modified && file.modified <= Stamp::now().0 {
+        if folder.modified < file.modified && file.modified <= Timestamp::now().0 {
             return Err(Doubt::Restored);
         }
         let emptied_by_salt_key = match self.proof {

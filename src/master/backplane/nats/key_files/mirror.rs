@@ -14,9 +14,9 @@ use super::drop_file::Claim;
 use super::judge::{Change, Doubt, Evidence, Folder, Proof};
 use super::saved;
 use crate::keys::{Changed, FolderStatus, KeyFile, KeyFolders, KeyRecord, KeyState};
-use crate::master::backplane::nats::jetstream::records::Stamp;
+use crate::master::backplane::nats::jetstream::records::Timestamp;
 use crate::master::backplane::nats::jetstream::{
-    Decision, Error, KeyJournal, KeyRef, KnownFile, KnownFiles, Memo, State,
+    Checkpoint, Decision, Error, KeyJournal, KeyRef, KnownFile, KnownFiles, State,
 };
 
 /// How long the folders must rest before they are put right, so as not to cross a running restore.
@@ -58,13 +58,13 @@ impl Mirror {
     pub(super) fn open(
         state: Arc<State>,
         pki_dir: &Path,
-        memo: &Memo,
+        checkpoint: &Checkpoint,
         claim: Option<Claim>,
     ) -> Result<Self, Error> {
         let folders = KeyFolders::create(pki_dir)?;
-        let (journal, is_saved) = match KeyJournal::read(pki_dir, memo)? {
+        let (journal, is_saved) = match KeyJournal::read(pki_dir, checkpoint)? {
             Some(journal) => (journal, true),
-            None => (first_journal(&state, pki_dir, &folders, memo)?, false),
+            None => (first_journal(&state, pki_dir, &folders, checkpoint)?, false),
         };
         for (id, decision) in &journal.unsent {
             state.set_unsent(id, Some(decision.clone()));
@@ -430,9 +430,10 @@ fn first_journal(
     state: &State,
     pki_dir: &Path,
     folders: &KeyFolders,
-    memo: &Memo,
+    checkpoint: &Checkpoint,
 ) -> Result<KeyJournal, Error> {
-    let mut journal = KeyJournal::new(memo, Stamp::now().0.saturating_sub(CLOCK_LAG_MICROS));
+    let mut journal =
+        KeyJournal::new(checkpoint, Timestamp::now().0.saturating_sub(CLOCK_LAG_MICROS));
     journal.folders = folders.status().map(|status| status.map(|status| status.id)).into();
     let mut records = Vec::new();
     for id in folders.list()?.into_keys() {

@@ -14,12 +14,12 @@ const SEAT_LAPSE: Duration = Duration::from_hours(48);
 
 /// A minion takes a seat by signing in with an accepted key. It keeps the seat until its key is no
 /// longer accepted, the master sees it leave, or it has not signed in for [`SEAT_LAPSE`].
-pub(super) struct Seats {
+pub(super) struct MinionLimit {
     limit: usize,
     last_sign_in: Mutex<HashMap<MinionId, Instant>>,
 }
 
-impl Seats {
+impl MinionLimit {
     pub(super) fn new(limit: usize) -> Self {
         Self { limit, last_sign_in: Mutex::default() }
     }

@@ -13,30 +13,30 @@ const FORMAT: &str = "2";
 
 /// On disk, one line: the format and these fields, with spaces between.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Memo {
+pub(crate) struct Checkpoint {
     pub(super) name: String,
     pub(super) founding: String,
     /// The fingerprint of the master key.
     pub(super) key: String,
-    /// A place that the state has reached.
+    /// A sequence number that the state has reached.
     pub(crate) state: u64,
-    /// The place in the log up to which jobs and returns are stored here.
+    /// The sequence number in the log up to which jobs and returns are stored here.
     pub(crate) log: u64,
     /// The last removal of an accepted key. A NATS that went back in time may have grown past
     /// `state` again, but it lacks this.
     pub(crate) revocation: Revocation,
 }
 
-/// The token of an id, and the place at which it lost its key. By default there is none.
+/// The token of an id, and the sequence number at which it lost its key. By default there is none.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Revocation {
     pub(super) token: String,
-    pub(super) place: u64,
+    pub(super) sequence: u64,
     /// That of its record, or 0 if unknown.
     pub(super) nonce: u64,
 }
 
-impl Memo {
+impl Checkpoint {
     pub(super) fn path(pki_dir: &Path) -> PathBuf {
         pki_dir.join(FILE)
     }
@@ -66,8 +66,9 @@ impl Memo {
         };
         let &[name, founding, key, state, log, revocation] = fields else { return None };
         let (state, log) = (state.parse().ok()?, log.parse().ok()?);
-        let (token, place) = revocation.split_once('@')?;
-        let revocation = Revocation { token: token.into(), place: place.parse().ok()?, nonce };
+        let (token, sequence) = revocation.split_once('@')?;
+        let revocation =
+            Revocation { token: token.into(), sequence: sequence.parse().ok()?, nonce };
         Some(Self {
             name: name.into(),
             founding: founding.into(),
@@ -81,9 +82,9 @@ impl Memo {
     pub(crate) async fn write(&self, pki_dir: &Path) -> Result<(), Error> {
         let (Self { name, founding, key, state, log, revocation }, path) =
             (self, Self::path(pki_dir));
-        let Revocation { token, place, nonce } = revocation;
+        let Revocation { token, sequence, nonce } = revocation;
         let line =
-            format!("{FORMAT} {name} {founding} {key} {state} {log} {token}@{place} {nonce}\n");
+            format!("{FORMAT} {name} {founding} {key} {state} {log} {token}@{sequence} {nonce}\n");
         blocking(move || {
             disk::create_folder(disk::parent(&path), PRIVATE_FOLDER)
                 .and_then(|()| disk::replace(&path, line.as_bytes(), OWNER_FILE))

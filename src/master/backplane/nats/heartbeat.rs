@@ -7,22 +7,24 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{debug, warn};
 
 use super::log::OTHERS;
-use super::{Membership, Seat};
-use crate::master::backplane::nats::jetstream::records::{Body, Event, News, Packed, Sighting};
-use crate::master::backplane::nats::jetstream::{Error, persist};
+use super::{ClusterMember, Membership};
+use crate::master::backplane::nats::jetstream::records::{
+    Body, Event, Heartbeat, Packed, Sighting,
+};
+use crate::master::backplane::nats::jetstream::{Error, retry};
 use crate::master::{Delegated, FiredEvent, MasterEvent, SignInOutcome};
 use crate::{Events, Failure};
 
-/// The longest that a member goes without sending news, and the shortest.
+/// The longest that a member goes without sending heartbeat, and the shortest.
 const BEAT: Duration = Duration::from_secs(1);
 const PACE: Duration = Duration::from_millis(10);
-/// A member is gone once this one has read its own news for so long, and none of the other's. An
+/// A member is gone once this one has read its own heartbeat for so long, and none of the other's. An
 /// outage of NATS thus makes nobody look gone.
 const GONE_AFTER: Duration = Duration::from_secs(6);
-/// Past either, further events wait for the next news.
+/// Past either, further events wait for the next heartbeat.
 const MAX_EVENTS: usize = 4096;
 const MAX_EVENT_BYTES: usize = 4 << 20;
-/// How many past runs of members are remembered, so that copies of their news are recognised.
+/// How many past runs of members are remembered, so that copies of their heartbeat are recognised.
 const MAX_GONE: usize = 1024;
 
 /// Their names in the log, which are part of its format.
@@ -39,7 +41,7 @@ const OUTCOMES: [(SignInOutcome, &str); 5] = [
 pub(super) struct Peer {
     /// How far it has applied the state.
     pub(super) state: u64,
-    last_news: u64,
+    last_heartbeat: u64,
     silence: Duration,
     has_told_all: bool,
 }
@@ -59,20 +61,23 @@ impl Drop for Closer {
     }
 }
 
-impl Seat {
+impl ClusterMember {
     /// Ends after the master's last event.
-    pub(super) fn tell_news(self, mut events: Events<MasterEvent>) -> impl Future<Output = ()> {
+    pub(super) fn send_heartbeats(
+        self,
+        mut events: Events<MasterEvent>,
+    ) -> impl Future<Output = ()> {
         let closer = Closer(Arc::clone(&self.own));
         async move {
             let (Closer(own), mut due) = (&closer, Instant::now());
             for number in 1.. {
-                let mut news = News { number, ..News::default() };
-                self.gather(&mut events, &mut news, due).await;
+                let mut heartbeat = Heartbeat { number, ..Heartbeat::default() };
+                self.gather(&mut events, &mut heartbeat, due).await;
                 due = Instant::now() + BEAT;
-                news.complete = std::mem::take(&mut *own.asked.lock()) || number == 1;
-                news.sightings = self.sightings(news.complete);
+                heartbeat.complete = std::mem::take(&mut *own.asked.lock()) || number == 1;
+                heartbeat.sightings = self.sightings(heartbeat.complete);
                 let lacks = |peer: &Peer| peer.is_there() && !peer.has_told_all;
-                news.asks = own
+                heartbeat.asks = own
                     .peers
                     .borrow()
                     .iter()
@@ -80,9 +85,10 @@ impl Seat {
                     .map(|(id, _)| *id)
                     .collect();
 
-                let (leaving, mut entry) = (news.leaving, own.entry(Body::News(news)));
+                let (leaving, mut entry) =
+                    (heartbeat.leaving, own.entry(Body::Heartbeat(heartbeat)));
                 while let Err(error) =
-                    persist(BEAT * 3, || own.cluster.log.send(OTHERS, &entry, None)).await
+                    retry(BEAT * 3, || own.cluster.log.send(OTHERS, &entry, None)).await
                 {
                     if self.shared.life.closing.is_cancelled()
                         || !matches!(error, Error::Unavailable(_))
@@ -100,10 +106,15 @@ impl Seat {
         }
     }
 
-    /// Waits for a reason to send news, and adds the events that are ready.
-    async fn gather(&self, events: &mut Events<MasterEvent>, news: &mut News, due: Instant) {
+    /// Waits for a reason to send heartbeat, and adds the events that are ready.
+    async fn gather(
+        &self,
+        events: &mut Events<MasterEvent>,
+        heartbeat: &mut Heartbeat,
+        due: Instant,
+    ) {
         let (mut bytes, mut is_urgent) = (0, false);
-        while news.events.len() < MAX_EVENTS && bytes < MAX_EVENT_BYTES {
+        while heartbeat.events.len() < MAX_EVENTS && bytes < MAX_EVENT_BYTES {
             let next = tokio::select! {
                 biased;
                 next = tokio::task::coop::unconstrained(events.next()) => next,
@@ -111,7 +122,7 @@ impl Seat {
                 () = self.own.nudge.notified() => return,
                 () = sleep_until(due) => return,
             };
-            let Some(event) = next else { return news.leaving = true };
+            let Some(event) = next else { return heartbeat.leaving = true };
             match event {
                 MasterEvent::PresenceChanged { .. } => is_urgent = true,
                 MasterEvent::MinionDataChanged(_) => self.own.new_data.notify_one(),
@@ -124,7 +135,7 @@ impl Seat {
                     if let Event::Fired { data, fields, .. } = &event {
                         bytes += data.len() + fields.as_ref().map_or(0, Packed::len);
                     }
-                    news.events.push(event);
+                    heartbeat.events.push(event);
                     is_urgent = true;
                 }
             }
@@ -133,7 +144,7 @@ impl Seat {
 
     fn sightings(&self, all: bool) -> Vec<Sighting> {
         let members = self.shared.roster.all();
-        let sighting = |member: &Arc<crate::master::roster::Member>| {
+        let sighting = |member: &Arc<crate::master::roster::MinionEntry>| {
             let mut state = member.state();
             let is_wanted = std::mem::take(&mut state.seen_lately) || all;
             let at = state.last_seen.filter(|_| is_wanted)?.into();
@@ -142,7 +153,12 @@ impl Seat {
         members.iter().filter_map(sighting).collect()
     }
 
-    pub(super) fn take_news(&self, from: u64, state: u64, news: News) -> Result<(), Failure> {
+    pub(super) fn take_heartbeat(
+        &self,
+        from: u64,
+        state: u64,
+        heartbeat: Heartbeat,
+    ) -> Result<(), Failure> {
         let (own, shared) = (&self.own, &self.shared);
         if from == own.id {
             self.count_silence();
@@ -152,22 +168,26 @@ impl Seat {
         own.peers.send_modify(|peers| {
             was_there = peers.get(&from).is_some_and(Peer::is_there);
             let peer = peers.entry(from).or_default();
-            is_new = news.number > peer.last_news;
+            is_new = heartbeat.number > peer.last_heartbeat;
             if is_new {
-                let has_told_all = news.complete || (was_there && peer.has_told_all);
-                *peer =
-                    Peer { state, last_news: news.number, silence: Duration::ZERO, has_told_all };
+                let has_told_all = heartbeat.complete || (was_there && peer.has_told_all);
+                *peer = Peer {
+                    state,
+                    last_heartbeat: heartbeat.number,
+                    silence: Duration::ZERO,
+                    has_told_all,
+                };
             }
         });
         if !is_new {
             return Ok(());
         }
-        if !was_there || news.asks.contains(&own.id) {
+        if !was_there || heartbeat.asks.contains(&own.id) {
             *own.asked.lock() = true;
             own.nudge.notify_one();
             self.share_jids();
         }
-        for Sighting { minion, at, linked } in news.sightings {
+        for Sighting { minion, at, linked } in heartbeat.sightings {
             let Some(member) = shared.known_member(minion.as_str()) else { continue };
             shared.change_presence(&member, true, |state| {
                 state.last_seen = state.last_seen.max(Some(at.time()));
@@ -175,11 +195,11 @@ impl Seat {
                 state.linked_elsewhere.extend(linked.then_some(from));
             });
         }
-        if news.leaving {
+        if heartbeat.leaving {
             own.peers.send_modify(|peers| peers.entry(from).or_default().silence = GONE_AFTER);
             self.lose(from);
         }
-        news.events.into_iter().try_for_each(|event| self.import(event))
+        heartbeat.events.into_iter().try_for_each(|event| self.import(event))
     }
 
     fn count_silence(&self) {
