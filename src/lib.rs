@@ -60,6 +60,7 @@ pub use master::{Job, Master, Request};
 pub use minion::{Minion, Session};
 pub use runtime::events::Events;
 pub use runtime::failure::Failure;
+pub use runtime::pool::Pool;
 pub use salt_proto::{
     Arguments, Call, Calls, Command, InvalidId, Jid, Map, MinionId, Publication, Target, Transport,
     Value, ValueError, commands, target,

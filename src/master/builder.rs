@@ -166,7 +166,7 @@ impl MasterBuilder {
 
     /// The events of the master to come, from its very first.
     pub fn events(&self) -> Events<MasterEvent> {
-        self.events.subscribe()
+        self.events.observe()
     }
 
     /// Loads the keys, opens the ports and starts the services.

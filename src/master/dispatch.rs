@@ -23,7 +23,6 @@ use super::router::{REFUSED, Route, Router};
 use super::{Master, Next, Raw, Request, Shared};
 use crate::Failure;
 use crate::keys::Gate;
-use crate::runtime::lane::Lane;
 use crate::runtime::tasks::{MAX_INLINE_BYTES, catch_panic, sized, weight};
 
 pub(super) struct Dispatcher {
@@ -32,11 +31,6 @@ pub(super) struct Dispatcher {
     pub(super) gate: Gate,
     pub(super) sign_ins: Queue,
     pub(super) tools: Queue,
-    pub(super) sign_in_lane: Lane,
-    /// Apart from the sign-ins', so that a storm of those does not hold up pillar.
-    pub(super) pillar_lane: Lane,
-    /// A thread for each large reply would crowd out the runtime, and take fresh pages every time.
-    reply_lane: Lane,
 }
 
 impl Dispatcher {
@@ -47,9 +41,6 @@ impl Dispatcher {
             gate,
             sign_ins: Queue::for_sign_ins(),
             tools: Queue::for_tools(),
-            sign_in_lane: Lane::new(),
-            pillar_lane: Lane::new(),
-            reply_lane: Lane::new(),
         })
     }
 
@@ -225,7 +216,7 @@ impl Dispatcher {
             Some(reply) if weight(&reply) <= MAX_INLINE_BYTES => seal(sealer, &reply),
             Some(reply) => {
                 let sealer = Arc::clone(sealer);
-                self.reply_lane.run(move || seal(&sealer, &reply)).await
+                self.master.pool().compute(move || seal(&sealer, &reply)).await
             }
             // This travels in the clear, so it gives no reason.
             None => plain_error(SEE_THE_LOG),

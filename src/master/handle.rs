@@ -88,9 +88,25 @@ impl Master {
         self.shared.jids.next()
     }
 
-    /// What happens from now on. To miss nothing, use [`MasterBuilder::events`].
+    /// What happens from now on, for a reader that only observes: if it falls far behind it gets
+    /// [`MasterEvent::Missed`], and it slows nobody. To start earlier, use
+    /// [`MasterBuilder::events`](super::MasterBuilder::events).
     pub fn events(&self) -> Events<MasterEvent> {
+        self.shared.events.observe()
+    }
+
+    /// What happens from now on, for a reader that must see every return and event.
+    ///
+    /// While this reader is 16 MiB behind, minions wait for their acknowledgements. If it then
+    /// reads nothing for 30 seconds, the master logs an error and treats it like a reader of
+    /// [`events`](Self::events) until it reads again.
+    pub fn subscribe(&self) -> Events<MasterEvent> {
         self.shared.events.subscribe()
+    }
+
+    /// The pool on which this master and its services do their blocking work.
+    pub fn pool(&self) -> &crate::Pool {
+        &self.shared.pool
     }
 
     /// The minions' keys.

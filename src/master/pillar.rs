@@ -64,7 +64,7 @@ impl Dispatcher {
             }
             pillar::seal(&sealer, pillar, &shared.vault.secrets().identity, &member.cache)
         };
-        self.within_limit(or_plain_error(self.pillar_lane.run(seal).await))
+        self.within_limit(or_plain_error(self.master.pool().compute(seal).await))
     }
 }
 

@@ -65,7 +65,11 @@ impl Shared {
             store(Arc::clone(&returned)).await?;
         }
         if sender.is_none_or(|sender| self.is_first_from(sender, &returned)) {
-            self.announce_return(returned);
+            let _guard = self.events.capacity().await;
+            self.announce_return(Arc::clone(&returned));
+        }
+        for forward in &self.running()?.hooks.forward_returns {
+            forward(Arc::clone(&returned)).await?;
         }
         Ok(())
     }

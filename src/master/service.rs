@@ -55,6 +55,7 @@ pub(super) struct Hooks {
     pub(super) replicas: HashMap<String, Hook<(MinionId, Value), ()>>,
     pub(super) seeds: HashMap<String, Hook<MinionId, Option<Value>>>,
     pub(super) store_returns: Vec<Hook<Arc<Returned>, ()>>,
+    pub(super) forward_returns: Vec<Hook<Arc<Returned>, ()>>,
     pub(super) check_minion_data: Vec<Hook<(), ()>>,
     /// `None` if any minion may be one.
     pub(super) syndics: Option<Vec<MinionId>>,
@@ -194,6 +195,20 @@ impl Setup {
         Fut: Future<Output = Result<(), Failure>> + Send + 'static,
     {
         self.hooks.store_returns.push(hook(handler));
+        self
+    }
+
+    /// Passes each return on, after it has been announced and before it is acknowledged.
+    ///
+    /// The return is in every [subscriber](Master::subscribe)'s queue by then, so a handler can
+    /// wait until its own subscriber has dealt with it. Failures are treated as those of
+    /// [`store_returns`](Self::store_returns) are.
+    pub fn forward_returns<F, Fut>(&mut self, handler: F) -> &mut Self
+    where
+        F: FnOnce(Arc<Returned>) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        self.hooks.forward_returns.push(hook(handler));
         self
     }
 

@@ -43,6 +43,7 @@ pub(crate) struct Shared {
     pub(super) hasher: RandomState,
     pub(super) cluster: Option<Arc<Membership>>,
     pub(super) life: Life,
+    pub(super) pool: crate::Pool,
 }
 
 #[derive(Default)]

@@ -14,6 +14,7 @@ use super::dispatch::Dispatcher;
 use super::metrics::{self, Stopwatch};
 use super::{MasterEvent, SignInOutcome};
 use crate::keys::Admission;
+use crate::runtime::pool::Class;
 
 impl Dispatcher {
     /// `None` if the sender has left, in which case it is not worth any RSA.
@@ -34,7 +35,9 @@ impl Dispatcher {
                 metrics::refused("malformed");
                 let secrets = shared.vault.secrets();
                 return Some(match bad.reply_is_signed() {
-                    true => self.sign_in_lane.run(move || bad.reply(&secrets.identity)).await,
+                    true => {
+                        shared.pool.run(Class::SignIn, move || bad.reply(&secrets.identity)).await
+                    }
                     false => bad.reply(&secrets.identity),
                 });
             }
@@ -83,7 +86,7 @@ impl Dispatcher {
                 _ => request.refuse(&secrets.identity, refusal.unwrap_or(Refusal::Pending)),
             }
         };
-        let reply = self.sign_in_lane.run(answer).await.unwrap_or_else(|error| {
+        let reply = shared.pool.run(Class::SignIn, answer).await.unwrap_or_else(|error| {
             warn!(%minion, %peer, %error, "cannot answer a sign-in");
             bad_load()
         });

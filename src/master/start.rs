@@ -37,6 +37,7 @@ pub(super) async fn start(builder: MasterBuilder) -> Result<Master, StartError> 
         serial: Default::default(),
         hasher: Default::default(),
         life: Default::default(),
+        pool: Default::default(),
         cluster: joined.as_ref().map(|joined| Arc::clone(&joined.membership)),
         config,
         keys,
@@ -99,7 +100,7 @@ pub(super) async fn start(builder: MasterBuilder) -> Result<Master, StartError> 
         shared.spawn_until_closing(Arc::clone(&shared).rotate_on_request());
     }
     if shared.config.options.get("ping_on_rotate")? == Some(true) {
-        shared.spawn_until_closing(Arc::clone(&shared).ping_on_rotate(shared.events.subscribe()));
+        shared.spawn_until_closing(Arc::clone(&shared).ping_on_rotate(shared.events.observe()));
     }
     shared.open(request_ports.into_iter().map(serve).collect());
     tasks.into_iter().for_each(|task| shared.life.services.spawn(task));

@@ -115,7 +115,7 @@ impl MinionBuilder {
 
     /// The minion's events, from the very first.
     pub fn events(&self) -> Events<MinionEvent> {
-        self.events.subscribe()
+        self.events.observe()
     }
 
     /// Checks the settings, reads or makes the key, and starts the minion.

@@ -63,7 +63,7 @@ impl Minion {
 
     /// Its events from now on. [`MinionBuilder::events`] misses none.
     pub fn events(&self) -> Events<MinionEvent> {
-        self.core().profile.events.subscribe()
+        self.core().profile.events.observe()
     }
 
     /// A session for each master, connected or not, in the order in which failover tries them.

@@ -90,7 +90,7 @@ impl Operator {
 
     /// What happens on the master from now on.
     pub fn events(&self) -> Events<OperatorEvent> {
-        self.0.listening.events.subscribe()
+        self.0.listening.events.observe()
     }
 }
 

@@ -24,12 +24,15 @@ pub(crate) fn replace(path: &Path, content: &[u8], mode: u32) -> io::Result<()> 
     write(parent(path), path, content, mode, |file| file.persist(path))
 }
 
-/// Writes a cache file whole or not at all. It outlives the process, but perhaps not a power cut.
+/// Writes a file whole or not at all. It outlives the process, but a power cut only once a
+/// [`SyncGroup`](super::sync_group::SyncGroup) has synced it.
 pub(crate) fn replace_unsynced(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
     let mut builder = tempfile::Builder::new();
     system::create_with_mode(builder.prefix(".tmp"), mode);
     let mut file = builder.tempfile_in(parent(path))?;
     file.write_all(content)?;
+    #[cfg(test)]
+    super::simulated::wrote_unsynced(path);
     file.persist(path).map(drop).map_err(|error| error.error)
 }
 

@@ -1,5 +1,4 @@
-use crate::Failure;
-use crate::runtime::failure::BoxFuture;
+use super::failure::{BoxFuture, Failure};
 
 /// A user's async function with its type erased. Its captures are cloned for each call.
 pub(crate) type Hook<A, T> = Box<dyn Fn(A) -> BoxFuture<'static, Result<T, Failure>> + Send + Sync>;

@@ -7,7 +7,10 @@ pub(crate) mod disk;
 pub(crate) mod events;
 pub(crate) mod failure;
 pub(crate) mod hook;
-pub(crate) mod lane;
+pub(crate) mod pool;
+#[cfg(test)]
+pub(crate) mod simulated;
+pub(crate) mod sync_group;
 pub(crate) mod tasks;
 pub(crate) mod text;
 #[cfg(feature = "nats")]

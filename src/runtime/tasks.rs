@@ -13,7 +13,7 @@ use tracing::Span;
 use tracing::dispatcher::{get_default, set_default};
 use tracing::subscriber::NoSubscriber;
 
-use crate::Failure;
+use super::failure::Failure;
 
 /// Encrypting or unpacking more than this would hold up the runtime's thread noticeably.
 pub(crate) const MAX_INLINE_BYTES: usize = 256 << 10;
@@ -82,11 +82,14 @@ fn panic_message(panic: &(dyn Any + Send)) -> &str {
     text.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
 }
 
-/// Runs blocking work off the runtime. Once begun it completes, even if the future is dropped.
+/// Runs blocking work on a thread of its own. Once begun it completes, even if the future is dropped.
+///
+/// It is for start-up, and for work of which one piece runs at a time. Anything that peers can
+/// cause many of at once belongs in the [`Pool`](super::pool::Pool).
 pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     #[cfg(test)]
-    if crate::simulation::is_running() {
-        return crate::simulation::block(work).await;
+    if super::simulated::is_running() {
+        return super::simulated::block(work).await;
     }
     match tokio::task::spawn_blocking(traced(work)).await.map_err(|error| error.try_into_panic()) {
         Ok(result) => result,

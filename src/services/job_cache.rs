@@ -14,7 +14,6 @@ use crate::Failure;
 use crate::config::{ConfigError, MasterConfig};
 use crate::master::{Published, Returned, Service, Setup};
 use crate::runtime::disk::{self, PUBLIC_FOLDER, cannot};
-use crate::runtime::lane::Lane;
 use crate::runtime::tasks::blocking;
 
 /// Returns hold secrets. The group is that of the users in `publisher_acl`.
@@ -202,9 +201,9 @@ impl Service for JobCache {
         setup.store_jobs(async move |job| Ok(blocking(move || cache.store_job(&job)).await?));
         if this.keep_returns {
             // A job's returns share a folder, whose lock a thread for each would only fight over.
-            let (cache, lane) = (Arc::clone(&this), Arc::new(Lane::new()));
+            let (cache, pool) = (Arc::clone(&this), setup.master().pool().clone());
             setup.store_returns(async move |returned| {
-                Ok(lane.run(move || cache.store_return(&returned)).await?)
+                Ok(pool.io(move || cache.store_return(&returned)).await?)
             });
         }
         if let Some(keep) = this.keep {

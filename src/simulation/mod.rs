@@ -10,27 +10,15 @@ mod world;
 use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Once;
-use std::time::Duration;
 
 use self::journal::Journal;
 use self::world::{Settings, World};
+use crate::runtime::simulated;
 
 const QUICK_SEEDS: Range<u64> = 0..100;
 
 thread_local! {
-    static IS_RUNNING: Cell<bool> = const { Cell::new(false) };
     static PANICS: Cell<usize> = const { Cell::new(0) };
-}
-
-pub(crate) fn is_running() -> bool {
-    IS_RUNNING.get()
-}
-
-/// Stands in for the blocking pool, whose threads would finish in an order of their own.
-pub(crate) async fn block<T>(work: impl FnOnce() -> T) -> T {
-    let result = work();
-    tokio::time::sleep(Duration::from_millis(fastrand::u64(0..4))).await;
-    result
 }
 
 /// Runs a scene on this thread, with the library's own jitter drawn from the seed.
@@ -47,9 +35,9 @@ fn simulate<T>(seed: u64, scene: impl Future<Output = T>) -> T {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime.enable_time().start_paused(true).build().unwrap();
     fastrand::seed(seed);
-    IS_RUNNING.set(true);
+    simulated::set_running(true);
     let result = runtime.block_on(scene);
-    IS_RUNNING.set(false);
+    simulated::set_running(false);
     assert_eq!(PANICS.take(), 0, "seed {seed}: a task panicked");
     result
 }

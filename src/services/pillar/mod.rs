@@ -22,7 +22,7 @@ use salt_proto::{Map, MinionId};
 use super::Roots;
 use crate::Failure;
 use crate::master::{Request, Service, Setup};
-use crate::runtime::lane::Lane;
+use crate::runtime::pool::Pool;
 use crate::runtime::tasks::blocking;
 use compile::Compiled;
 pub use error::{PillarError, PillarErrorKind};
@@ -49,13 +49,14 @@ use options::Settings;
 #[must_use]
 pub struct PillarFiles {
     settings: Arc<Settings>,
-    lane: Arc<Lane>,
+    /// The master's, once it runs as a service.
+    pool: Pool,
 }
 
 impl PillarFiles {
     /// Compiles from these folders, with Salt's defaults.
     pub fn new(roots: Roots) -> Self {
-        Self { settings: Arc::new(Settings::new(roots)), lane: Arc::new(Lane::new()) }
+        Self { settings: Arc::new(Settings::new(roots)), pool: Pool::new() }
     }
 
     /// Sets the nodegroups that top files can name. A service without any takes its master's.
@@ -103,7 +104,7 @@ impl PillarFiles {
 
     async fn compile_owned(&self, minion: MinionId, request: PillarRequest) -> Compiled {
         let settings = Arc::clone(&self.settings);
-        self.lane.run(move || compile::pillar(&settings, &minion, request)).await
+        self.pool.compute(move || compile::pillar(&settings, &minion, request)).await
     }
 }
 
@@ -116,6 +117,7 @@ impl Service for PillarFiles {
             Arc::make_mut(&mut self.settings).options =
                 Some(setup.master().config().options.clone());
         }
+        self.pool = setup.master().pool().clone();
         let roots = self.settings.roots.clone();
         blocking(move || roots.survey()).await?;
         setup.pillar(async move |r: Request<PillarRequest>| {

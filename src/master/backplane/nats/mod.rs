@@ -161,9 +161,11 @@ impl Joined {
         spawn(Box::pin(member().follow_log(missed_to)));
         shared.spawn_until_closing(member().read_history(missed_from, missed_to, checkpoint));
         shared.spawn_until_closing(member().share_data());
-        shared.spawn_until_closing(member().forget_revoked(shared.events.subscribe()));
+        shared.spawn_until_closing(member().forget_revoked(shared.events.observe()));
         shared.spawn_until_closing(member().rotate_on_time());
-        shared.life.services.spawn(member().send_heartbeats(shared.events.subscribe_to_own()));
+        shared.life.services.spawn(
+            member().send_heartbeats(shared.events.observe_only(|_, is_relayed| !is_relayed)),
+        );
         if let Some(port) = membership.config.health_port {
             shared.spawn_until_closing(
                 member().answer_checks(health::listen(&shared.config, port).await?),
