@@ -1,0 +1,3 @@
+use super::{B as Renamed, c};
+
+pub struct A(Renamed);

@@ -1,0 +1,7 @@
+use super::c::{self};
+
+pub struct B;
+
+fn call<'a>(_: &'a str, _: char) {
+    c::close('"');
+}

@@ -1,0 +1,1 @@
+pub fn close(_: char) -> crate::master::a::A {}

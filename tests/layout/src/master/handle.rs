@@ -1,0 +1,2 @@
+// Importing from a cycle is no fault.
+pub struct Master(super::a::A);

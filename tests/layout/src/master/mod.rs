@@ -1,0 +1,7 @@
+mod a;
+mod b;
+mod c;
+mod handle;
+
+pub use b::*;
+pub use handle::Master;
