@@ -43,6 +43,7 @@
 //! is in the package's `docs` folder.
 
 pub mod config;
+mod jobs;
 pub mod keys;
 pub mod master;
 pub mod minion;

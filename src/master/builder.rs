@@ -8,10 +8,10 @@ use salt_proto::{Command, Value};
 use salt_transport::ServerLimits;
 use serde::Serialize;
 
-use super::router::{Route, Router};
 use super::{Master, MasterEvent, Next, Raw, Request, Service, Setup, StartError};
 use crate::config::{ConfigError, Faults, MasterConfig};
 use crate::keys::{AcceptHook, AnyKeyStore, Applicant, KeyStore, Verdict};
+use crate::master::requests::router::{Route, Router};
 use crate::runtime::events::Bus;
 use crate::runtime::failure::BoxFuture;
 use crate::runtime::hook::hook;
@@ -39,20 +39,20 @@ type StartService =
 /// ```
 #[must_use]
 pub struct MasterBuilder {
-    pub(super) config: MasterConfig,
-    pub(super) limits: ServerLimits,
-    pub(super) listeners: Option<[TcpListener; 2]>,
-    pub(super) key_pair: Option<PrivateKey>,
-    pub(super) key_store: Option<AnyKeyStore>,
-    pub(super) accept_hook: Option<AcceptHook>,
-    pub(super) router: Router,
-    pub(super) services: Vec<StartService>,
-    pub(super) events: Bus<MasterEvent>,
-    pub(super) faults: Faults,
+    pub(crate) config: MasterConfig,
+    pub(crate) limits: ServerLimits,
+    pub(crate) listeners: Option<[TcpListener; 2]>,
+    pub(crate) key_pair: Option<PrivateKey>,
+    pub(crate) key_store: Option<AnyKeyStore>,
+    pub(crate) accept_hook: Option<AcceptHook>,
+    pub(crate) router: Router,
+    pub(crate) services: Vec<StartService>,
+    pub(crate) events: Bus<MasterEvent>,
+    pub(crate) faults: Faults,
 }
 
 impl MasterBuilder {
-    pub(super) fn new(config: MasterConfig) -> Self {
+    pub(crate) fn new(config: MasterConfig) -> Self {
         Self {
             config,
             limits: ServerLimits::default(),

@@ -112,7 +112,7 @@ impl FiredEvent {
     }
 
     /// About how much memory it takes.
-    pub(super) fn weight(&self) -> usize {
+    pub(crate) fn weight(&self) -> usize {
         weight(&self.data) + map_weight(&self.fields)
     }
 }
@@ -165,7 +165,7 @@ impl Returned {
     }
 
     /// About how much memory it takes, which can be many times its size on the wire.
-    pub(super) fn weight(&self) -> usize {
+    pub(crate) fn weight(&self) -> usize {
         weight(&self.result.value) + map_weight(&self.result.fields)
     }
 }

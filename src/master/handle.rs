@@ -35,9 +35,9 @@ use crate::keys::Keys;
 /// ```
 #[derive(Clone)]
 pub struct Master {
-    pub(super) shared: Arc<Shared>,
+    pub(crate) shared: Arc<Shared>,
     /// Absent from the handles that the master's own handlers and services get.
-    pub(super) _owner: Option<Arc<AbortOnDrop>>,
+    pub(crate) _owner: Option<Arc<AbortOnDrop>>,
 }
 
 /// Where a master listens with one transport.

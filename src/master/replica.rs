@@ -10,8 +10,8 @@ use crate::Failure;
 /// [`Setup::replicate`](super::Setup::replicate).
 #[derive(Clone)]
 pub struct Replica {
-    pub(super) name: String,
-    pub(super) membership: Arc<Membership>,
+    pub(crate) name: String,
+    pub(crate) membership: Arc<Membership>,
 }
 
 impl Replica {

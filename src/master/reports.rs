@@ -5,7 +5,8 @@ use std::sync::Arc;
 use salt_proto::commands::JobReturn;
 use salt_proto::{Jid, MinionId};
 
-use super::{Delegated, FiredEvent, Master, MasterEvent, Returned, tags};
+use super::requests::tags;
+use super::{Delegated, FiredEvent, Master, MasterEvent, Returned};
 use crate::Failure;
 
 /// These check nothing about the minion that they name. The caller decides who may speak for whom,

@@ -20,33 +20,33 @@ use crate::runtime::tasks::{FOREVER, blocking};
 
 /// How long the last epoch's session keys still work: longer than a request takes with all its
 /// retries. After it a minion is told to sign in again, and resends.
-pub(super) const EPOCH_OVERLAP: Duration = Duration::from_mins(5);
+pub(crate) const EPOCH_OVERLAP: Duration = Duration::from_mins(5);
 /// How long after removing a key `salt-key` may take to leave its request for a rotation.
 const DROP_FILE_LAG: Duration = Duration::from_mins(1);
 
 /// The secrets at one moment. A single master stores only the key pair.
 #[derive(Clone)]
-pub(super) struct Secrets {
-    pub(super) identity: MasterIdentity,
-    pub(super) publish_key: SymmetricKey,
+pub(crate) struct Secrets {
+    pub(crate) identity: MasterIdentity,
+    pub(crate) publish_key: SymmetricKey,
     /// A subscriber may have signed in just before a rotation, and say hello just after.
-    pub(super) earlier_publish_key: Option<SymmetricKey>,
-    pub(super) epoch: EpochSecret,
-    pub(super) earlier_epoch: Option<EpochSecret>,
-    pub(super) epoch_began: Instant,
+    pub(crate) earlier_publish_key: Option<SymmetricKey>,
+    pub(crate) epoch: EpochSecret,
+    pub(crate) earlier_epoch: Option<EpochSecret>,
+    pub(crate) epoch_began: Instant,
 }
 
 impl Secrets {
-    pub(super) fn epochs(&self) -> impl Iterator<Item = &EpochSecret> {
+    pub(crate) fn epochs(&self) -> impl Iterator<Item = &EpochSecret> {
         [&self.epoch].into_iter().chain(&self.earlier_epoch)
     }
 
-    pub(super) fn hello_keys(&self) -> impl Iterator<Item = &SymmetricKey> {
+    pub(crate) fn hello_keys(&self) -> impl Iterator<Item = &SymmetricKey> {
         [&self.publish_key].into_iter().chain(&self.earlier_publish_key)
     }
 }
 
-pub(super) struct Vault {
+pub(crate) struct Vault {
     secrets: RwLock<Arc<Secrets>>,
     /// Someone who should not holds the publish key.
     retired: AtomicBool,
@@ -59,7 +59,7 @@ pub(super) struct Vault {
 }
 
 impl Vault {
-    pub(super) async fn open(
+    pub(crate) async fn open(
         config: &MasterConfig,
         key: Option<PrivateKey>,
     ) -> Result<Self, KeyError> {
@@ -79,7 +79,7 @@ impl Vault {
         Ok(Self::holding(config, secrets))
     }
 
-    pub(super) fn holding(config: &MasterConfig, secrets: Secrets) -> Self {
+    pub(crate) fn holding(config: &MasterConfig, secrets: Secrets) -> Self {
         Self {
             secrets: Arc::new(secrets).into(),
             retired: false.into(),
@@ -90,24 +90,24 @@ impl Vault {
         }
     }
 
-    pub(super) fn secrets(&self) -> Arc<Secrets> {
+    pub(crate) fn secrets(&self) -> Arc<Secrets> {
         Arc::clone(&self.secrets.read())
     }
 
     /// Has the publish key replaced before its next use, so that many removals cost one rotation.
-    pub(super) fn retire_publish_key(&self) {
+    pub(crate) fn retire_publish_key(&self) {
         self.retired.store(true, Ordering::SeqCst);
         *self.last_removal.lock() = Some(Instant::now());
     }
 
-    pub(super) fn change(&self, change: impl FnOnce(&mut Secrets)) {
+    pub(crate) fn change(&self, change: impl FnOnce(&mut Secrets)) {
         change(Arc::make_mut(&mut self.secrets.write()));
     }
 }
 
 impl Shared {
     /// The secrets to seal a single master's next publish with.
-    pub(super) fn secrets_for_publish(&self) -> Arc<Secrets> {
+    pub(crate) fn secrets_for_publish(&self) -> Arc<Secrets> {
         if self.vault.retired.load(Ordering::SeqCst) {
             self.rotate_publish_key(|_| ());
         }
@@ -125,7 +125,7 @@ impl Shared {
         self.events.emit(MasterEvent::PublishKeyRotated);
     }
 
-    pub(super) async fn rotate_epoch(&self) -> Result<(), PublishError> {
+    pub(crate) async fn rotate_epoch(&self) -> Result<(), PublishError> {
         self.running()?;
         if let Some(cluster) = &self.cluster {
             return cluster.rotate_epoch().await;
@@ -142,7 +142,7 @@ impl Shared {
     }
 
     /// Begins an epoch each `publish_session`, and erases the last one after the overlap.
-    pub(super) async fn rotate_on_time(self: Arc<Self>) {
+    pub(crate) async fn rotate_on_time(self: Arc<Self>) {
         let lifetime = self.config.publish_session.unwrap_or(FOREVER).min(FOREVER);
         loop {
             let (epoch_began, overlaps) = {
@@ -163,7 +163,7 @@ impl Shared {
     }
 
     /// Makes minions fetch each new publish key at once, instead of when the next job comes.
-    pub(super) async fn ping_on_rotate(self: Arc<Self>, mut events: Events<MasterEvent>) {
+    pub(crate) async fn ping_on_rotate(self: Arc<Self>, mut events: Events<MasterEvent>) {
         while let Some(event) = events.next().await {
             if matches!(event, MasterEvent::PublishKeyRotated) {
                 let ping = Job::new(Target::glob("*"), "test.ping");
@@ -179,7 +179,7 @@ impl Shared {
 
     /// Puts a removal that `salt-key` has reported into force, if it has yet to be noticed. The next
     /// job would otherwise go out under a key that the removed minion holds.
-    pub(super) async fn catch_up_with_salt_key(&self) -> Result<(), PublishError> {
+    pub(crate) async fn catch_up_with_salt_key(&self) -> Result<(), PublishError> {
         let Some(path) = self.config.cachedir.as_ref().map(|dir| dir.join(DropFile::NAME)) else {
             return Ok(());
         };
@@ -191,7 +191,7 @@ impl Shared {
     }
 
     /// Follows the requests that stock `salt-key` leaves in the cache folder.
-    pub(super) async fn rotate_on_request(self: Arc<Self>) {
+    pub(crate) async fn rotate_on_request(self: Arc<Self>) {
         let Some(cachedir) = self.config.cachedir.clone() else { return };
         let folder = cachedir.clone();
         if let Err(error) = blocking(move || disk::create_folder(&folder, PUBLIC_FOLDER)).await {
@@ -211,7 +211,7 @@ impl Shared {
         }
     }
 
-    pub(super) async fn replace_key_pair(
+    pub(crate) async fn replace_key_pair(
         &self,
         key: Option<PrivateKey>,
     ) -> Result<(), ReplaceKeyError> {

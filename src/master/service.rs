@@ -6,9 +6,9 @@ use salt_proto::commands::PillarRequest;
 use salt_proto::{Command, MinionId, Value};
 use serde::Serialize;
 
-use super::router::{Route, Router};
 use super::{ClearRequest, Master, Next, Published, Raw, Replica, Request, Returned};
 use crate::Failure;
+use crate::master::requests::router::{Route, Router};
 use crate::runtime::failure::BoxFuture;
 use crate::runtime::hook::{Hook, hook};
 
@@ -41,29 +41,29 @@ pub trait Service: Send + 'static {
 /// Handlers are async closures, whose captures are cloned for each call. A route replaces that of
 /// an earlier service, and those given to the builder replace any service's.
 pub struct Setup {
-    pub(super) master: Master,
-    pub(super) router: Router,
-    pub(super) hooks: Hooks,
-    pub(super) tasks: Vec<BoxFuture<'static, ()>>,
+    pub(crate) master: Master,
+    pub(crate) router: Router,
+    pub(crate) hooks: Hooks,
+    pub(crate) tasks: Vec<BoxFuture<'static, ()>>,
 }
 
 #[derive(Default)]
-pub(super) struct Hooks {
-    pub(super) clear: HashMap<String, Hook<ClearRequest, Value>>,
-    pub(super) before_publish: Vec<Hook<Arc<Published>, ()>>,
-    pub(super) store_jobs: Vec<Hook<Arc<Published>, ()>>,
-    pub(super) replicas: HashMap<String, Hook<(MinionId, Value), ()>>,
-    pub(super) seeds: HashMap<String, Hook<MinionId, Option<Value>>>,
-    pub(super) store_returns: Vec<Hook<Arc<Returned>, ()>>,
-    pub(super) forward_returns: Vec<Hook<Arc<Returned>, ()>>,
-    pub(super) check_minion_data: Vec<Hook<(), ()>>,
+pub(crate) struct Hooks {
+    pub(crate) clear: HashMap<String, Hook<ClearRequest, Value>>,
+    pub(crate) before_publish: Vec<Hook<Arc<Published>, ()>>,
+    pub(crate) store_jobs: Vec<Hook<Arc<Published>, ()>>,
+    pub(crate) replicas: HashMap<String, Hook<(MinionId, Value), ()>>,
+    pub(crate) seeds: HashMap<String, Hook<MinionId, Option<Value>>>,
+    pub(crate) store_returns: Vec<Hook<Arc<Returned>, ()>>,
+    pub(crate) forward_returns: Vec<Hook<Arc<Returned>, ()>>,
+    pub(crate) check_minion_data: Vec<Hook<(), ()>>,
     /// `None` if any minion may be one.
-    pub(super) syndics: Option<Vec<MinionId>>,
+    pub(crate) syndics: Option<Vec<MinionId>>,
 }
 
 impl Hooks {
     /// Refuses a handler that no request could ever reach.
-    pub(super) fn check(&self) -> Result<(), Failure> {
+    pub(crate) fn check(&self) -> Result<(), Failure> {
         let Some(name) =
             self.clear.keys().find(|name| !ClearRequest::NAMES.contains(&name.as_str()))
         else {
@@ -76,7 +76,7 @@ impl Hooks {
 }
 
 impl Setup {
-    pub(super) fn new(master: Master) -> Self {
+    pub(crate) fn new(master: Master) -> Self {
         Self { master, router: Router::default(), hooks: Hooks::default(), tasks: Vec::new() }
     }
 

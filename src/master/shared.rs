@@ -11,74 +11,74 @@ use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::backplane::nats::Membership;
-use super::following::Followers;
-use super::jid::JidSource;
-use super::publishing::Serial;
-use super::resources::Resources;
-use super::roster::Roster;
 use super::secrets::Vault;
 use super::service::Hooks;
 use super::{MasterEvent, Ports, PublishError};
 use crate::config::MasterConfig;
+use crate::jobs::following::Followers;
+use crate::jobs::jid::JidSource;
 use crate::keys::Keys;
+use crate::master::minions::registry::Roster;
+use crate::master::minions::resources::Resources;
+use crate::master::publish::publisher::Serial;
 use crate::runtime::events::Bus;
 use crate::runtime::tasks::{Tasks, after};
 
 pub(crate) struct Shared {
-    pub(super) config: MasterConfig,
-    pub(super) ports: Vec<Ports>,
-    pub(super) keys: Keys,
+    pub(crate) config: MasterConfig,
+    pub(crate) ports: Vec<Ports>,
+    pub(crate) keys: Keys,
     /// The same keys, for the application. Changes through this handle are announced as such.
-    pub(super) managed_keys: Keys,
-    pub(super) vault: Vault,
-    pub(super) roster: Roster,
-    pub(super) resources: Resources,
+    pub(crate) managed_keys: Keys,
+    pub(crate) vault: Vault,
+    pub(crate) roster: Roster,
+    pub(crate) resources: Resources,
     /// The option of that name, which tells a syndic with several masters whose job it has.
-    pub(super) master_id: Option<String>,
-    pub(super) events: Bus<MasterEvent>,
-    pub(super) followers: Followers,
-    pub(super) jids: JidSource,
-    pub(super) serial: Serial,
+    pub(crate) master_id: Option<String>,
+    pub(crate) events: Bus<MasterEvent>,
+    pub(crate) followers: Followers,
+    pub(crate) jids: JidSource,
+    pub(crate) serial: Serial,
     /// Shortens nonces and jids, with a key, so that nobody can aim for a collision.
-    pub(super) hasher: RandomState,
-    pub(super) cluster: Option<Arc<Membership>>,
-    pub(super) life: Life,
-    pub(super) pool: crate::Pool,
+    pub(crate) hasher: RandomState,
+    pub(crate) cluster: Option<Arc<Membership>>,
+    pub(crate) life: Life,
+    pub(crate) pool: crate::Pool,
 }
 
 #[derive(Default)]
-pub(super) struct Life {
+pub(crate) struct Life {
     /// Users' closures may hold a handle to the master, so stopping must let go of them.
     running: RwLock<Option<Arc<Running>>>,
     servers: Mutex<Arc<[RequestServer]>>,
-    pub(super) requests: Tasks,
-    pub(super) services: Tasks,
-    pub(super) closing: CancellationToken,
-    pub(super) closed: CancellationToken,
+    pub(crate) requests: Tasks,
+    pub(crate) services: Tasks,
+    pub(crate) closing: CancellationToken,
+    pub(crate) closed: CancellationToken,
 }
 
-pub(super) struct Running {
-    pub(super) hooks: Hooks,
-    pub(super) publishers: Vec<Publisher>,
+pub(crate) struct Running {
+    pub(crate) hooks: Hooks,
+    pub(crate) publishers: Vec<Publisher>,
 }
 
 impl Shared {
-    pub(super) fn set_running(&self, running: Running) {
+    pub(crate) fn set_running(&self, running: Running) {
         *self.life.running.write() = Some(Arc::new(running));
     }
 
-    pub(super) fn open(&self, servers: Arc<[RequestServer]>) {
+    pub(crate) fn open(&self, servers: Arc<[RequestServer]>) {
         *self.life.servers.lock() = servers;
         if self.life.closing.is_cancelled() {
             self.abort();
         }
     }
 
-    pub(super) fn running(&self) -> Result<Arc<Running>, PublishError> {
+    pub(crate) fn running(&self) -> Result<Arc<Running>, PublishError> {
         self.life.running.read().clone().ok_or(PublishError::MasterStopped)
     }
 
-    pub(super) async fn shutdown(self: &Arc<Self>, grace: Duration) {
+    pub(crate) async fn shutdown(self: &Arc<Self>, grace: Duration) {
         let _abort = AbortOnDrop(Arc::clone(self));
         let (life, deadline) = (&self.life, after(grace));
         let left = || deadline.saturating_duration_since(Instant::now());
@@ -109,7 +109,7 @@ impl Shared {
     }
 }
 
-pub(super) struct AbortOnDrop(pub(super) Arc<Shared>);
+pub(crate) struct AbortOnDrop(pub(super) Arc<Shared>);
 
 impl Drop for AbortOnDrop {
     fn drop(&mut self) {

@@ -9,16 +9,17 @@ use salt_proto::commands::PillarRequest;
 use salt_transport::{Capacity, Listener, Publisher, RequestServer};
 
 use super::backplane::nats::{self as cluster, Joined};
-use super::dispatch::Dispatcher;
-use super::resources::Resources;
+use super::minions::presence;
 use super::secrets::Vault;
 use super::shared::{AbortOnDrop, Running};
-use super::{Master, MasterBuilder, MasterEvent, Ports, Setup, Shared, StartError, presence};
+use super::{Master, MasterBuilder, MasterEvent, Ports, Setup, Shared, StartError};
 use crate::config::{MasterConfig, Part};
 use crate::keys::{AnyKeyStore, DirectoryKeyStore, Gate, KeyChange, Keys, MemoryKeyStore};
+use crate::master::minions::resources::Resources;
+use crate::master::requests::dispatch::Dispatcher;
 use crate::runtime::tasks::catch_panic;
 
-pub(super) async fn start(builder: MasterBuilder) -> Result<Master, StartError> {
+pub(crate) async fn start(builder: MasterBuilder) -> Result<Master, StartError> {
     let MasterBuilder { config, events, mut faults, .. } = builder;
     faults.note(config.options.check(Part::Master));
     faults.finish().map_err(|error| config.options.with_later_refusals(error, Part::Master))?;
@@ -170,7 +171,7 @@ async fn listen(
 }
 
 impl Shared {
-    pub(super) fn spawn_until_closing(&self, task: impl Future<Output = ()> + Send + 'static) {
+    pub(crate) fn spawn_until_closing(&self, task: impl Future<Output = ()> + Send + 'static) {
         let task = self.life.closing.clone().run_until_cancelled_owned(task);
         self.life.services.spawn(async { _ = task.await });
     }

@@ -14,8 +14,9 @@ use crate::Failure;
 use crate::config::ClusterConfig;
 use crate::master::backplane::nats::jetstream::records::{Datum, Packed, Timestamp};
 use crate::master::backplane::nats::jetstream::{Cluster, Error, RecordReader};
-use crate::master::roster::MinionEntry;
-use crate::master::{MasterEvent, MinionData, resources};
+use crate::master::minions::registry::MinionEntry;
+use crate::master::minions::resources;
+use crate::master::{MasterEvent, MinionData};
 
 /// The bank of grains and pillar.
 pub(super) const MINION_DATA: &str = "minion";

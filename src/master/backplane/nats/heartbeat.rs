@@ -144,7 +144,7 @@ impl ClusterMember {
 
     fn sightings(&self, all: bool) -> Vec<Sighting> {
         let members = self.shared.roster.all();
-        let sighting = |member: &Arc<crate::master::roster::MinionEntry>| {
+        let sighting = |member: &Arc<crate::master::minions::registry::MinionEntry>| {
             let mut state = member.state();
             let is_wanted = std::mem::take(&mut state.seen_lately) || all;
             let at = state.last_seen.filter(|_| is_wanted)?.into();

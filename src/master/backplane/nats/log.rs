@@ -17,7 +17,7 @@ use crate::master::backplane::nats::jetstream::records::{
     Body, Entry, Job, Packed, Return, Timestamp,
 };
 use crate::master::backplane::nats::jetstream::{self as cluster, Error, retry};
-use crate::master::returns::RecentReturns;
+use crate::master::requests::returns::RecentReturns;
 use crate::master::{PublishError, Published, Returned, Selection};
 use crate::runtime::hook::Hook;
 use crate::runtime::tasks::{catch_panic, sized};

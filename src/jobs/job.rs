@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use salt_proto::{Arguments, Call, Calls, Jid, Map, Target, Value};
 
-/// A job to [publish](super::Master::publish).
+/// A job to [publish](crate::master::Master::publish).
 ///
 /// ```
 /// # use saltstack_sdk::{Job, Target};
@@ -90,7 +90,7 @@ impl Job {
     }
 
     /// A job that the master sends for this one's sake, in the same user's name.
-    pub(super) fn aside(user: Option<&Value>, target: Target, function: &str) -> Self {
+    pub(crate) fn aside(user: Option<&Value>, target: Target, function: &str) -> Self {
         user.into_iter()
             .fold(Self::new(target, function), |job, user| job.field("user", user.clone()))
     }

@@ -9,10 +9,10 @@ use salt_proto::commands::JobReturn;
 use salt_proto::{Excerpt, MinionId, Value};
 use tokio::time::Instant;
 
-use super::roster::MinionEntry;
-use super::router::REFUSED;
-use super::{MasterEvent, Request, Returned, Shared};
 use crate::Failure;
+use crate::master::minions::registry::MinionEntry;
+use crate::master::requests::router::REFUSED;
+use crate::master::{MasterEvent, Request, Returned, Shared};
 
 /// The jid with which a minion asks the master to give its job an id.
 const UNPROMPTED: &str = "req";
@@ -21,7 +21,7 @@ const REMEMBER_FOR: Duration = Duration::from_secs(15 * 60);
 /// How many of one minion's returns are remembered within that time.
 const REMEMBER_AT_MOST: usize = 1024;
 
-pub(super) async fn receive(request: Request<JobReturn>) -> Result<Value, Failure> {
+pub(crate) async fn receive(request: Request<JobReturn>) -> Result<Value, Failure> {
     let Request { origin, body: mut result } = request;
     let (shared, sender) = (&origin.master.shared, &origin.member);
     let minion = match result.fields.remove("resource_id").filter(|id| !id.is_nil()) {
@@ -50,7 +50,7 @@ pub(super) async fn receive(request: Request<JobReturn>) -> Result<Value, Failur
 
 impl Shared {
     /// Stores a return, then announces it. Without a `sender` it comes on a syndic's word.
-    pub(super) async fn take_return(
+    pub(crate) async fn take_return(
         &self,
         returned: Returned,
         size: usize,
@@ -74,7 +74,7 @@ impl Shared {
         Ok(())
     }
 
-    pub(super) fn is_first_from(&self, sender: &MinionEntry, returned: &Returned) -> bool {
+    pub(crate) fn is_first_from(&self, sender: &MinionEntry, returned: &Returned) -> bool {
         returned.result.is_uncached() || sender.state().returns.insert(self.digest_of(returned))
     }
 
@@ -83,7 +83,7 @@ impl Shared {
         self.hasher.hash_one((&returned.minion, &returned.result.jid))
     }
 
-    pub(super) fn announce_return(&self, returned: Arc<Returned>) {
+    pub(crate) fn announce_return(&self, returned: Arc<Returned>) {
         tracing::debug!(jid = %returned.result.jid, minion = %returned.minion, "took a return");
         self.followers.deliver(&returned);
         let size = returned.weight();
@@ -93,14 +93,14 @@ impl Shared {
 
 /// The jobs that one minion has lately returned, as keyed hashes of their ids.
 #[derive(Debug, Default)]
-pub(super) struct RecentReturns(VecDeque<(u64, Instant)>);
+pub(crate) struct RecentReturns(VecDeque<(u64, Instant)>);
 
 impl RecentReturns {
     fn contains(&self, digest: u64) -> bool {
         self.0.iter().any(|(known, _)| *known == digest)
     }
 
-    pub(super) fn insert(&mut self, digest: u64) -> bool {
+    pub(crate) fn insert(&mut self, digest: u64) -> bool {
         if self.contains(digest) {
             return false;
         }

@@ -9,12 +9,12 @@ use salt_transport::Audience;
 use tokio::sync::{Mutex, MutexGuard};
 use tokio_util::sync::CancellationToken;
 
-use super::secrets::Secrets;
-use super::{
+use crate::config::MasterConfig;
+use crate::master::secrets::Secrets;
+use crate::master::{
     Followers, Job, MasterEvent, Ports, Presence, PublishError, Published, Selection, Sender,
     Shared,
 };
-use crate::config::MasterConfig;
 use crate::runtime::hook::Hook;
 use crate::runtime::tasks::{blocking, catch_panic, weight};
 
@@ -27,20 +27,20 @@ const MAX_REPEATED_BYTES: usize = 32 << 10;
 /// The serial of the last publish. Minions drop one that arrives out of order, so whoever takes
 /// the next holds the lock until it is queued.
 #[derive(Debug, Default)]
-pub(super) struct Serial(Mutex<u64>);
+pub(crate) struct Serial(Mutex<u64>);
 
-pub(super) struct Turn<'a>(MutexGuard<'a, u64>);
+pub(crate) struct Turn<'a>(MutexGuard<'a, u64>);
 
 #[cfg(feature = "nats")]
 impl Turn<'_> {
     /// Gives the next publish the serial that the cluster chose.
-    pub(super) fn skip_to(&mut self, serial: u64) {
+    pub(crate) fn skip_to(&mut self, serial: u64) {
         *self.0 = serial.saturating_sub(1);
     }
 }
 
 impl Serial {
-    pub(super) async fn turn(&self) -> Turn<'_> {
+    pub(crate) async fn turn(&self) -> Turn<'_> {
         Turn(self.0.lock().await)
     }
 }
@@ -120,7 +120,7 @@ async fn ask_services(
 
 impl Shared {
     /// Sends a job to the minions that subscribe here.
-    pub(super) async fn send_published(
+    pub(crate) async fn send_published(
         &self,
         turn: &mut Turn<'_>,
         published: &Arc<Published>,
@@ -209,7 +209,7 @@ impl Shared {
 
     /// Sends every part on every transport, or nothing. `announce` runs once nothing can fail, and
     /// before any minion can answer.
-    pub(super) async fn send(
+    pub(crate) async fn send(
         &self,
         Turn(last): &mut Turn<'_>,
         parts: Vec<(Map, Audience<'_>)>,

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use salt_proto::{Jid, MinionId};
 use tokio::sync::mpsc;
 
-use super::Returned;
+use crate::master::Returned;
 
 /// The jobs whose returns somebody is waiting for.
 #[derive(Clone, Debug, Default)]
@@ -21,7 +21,7 @@ struct Follower {
     expected: HashSet<MinionId>,
 }
 
-pub(super) enum News {
+pub(crate) enum News {
     Returned(Arc<Returned>),
     /// A syndic sent the job on to this minion, which has yet to return.
     Expected(MinionId),
@@ -63,8 +63,8 @@ impl Followers {
 /// The returns of one job, from now until this is dropped.
 pub(crate) struct Following {
     followers: Followers,
-    pub(super) jid: Jid,
-    pub(super) returns: mpsc::UnboundedReceiver<News>,
+    pub(crate) jid: Jid,
+    pub(crate) returns: mpsc::UnboundedReceiver<News>,
 }
 
 impl Drop for Following {

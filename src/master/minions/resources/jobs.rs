@@ -29,7 +29,7 @@ impl Shared {
     ///
     /// Access rules and batches turn any target into a list, which must not make a minion run a
     /// state that was meant, or allowed, only for its resources.
-    pub(in crate::master) fn fit_to_resources(
+    pub(crate) fn fit_to_resources(
         &self,
         target: Target,
         calls: &Calls,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use salt_proto::target::{Matcher, Subject, TargetError};
 use salt_proto::{Map, MinionId, Target};
 
-use super::{MinionData, Shared};
+use crate::master::{MinionData, Shared};
 use crate::runtime::tasks::{blocking, catch_panic};
 
 /// The minions that a target picks, as far as the master can tell. Each list is sorted.
@@ -33,7 +33,7 @@ impl Selection {
 }
 
 impl Shared {
-    pub(super) async fn select(
+    pub(crate) async fn select(
         self: &Arc<Self>,
         target: &Target,
     ) -> Result<Selection, TargetError> {

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use salt_proto::{MinionId, Target};
 
-use super::tracker::{Sender, Tracker};
-use super::{Job, Outcome, Silence};
+use crate::jobs::tracker::{Sender, Tracker};
+use crate::master::{Job, Outcome, Silence};
 
-pub(super) struct Batches<S> {
+pub(crate) struct Batches<S> {
     /// Finds who really matches the target and is up, since each batch goes out as a list.
     roll_call: Option<Tracker<S>>,
     queued: BTreeSet<MinionId>,
@@ -17,11 +17,11 @@ pub(super) struct Batches<S> {
 }
 
 impl<S: Sender> Batches<S> {
-    pub(super) fn new(roll_call: Tracker<S>, tracker: Tracker<S>, job: Job, size: usize) -> Self {
+    pub(crate) fn new(roll_call: Tracker<S>, tracker: Tracker<S>, job: Job, size: usize) -> Self {
         Self { roll_call: Some(roll_call), queued: BTreeSet::new(), tracker, job, size }
     }
 
-    pub(super) async fn next(&mut self) -> Option<Outcome> {
+    pub(crate) async fn next(&mut self) -> Option<Outcome> {
         while let Some(roll_call) = &mut self.roll_call {
             match roll_call.next().await {
                 Some(Outcome::Returned(present)) => _ = self.queued.insert(present.minion.clone()),

@@ -9,15 +9,15 @@ use salt_proto::commands::PillarRequest;
 use salt_proto::{Map, Value};
 use tracing::warn;
 
-use super::dispatch::{Dispatcher, or_plain_error};
-use super::minion_data::MAX_GRAINS_BYTES;
-use super::roster::MinionEntry;
-use super::router::Route;
-use super::{MasterEvent, MinionData, Raw, Request, Shared};
 use crate::config::is_set;
+use crate::master::minions::data::MAX_GRAINS_BYTES;
+use crate::master::minions::registry::MinionEntry;
+use crate::master::requests::dispatch::{Dispatcher, or_plain_error};
+use crate::master::requests::router::Route;
+use crate::master::{MasterEvent, MinionData, Raw, Request, Shared};
 
 impl Dispatcher {
-    pub(super) async fn serve_pillar(
+    pub(crate) async fn serve_pillar(
         &self,
         route: &Arc<Route>,
         mut request: Request<Raw>,

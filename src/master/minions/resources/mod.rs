@@ -16,28 +16,28 @@ use salt_proto::{Excerpt, Map, MinionId, Value, msgpack};
 use tracing::warn;
 
 use self::assigned::{Assigned, Verdict};
-pub(super) use self::registry::Record;
+pub(crate) use self::registry::Record;
 use self::registry::{Registry, Resource};
-use super::{MasterEvent, Request, Shared};
 use crate::Failure;
 use crate::config::{ConfigError, MasterConfig};
+use crate::master::{MasterEvent, Request, Shared};
 use crate::runtime::tasks::blocking;
 
 /// The bank under which a cluster keeps each minion's record.
-pub(super) const BANK: &str = "resources";
+pub(crate) const BANK: &str = "resources";
 /// The most resources of one minion, and the most that their types and grains may take in all.
 const MAX_RESOURCES: usize = 10_000;
 const MAX_BYTES: usize = 16 << 20;
 
-pub(super) struct Resources {
-    pub(super) registry: Registry,
+pub(crate) struct Resources {
+    pub(crate) registry: Registry,
     pillar_key: String,
     /// Held while a single master changes a record, so that two minions cannot take the same id.
     changing: tokio::sync::Mutex<()>,
 }
 
 impl Resources {
-    pub(super) fn new(config: &MasterConfig) -> Result<Self, ConfigError> {
+    pub(crate) fn new(config: &MasterConfig) -> Result<Self, ConfigError> {
         let key = config.options.get::<String>("resource_pillar_key")?;
         Ok(Self {
             registry: Registry::default(),
@@ -47,7 +47,7 @@ impl Resources {
     }
 }
 
-pub(super) async fn register(request: Request<RegisterResources>) -> Result<Value, Failure> {
+pub(crate) async fn register(request: Request<RegisterResources>) -> Result<Value, Failure> {
     let (shared, host) = (&request.origin.master.shared, request.minion());
     // Every minion of Salt 3008 registers after each pillar refresh, and nearly all manage nothing.
     if !request.resources.is_empty() || !shared.resources.registry.of(host).resources.is_empty() {
@@ -63,7 +63,7 @@ pub(super) async fn register(request: Request<RegisterResources>) -> Result<Valu
 
 impl Shared {
     /// The minions that manage a resource. None do if the id is a minion's own.
-    pub(super) fn hosts_of(&self, resource: &str) -> Vec<MinionId> {
+    pub(crate) fn hosts_of(&self, resource: &str) -> Vec<MinionId> {
         let mut hosts = self.resources.registry.hosts_of(resource);
         if !hosts.is_empty() && self.keys.accepted(resource).is_some() {
             hosts.clear();
@@ -72,7 +72,7 @@ impl Shared {
     }
 
     /// Whether a minion may return a job for this resource.
-    pub(super) fn manages(&self, host: &MinionId, resource: &MinionId) -> bool {
+    pub(crate) fn manages(&self, host: &MinionId, resource: &MinionId) -> bool {
         // A minion does not register again when it finds a new master, so its pillar counts too.
         self.hosts_of(resource.as_str()).contains(host)
             || (self.keys.accepted(resource.as_str()).is_none()
@@ -80,7 +80,7 @@ impl Shared {
     }
 
     /// Notes what a pillar assigns, before its minion gets it and registers with any member.
-    pub(super) async fn assign_resources(&self, host: &MinionId, pillar: &Map) {
+    pub(crate) async fn assign_resources(&self, host: &MinionId, pillar: &Map) {
         let assigned = Assigned::read(pillar, &self.resources.pillar_key);
         if assigned == self.resources.registry.of(host).assigned {
             return;
@@ -202,7 +202,7 @@ impl Shared {
     }
 
     /// Takes a minion's resources away, because its key is gone.
-    pub(super) fn forget_resources(self: &Arc<Self>, host: &MinionId) {
+    pub(crate) fn forget_resources(self: &Arc<Self>, host: &MinionId) {
         if self.resources.registry.of(host).is_empty() {
             return;
         }
@@ -215,7 +215,7 @@ impl Shared {
     }
 
     /// Reads what a single master saved before it restarted.
-    pub(super) async fn load_resources(self: &Arc<Self>) {
+    pub(crate) async fn load_resources(self: &Arc<Self>) {
         let Some(cachedir) = self.config.cachedir.clone() else { return };
         let shared = Arc::clone(self);
         blocking(move || {

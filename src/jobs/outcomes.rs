@@ -10,9 +10,9 @@ use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use salt_proto::{Jid, MinionId};
 
-use super::batches::Batches;
-use super::tracker::{Sender, Tracker};
-use super::{Job, Presence, PublishError, Returned, Selection};
+use crate::jobs::batches::Batches;
+use crate::jobs::tracker::{Sender, Tracker};
+use crate::master::{Job, Presence, PublishError, Returned, Selection};
 
 /// What became of a job on one minion.
 #[derive(Clone, Debug)]

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use salt_proto::{Map, MinionId};
 
-use super::Master;
-use super::roster::MinionEntry;
+use crate::master::Master;
+use crate::master::minions::registry::MinionEntry;
 
 /// A request whose sender has been authenticated. It dereferences to the command.
 ///
@@ -18,17 +18,17 @@ use super::roster::MinionEntry;
 /// }
 /// ```
 pub struct Request<C> {
-    pub(super) origin: Origin,
-    pub(super) body: C,
+    pub(crate) origin: Origin,
+    pub(crate) body: C,
 }
 
 #[derive(Clone)]
-pub(super) struct Origin {
-    pub(super) master: Master,
-    pub(super) member: Arc<MinionEntry>,
-    pub(super) peer: SocketAddr,
+pub(crate) struct Origin {
+    pub(crate) master: Master,
+    pub(crate) member: Arc<MinionEntry>,
+    pub(crate) peer: SocketAddr,
     /// The size of the request on the wire.
-    pub(super) size: usize,
+    pub(crate) size: usize,
 }
 
 impl<C> Request<C> {
@@ -75,8 +75,8 @@ impl<C> fmt::Debug for Request<C> {
 /// Any command, before it is given a type.
 #[derive(Clone, PartialEq)]
 pub struct Raw {
-    pub(super) name: String,
-    pub(super) fields: Map,
+    pub(crate) name: String,
+    pub(crate) fields: Map,
 }
 
 impl Raw {

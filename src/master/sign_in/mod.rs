@@ -10,15 +10,15 @@ use salt_proto::{Envelope, Map};
 use salt_transport::Responder;
 use tracing::{Instrument, debug, info, info_span, warn};
 
-use super::dispatch::Dispatcher;
 use super::metrics::{self, Stopwatch};
 use super::{MasterEvent, SignInOutcome};
 use crate::keys::Admission;
+use crate::master::requests::dispatch::Dispatcher;
 use crate::runtime::pool::Class;
 
 impl Dispatcher {
     /// `None` if the sender has left, in which case it is not worth any RSA.
-    pub(super) async fn sign_in(
+    pub(crate) async fn sign_in(
         &self,
         envelope: Envelope,
         responder: &Responder,

@@ -13,28 +13,28 @@ use salt_proto::{Command, Envelope, Excerpt, Jid, Layout, Load, Value};
 use salt_transport::{Incoming, Responder};
 use tracing::{Instrument, debug, field, info_span, warn};
 
-use super::anonymous::Queue;
-use super::in_flight::{InFlight, MAX_IN_FLIGHT};
-use super::metrics::{self, Stopwatch, refused};
-use super::replay::{Answer, Sighting};
-use super::request::Origin;
-use super::roster::MinionEntry;
-use super::router::{REFUSED, Route, Router};
-use super::{Master, Next, Raw, Request, Shared};
 use crate::Failure;
 use crate::keys::Gate;
+use crate::master::metrics::{self, Stopwatch, refused};
+use crate::master::minions::registry::MinionEntry;
+use crate::master::requests::anonymous::Queue;
+use crate::master::requests::in_flight::{InFlight, MAX_IN_FLIGHT};
+use crate::master::requests::replay::{Answer, Sighting};
+use crate::master::requests::request::Origin;
+use crate::master::requests::router::{REFUSED, Route, Router};
+use crate::master::{Master, Next, Raw, Request, Shared};
 use crate::runtime::tasks::{MAX_INLINE_BYTES, catch_panic, sized, weight};
 
-pub(super) struct Dispatcher {
-    pub(super) master: Master,
-    pub(super) router: Arc<Router>,
-    pub(super) gate: Gate,
-    pub(super) sign_ins: Queue,
-    pub(super) tools: Queue,
+pub(crate) struct Dispatcher {
+    pub(crate) master: Master,
+    pub(crate) router: Arc<Router>,
+    pub(crate) gate: Gate,
+    pub(crate) sign_ins: Queue,
+    pub(crate) tools: Queue,
 }
 
 impl Dispatcher {
-    pub(super) fn new(master: Master, router: Router, gate: Gate) -> Arc<Self> {
+    pub(crate) fn new(master: Master, router: Router, gate: Gate) -> Arc<Self> {
         Arc::new(Self {
             master,
             router: Arc::new(router),
@@ -45,7 +45,7 @@ impl Dispatcher {
     }
 
     /// Runs on the link's task. Every request is answered: a stock minion may hang if one is not.
-    pub(super) fn receive(self: &Arc<Self>, incoming: Incoming, publish_port: u16) {
+    pub(crate) fn receive(self: &Arc<Self>, incoming: Incoming, publish_port: u16) {
         let Incoming { envelope: packed, responder, .. } = incoming;
         let peer = responder.peer();
         let packed = match packed {
@@ -187,7 +187,7 @@ impl Dispatcher {
         }
     }
 
-    pub(super) async fn run(
+    pub(crate) async fn run(
         &self,
         route: &Arc<Route>,
         request: Request<Raw>,
@@ -224,7 +224,7 @@ impl Dispatcher {
         Answer::Packed(self.within_limit(packed))
     }
 
-    pub(super) fn within_limit(&self, reply: Bytes) -> Bytes {
+    pub(crate) fn within_limit(&self, reply: Bytes) -> Bytes {
         let (size, limit) = (reply.len(), self.master.shared.config.max_message_size);
         if size <= limit {
             return reply;
@@ -245,7 +245,7 @@ fn seal(sealer: &ReplySealer, reply: &Value) -> Bytes {
     or_plain_error(sealer.seal(reply))
 }
 
-pub(super) fn or_plain_error(sealed: Result<Bytes, salt_crypto::SealError>) -> Bytes {
+pub(crate) fn or_plain_error(sealed: Result<Bytes, salt_crypto::SealError>) -> Bytes {
     sealed.unwrap_or_else(|error| {
         warn!(%error, "cannot seal the reply");
         plain_error(SEE_THE_LOG)

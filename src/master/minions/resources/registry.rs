@@ -14,16 +14,16 @@ const FORMAT: u32 = 1;
 
 /// What is known of one minion's resources, as a file or a cluster stores it.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(in crate::master) struct Record {
+pub(crate) struct Record {
     version: u32,
     pub(super) assigned: Assigned,
-    pub(in crate::master) resources: Vec<Resource>,
+    pub(crate) resources: Vec<Resource>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(in crate::master) struct Resource {
-    pub(in crate::master) kind: String,
-    pub(in crate::master) id: MinionId,
+pub(crate) struct Resource {
+    pub(crate) kind: String,
+    pub(crate) id: MinionId,
     /// Whether the minion's pillar lists this id. Such a claim beats one that a minion only made.
     is_listed: bool,
     /// Packed, which takes a fraction of the memory.
@@ -37,7 +37,7 @@ impl Default for Record {
 }
 
 impl Record {
-    pub(in crate::master) fn read(stored: Value) -> Result<Self, Failure> {
+    pub(crate) fn read(stored: Value) -> Result<Self, Failure> {
         match stored.get("version").and_then(Value::as_u64) {
             Some(version) if version == u64::from(FORMAT) => Ok(stored.decode()?),
             _ => Err(format!("it is not in format {FORMAT}").into()),
@@ -54,14 +54,14 @@ impl Resource {
         Self { kind: kind.into(), id, is_listed, grains: Value::Bytes(grains) }
     }
 
-    pub(in crate::master) fn grains(&self) -> Map {
+    pub(crate) fn grains(&self) -> Map {
         let grains = msgpack::unpack(self.grains.as_bytes().unwrap_or_default());
         grains.ok().and_then(Value::into_map).unwrap_or_default()
     }
 }
 
 #[derive(Default)]
-pub(in crate::master) struct Registry(RwLock<Index>);
+pub(crate) struct Registry(RwLock<Index>);
 
 #[derive(Default)]
 struct Index {
@@ -75,7 +75,7 @@ impl Registry {
         self.0.read().by_host.get(host).cloned().unwrap_or_default()
     }
 
-    pub(in crate::master) fn all(&self) -> Vec<(MinionId, Arc<Record>)> {
+    pub(crate) fn all(&self) -> Vec<(MinionId, Arc<Record>)> {
         let index = self.0.read();
         index.by_host.iter().map(|(host, all)| (host.clone(), Arc::clone(all))).collect()
     }
@@ -88,7 +88,7 @@ impl Registry {
         strongest.map(|(host, _)| host.clone()).collect()
     }
 
-    pub(in crate::master) fn set(&self, host: &MinionId, record: Record) {
+    pub(crate) fn set(&self, host: &MinionId, record: Record) {
         let Index { by_host, claims } = &mut *self.0.write();
         for Resource { id, .. } in &by_host.remove(host).unwrap_or_default().resources {
             if claims.get_mut(id).is_some_and(|by| by.remove(host).is_some() && by.is_empty()) {

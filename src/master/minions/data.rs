@@ -6,7 +6,7 @@ use salt_proto::target::Matcher;
 use salt_proto::{Map, Value};
 
 /// The most that is remembered of one minion's grains. Stock grains take about 10 KiB.
-pub(super) const MAX_GRAINS_BYTES: usize = 1 << 20;
+pub(crate) const MAX_GRAINS_BYTES: usize = 1 << 20;
 
 /// The grains that a minion last sent, and the pillar that it got. Cheap to clone.
 ///
@@ -63,15 +63,15 @@ impl MinionData {
     }
 
     /// Whether one is a clone of the other. The data of two requests is not, even if it is equal.
-    pub(super) fn is_clone_of(&self, other: &Self) -> bool {
+    pub(crate) fn is_clone_of(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.grains, &other.grains) && Arc::ptr_eq(&self.pillar, &other.pillar)
     }
 
-    pub(super) fn grains_size(&self) -> usize {
+    pub(crate) fn grains_size(&self) -> usize {
         self.grains.len()
     }
 
-    pub(super) fn keep_pillar_of(&mut self, other: &Self) {
+    pub(crate) fn keep_pillar_of(&mut self, other: &Self) {
         self.pillar = Arc::clone(&other.pillar);
     }
 }
@@ -79,11 +79,11 @@ impl MinionData {
 /// As the members of a cluster send it to one another.
 #[cfg(feature = "nats")]
 impl MinionData {
-    pub(super) fn to_packed(&self) -> [Value; 2] {
+    pub(crate) fn to_packed(&self) -> [Value; 2] {
         [&self.grains, &self.pillar].map(|packed| Value::Bytes(packed.to_vec()))
     }
 
-    pub(super) fn from_packed([grains, pillar]: [Value; 2]) -> Option<Self> {
+    pub(crate) fn from_packed([grains, pillar]: [Value; 2]) -> Option<Self> {
         Some(Self { grains: grains.as_bytes()?.into(), pillar: pillar.as_bytes()?.into() })
     }
 }

@@ -8,17 +8,17 @@ use salt_proto::{Envelope, Excerpt, Load, Map, Value, msgpack};
 use salt_transport::Responder;
 use tokio::sync::Semaphore;
 
-use super::dispatch::Dispatcher;
-use super::metrics::{self, refused};
-use super::{ClearRequest, Raw};
 use crate::Failure;
+use crate::master::metrics::{self, refused};
+use crate::master::requests::dispatch::Dispatcher;
+use crate::master::{ClearRequest, Raw};
 use crate::runtime::tasks::catch_panic;
 
 /// A sign-in with the largest key takes under 4 KiB, which leaves room for its grains.
 const MAX_SIGN_IN_BYTES: usize = 64 << 10;
 
 /// Requests wait here still packed, since unpacked they can take thirty times the memory.
-pub(super) struct Queue {
+pub(crate) struct Queue {
     name: &'static str,
     places: Arc<Semaphore>,
     turns: Semaphore,
@@ -27,17 +27,17 @@ pub(super) struct Queue {
 impl Queue {
     /// Holds a large fleet that returns at once. There are more turns than calls of the
     /// acceptance hook, so a slow inventory does not hold up minions that are known.
-    pub(super) fn for_sign_ins() -> Self {
+    pub(crate) fn for_sign_ins() -> Self {
         Self { name: "sign_ins", places: Semaphore::new(50_000).into(), turns: Semaphore::new(128) }
     }
 
-    pub(super) fn for_tools() -> Self {
+    pub(crate) fn for_tools() -> Self {
         Self { name: "tools", places: Semaphore::new(4096).into(), turns: Semaphore::new(32) }
     }
 }
 
 impl Dispatcher {
-    pub(super) fn receive_clear(
+    pub(crate) fn receive_clear(
         self: &Arc<Self>,
         load: &Map,
         packed: Bytes,

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use salt_proto::commands::{FireEvents, TaggedData};
 use salt_proto::{Command, Excerpt, Map, MinionId, Value};
 
-use super::{FiredEvent, MasterEvent, Raw, Request};
 use crate::Failure;
+use crate::master::{FiredEvent, MasterEvent, Raw, Request};
 use crate::runtime::events::Bus;
 
 /// Tags are paths of a few short parts.
@@ -45,7 +45,7 @@ const JOB_KEYS: [&str; 4] = ["return", "error", "minions", "syndic"];
 
 /// Announces the events that the minion may fire, and leaves only those in the request.
 /// The result says whether that was all of them.
-pub(super) fn receive(request: &mut Request<Raw>) -> Result<bool, Failure> {
+pub(crate) fn receive(request: &mut Request<Raw>) -> Result<bool, Failure> {
     let (bus, minion) = (&request.origin.master.shared.events, &request.origin.member.id);
     let load = &mut request.body.fields;
     let FireEvents { tag, data, events, pretag, mut fields, .. } =
@@ -88,7 +88,7 @@ pub(super) fn receive(request: &mut Request<Raw>) -> Result<bool, Failure> {
 }
 
 /// The error is a tag that the minion may not use.
-pub(super) fn announce(bus: &Bus<MasterEvent>, event: FiredEvent) -> Result<(), Excerpt> {
+pub(crate) fn announce(bus: &Bus<MasterEvent>, event: FiredEvent) -> Result<(), Excerpt> {
     let FiredEvent { minion, tag, data, batched, fields } = &event;
     let top_level = data.as_map().filter(|_| *batched).unwrap_or(fields);
     if !may_fire(minion, tag, top_level) {

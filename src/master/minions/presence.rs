@@ -13,10 +13,10 @@ use salt_crypto::request::OpenError;
 use salt_proto::{Envelope, MinionId, Transport, Value};
 use salt_transport::SubscriberIdentity;
 
-use super::dispatch::Dispatcher;
-use super::roster::{MinionEntry, State};
-use super::{MasterEvent, Shared};
 use crate::Failure;
+use crate::master::minions::registry::{MinionEntry, State};
+use crate::master::requests::dispatch::Dispatcher;
+use crate::master::{MasterEvent, Shared};
 use crate::runtime::tasks::blocking;
 
 /// A hello holds an id and one RSA block.
@@ -49,7 +49,7 @@ impl fmt::Display for Presence {
 }
 
 impl State {
-    pub(super) fn presence(&self) -> Presence {
+    pub(crate) fn presence(&self) -> Presence {
         match self.last_seen {
             _ if self.links > 0 || !self.linked_elsewhere.is_empty() => Presence::Connected,
             Some(at) => Presence::LastSeen(at),
@@ -60,13 +60,13 @@ impl State {
 
 impl Shared {
     /// Records a request as a sign of life.
-    pub(super) fn heard_from(&self, member: &MinionEntry, peer: SocketAddr) {
+    pub(crate) fn heard_from(&self, member: &MinionEntry, peer: SocketAddr) {
         member.state().address = Some(peer.ip().to_canonical());
         self.saw(member, |_| ());
     }
 
     /// The minions that have a publish link, or share an address with an anonymous one.
-    pub(super) async fn present(self: &Arc<Self>) -> Vec<MinionId> {
+    pub(crate) async fn present(self: &Arc<Self>) -> Vec<MinionId> {
         let mut anonymous = HashSet::new();
         if let Ok(running) = self.running() {
             for (ports, publisher) in self.ports.iter().zip(&running.publishers) {
@@ -107,7 +107,7 @@ impl Shared {
         })
     }
 
-    pub(super) fn change_presence(
+    pub(crate) fn change_presence(
         &self,
         member: &MinionEntry,
         is_relayed: bool,
@@ -127,7 +127,7 @@ impl Shared {
 }
 
 /// Judges the hello of a subscriber.
-pub(super) fn identify(
+pub(crate) fn identify(
     dispatcher: &Arc<Dispatcher>,
     hello: &Bytes,
     peer: SocketAddr,

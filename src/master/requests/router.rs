@@ -8,23 +8,25 @@ use salt_proto::commands::{FireEvents, PillarRequest};
 use salt_proto::{Command, Layout, Map, Value};
 use serde::Serialize;
 
-use super::{Raw, Request, resources, returns, tags};
+use super::{returns, tags};
 use crate::Failure;
+use crate::master::minions::resources;
+use crate::master::{Raw, Request};
 use crate::runtime::hook::{Hook, hook};
 
 /// The reply by which a master refuses a return or an event for good. It is encrypted, so a minion
 /// knows that sending the request again is pointless.
-pub(super) const REFUSED: Value = Value::Bool(false);
+pub(crate) const REFUSED: Value = Value::Bool(false);
 
-pub(super) struct Route {
-    pub(super) layout: Layout,
-    pub(super) read_only: bool,
+pub(crate) struct Route {
+    pub(crate) layout: Layout,
+    pub(crate) read_only: bool,
     handler: Hook<Request<Raw>, Value>,
 }
 
 impl Route {
     /// The route, and the name that it goes under.
-    pub(super) fn typed<C: Command, F, Fut>(handler: F) -> (&'static str, Self)
+    pub(crate) fn typed<C: Command, F, Fut>(handler: F) -> (&'static str, Self)
     where
         F: FnOnce(Request<C>) -> Fut + Clone + Send + Sync + 'static,
         Fut: Future<Output = Result<C::Reply, Failure>> + Send + 'static,
@@ -32,7 +34,7 @@ impl Route {
         Self::decoding(async move |request| Ok(C::encode_reply(handler(request).await?)?))
     }
 
-    pub(super) fn pillar<P: Serialize, F, Fut>(source: F) -> (&'static str, Self)
+    pub(crate) fn pillar<P: Serialize, F, Fut>(source: F) -> (&'static str, Self)
     where
         F: FnOnce(Request<PillarRequest>) -> Fut + Clone + Send + Sync + 'static,
         Fut: Future<Output = Result<P, Failure>> + Send + 'static,
@@ -53,23 +55,23 @@ impl Route {
         (C::NAME, Self { layout: C::LAYOUT, read_only: C::READ_ONLY, handler })
     }
 
-    pub(super) fn untyped(handler: Hook<Request<Raw>, Value>) -> Self {
+    pub(crate) fn untyped(handler: Hook<Request<Raw>, Value>) -> Self {
         Self { layout: Layout::Flat, read_only: false, handler }
     }
 }
 
 #[derive(Default)]
-pub(super) struct Router {
-    pub(super) routes: HashMap<&'static str, Arc<Route>>,
-    pub(super) fallback: Option<Arc<Route>>,
+pub(crate) struct Router {
+    pub(crate) routes: HashMap<&'static str, Arc<Route>>,
+    pub(crate) fallback: Option<Arc<Route>>,
     /// Outermost first.
-    pub(super) layers: Vec<Hook<(Request<Raw>, Next), Value>>,
+    pub(crate) layers: Vec<Hook<(Request<Raw>, Next), Value>>,
 }
 
 impl Router {
     /// Adds what a stock minion needs to start and to be heard. The master's own part in returns,
     /// events and resources cannot be replaced: a handler for one of those runs after it.
-    pub(super) fn with_built_in(mut self) -> Self {
+    pub(crate) fn with_built_in(mut self) -> Self {
         if !self.routes.contains_key(PillarRequest::NAME) {
             self.add(Route::typed(async |_: Request<PillarRequest>| Ok(Map::new())));
         }
@@ -100,11 +102,11 @@ impl Router {
         self.add((name, Route::untyped(handler)));
     }
 
-    pub(super) fn add(&mut self, (name, route): (&'static str, Route)) {
+    pub(crate) fn add(&mut self, (name, route): (&'static str, Route)) {
         self.routes.insert(name, Arc::new(route));
     }
 
-    pub(super) fn overridden_by(mut self, mut other: Self) -> Self {
+    pub(crate) fn overridden_by(mut self, mut other: Self) -> Self {
         self.routes.extend(other.routes);
         other.layers.append(&mut self.layers);
         Self {
@@ -114,7 +116,7 @@ impl Router {
         }
     }
 
-    pub(super) fn find(&self, name: &str) -> Option<&Arc<Route>> {
+    pub(crate) fn find(&self, name: &str) -> Option<&Arc<Route>> {
         self.routes.get(name).or(self.fallback.as_ref())
     }
 }
@@ -127,7 +129,7 @@ pub struct Next {
 }
 
 impl Next {
-    pub(super) fn start(router: Arc<Router>, route: Arc<Route>) -> Self {
+    pub(crate) fn start(router: Arc<Router>, route: Arc<Route>) -> Self {
         Self { router, route, layer: 0 }
     }
 

@@ -21,14 +21,14 @@ const KEEPING_COST: usize = 64;
 const NIL: u64 = 1;
 
 #[derive(Clone, Debug)]
-pub(super) enum Answer {
+pub(crate) enum Answer {
     /// Still to be sealed.
     Nil,
     Packed(Bytes),
 }
 
 #[derive(Debug, Default)]
-pub(super) struct ReplayWindow {
+pub(crate) struct ReplayWindow {
     seen: VecDeque<u64>,
     answers: VecDeque<(u64, Bytes)>,
     kept_bytes: usize,
@@ -36,7 +36,7 @@ pub(super) struct ReplayWindow {
     running: Vec<(u64, Option<Arc<SetOnce<Answer>>>)>,
 }
 
-pub(super) enum Sighting {
+pub(crate) enum Sighting {
     /// The caller must run the handler, then call `finish`.
     First,
     Running(Arc<SetOnce<Answer>>),
@@ -45,7 +45,7 @@ pub(super) enum Sighting {
 
 impl ReplayWindow {
     /// `nonce` is a keyed hash, so that nobody can aim for another request's.
-    pub(super) fn see(&mut self, nonce: u64) -> Sighting {
+    pub(crate) fn see(&mut self, nonce: u64) -> Sighting {
         let nonce = nonce & !NIL;
         if let Some((_, waiters)) = self.running.iter_mut().find(|(known, _)| *known == nonce) {
             return Sighting::Running(Arc::clone(waiters.get_or_insert_default()));
@@ -63,7 +63,7 @@ impl ReplayWindow {
     }
 
     /// Whether this is the first sight of a request that is answered anew each time.
-    pub(super) fn note(&mut self, nonce: u64) -> bool {
+    pub(crate) fn note(&mut self, nonce: u64) -> bool {
         let first = matches!(self.see(nonce), Sighting::First);
         if first {
             self.finish(nonce, &Answer::Nil);
@@ -71,7 +71,7 @@ impl ReplayWindow {
         first
     }
 
-    pub(super) fn finish(&mut self, nonce: u64, answer: &Answer) {
+    pub(crate) fn finish(&mut self, nonce: u64, answer: &Answer) {
         let nonce = nonce & !NIL;
         for (_, waiters) in self.running.extract_if(.., |(known, _)| *known == nonce) {
             let _ = waiters.map(|waiters| waiters.set(answer.clone()));

@@ -5,31 +5,31 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::metrics::{self, Held};
-use super::roster::MinionEntry;
+use crate::master::metrics::{self, Held};
+use crate::master::minions::registry::MinionEntry;
 
 /// Requests of one minion whose replies are not sent yet. A stock minion has one for each job.
-pub(super) const MAX_IN_FLIGHT: usize = 256;
+pub(crate) const MAX_IN_FLIGHT: usize = 256;
 /// Bytes of one minion's large requests that are open at once. Unpacked, they can take 32 times
 /// as much. A request that is larger still is served alone.
 const MAX_OPEN_BYTES: usize = 8 << 20;
 /// Smaller requests are bounded by their number, and never wait behind large ones.
 const SMALL_BYTES: usize = 16 << 10;
 
-pub(super) struct Allowance {
+pub(crate) struct Allowance {
     /// Not under the member's lock, since a place is given back under a link's.
     in_flight: AtomicUsize,
     open_bytes: Semaphore,
 }
 
 impl Allowance {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self { in_flight: AtomicUsize::new(0), open_bytes: Semaphore::new(MAX_OPEN_BYTES) }
     }
 
     /// Waits until a request of this size may be unpacked. A forged one does not wait, since the
     /// minion's own would queue behind it: it is not unpacked in any case.
-    pub(super) async fn room_for(
+    pub(crate) async fn room_for(
         &self,
         size: usize,
         is_genuine: impl Future<Output = bool>,
@@ -47,13 +47,13 @@ impl Allowance {
 }
 
 /// One of a minion's places.
-pub(super) struct InFlight {
+pub(crate) struct InFlight {
     member: Arc<MinionEntry>,
     _gauge: Held,
 }
 
 impl InFlight {
-    pub(super) fn enter(member: &Arc<MinionEntry>) -> Option<Self> {
+    pub(crate) fn enter(member: &Arc<MinionEntry>) -> Option<Self> {
         let one_more = |taken| (taken < MAX_IN_FLIGHT).then_some(taken + 1);
         let in_flight = &member.allowance.in_flight;
         in_flight.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more).ok()?;

@@ -18,7 +18,7 @@ struct Clock {
 impl JidSource {
     /// Keeps clear of the jids of a cluster's other members, which each have another `turn`.
     #[cfg(feature = "nats")]
-    pub(super) fn share(&self, turn: usize, of: usize) {
+    pub(crate) fn share(&self, turn: usize, of: usize) {
         self.0.lock().share = Some((turn as i64, of.max(1) as i64));
     }
 

@@ -8,9 +8,9 @@ use salt_proto::{Jid, MinionId, Target, Value};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::following::{Followers, Following, News};
-use super::{Job, Outcome, Presence, PublishError, Selection, Silence};
 use crate::config::MasterConfig;
+use crate::jobs::following::{Followers, Following, News};
+use crate::master::{Job, Outcome, Presence, PublishError, Selection, Silence};
 use crate::runtime::tasks::{FOREVER, after};
 
 /// By default longer than a cluster's `outage_limit`, for which it holds returns.
@@ -36,7 +36,7 @@ pub(crate) trait Sender: Send + Sync + 'static {
     ) -> impl Future<Output = Result<Selection, PublishError>> + Send;
 }
 
-pub(super) struct Tracker<S> {
+pub(crate) struct Tracker<S> {
     sender: Arc<S>,
     following: Following,
     user: Option<Value>,
@@ -64,7 +64,7 @@ struct Probe {
 
 impl<S: Sender> Tracker<S> {
     /// Begins to listen, before the job is sent.
-    pub(super) fn new(sender: &Arc<S>, job: &Job) -> Self {
+    pub(crate) fn new(sender: &Arc<S>, job: &Job) -> Self {
         let jid = job.jid.clone().unwrap_or_else(|| sender.new_jid());
         Self {
             sender: Arc::clone(sender),
@@ -82,12 +82,12 @@ impl<S: Sender> Tracker<S> {
         }
     }
 
-    pub(super) fn jid(&self) -> &Jid {
+    pub(crate) fn jid(&self) -> &Jid {
         &self.following.jid
     }
 
     /// Sends the job, to its first minions or to more.
-    pub(super) async fn send(&mut self, job: Job) -> Result<Selection, PublishError> {
+    pub(crate) async fn send(&mut self, job: Job) -> Result<Selection, PublishError> {
         let MasterConfig { timeout, order_masters, syndic_wait, .. } = *self.sender.config();
         let (timeout, is_list) = (job.timeout.unwrap_or(timeout), job.target.listed().is_some());
         let selection = self.sender.send_job(self.jid().clone(), job).await?;
@@ -107,22 +107,22 @@ impl<S: Sender> Tracker<S> {
     }
 
     /// How many minions have the job and no outcome.
-    pub(super) fn waiting(&self) -> usize {
+    pub(crate) fn waiting(&self) -> usize {
         self.waiting.len()
     }
 
     /// Why nothing more should be sent, if so.
-    pub(super) fn ended(&self) -> Option<Silence> {
+    pub(crate) fn ended(&self) -> Option<Silence> {
         let late = (Instant::now() >= self.deadline).then_some(Silence::Deadline);
         self.lost.is_cancelled().then_some(Silence::MasterStopped).or(late)
     }
 
     /// Gives a minion that never got the job its outcome.
-    pub(super) fn pass_over(&mut self, minion: MinionId, reason: Silence) {
+    pub(crate) fn pass_over(&mut self, minion: MinionId, reason: Silence) {
         self.ready.push_back((minion, reason));
     }
 
-    pub(super) async fn next(&mut self) -> Option<Outcome> {
+    pub(crate) async fn next(&mut self) -> Option<Outcome> {
         loop {
             if let Some((minion, reason)) = self.ready.pop_front() {
                 self.given_up.insert(minion.clone());
@@ -223,8 +223,8 @@ mod tests {
 
     use parking_lot::Mutex;
 
-    use super::super::JidSource;
     use super::*;
+    use crate::master::JidSource;
 
     /// Minions that never answer.
     struct Silent {
