@@ -6,6 +6,7 @@ use std::str::FromStr;
 use aes::{Aes192Dec, Aes192Enc};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use bytes::Bytes;
 use cbc::cipher::block_padding::Pkcs7;
 use cbc::cipher::consts::U16;
 use cbc::cipher::{BlockModeDecrypt, BlockModeEncBackend, BlockModeEncClosure, BlockModeEncrypt};
@@ -13,7 +14,7 @@ use cbc::cipher::{BlockSizeUser, KeyIvInit};
 use hkdf::Hkdf;
 use hmac::{Hmac, KeyInit, Mac};
 use salt_proto::msgpack::{self, Limits, Style};
-use salt_proto::{Map, Value};
+use salt_proto::{Map, PackedMap, Value};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 use zeroize::{Zeroize, Zeroizing};
@@ -139,13 +140,29 @@ impl SymmetricKey {
         value: &Value,
         nonce: Option<&Nonce>,
     ) -> Result<Vec<u8>, msgpack::Error> {
-        let mut buffer = Vec::with_capacity(gap + USUAL_LEN + bulk_len(value));
+        self.encrypt(gap, bulk_len(value), nonce, |out| msgpack::pack_into(out, value, Style::Raw))
+    }
+
+    /// Like [`seal`](Self::seal), for a request's load. Its packed fields are not unpacked.
+    pub(crate) fn seal_load(&self, load: &PackedMap) -> Result<Vec<u8>, msgpack::Error> {
+        self.encrypt(0, USUAL_LEN + load.packed_len(), None, |out| load.pack_into(out, Style::Raw))
+    }
+
+    /// Encrypts what `pack` appends, which is expected to be about `len` bytes.
+    fn encrypt(
+        &self,
+        gap: usize,
+        len: usize,
+        nonce: Option<&Nonce>,
+        pack: impl FnOnce(&mut Vec<u8>) -> Result<(), msgpack::Error>,
+    ) -> Result<Vec<u8>, msgpack::Error> {
+        let mut buffer = Vec::with_capacity(gap + USUAL_LEN + len);
         let iv: [u8; BLOCK] = rand::random();
         buffer.resize(gap, 0);
         buffer.extend_from_slice(&iv);
         buffer.extend_from_slice(PREFIX);
         buffer.extend_from_slice(nonce.map_or("", Nonce::as_str).as_bytes());
-        msgpack::pack_into(&mut buffer, value, Style::Raw)?;
+        pack(&mut buffer)?;
 
         let plain_len = buffer.len() - gap - BLOCK;
         let padding = BLOCK - plain_len % BLOCK;
@@ -170,18 +187,29 @@ impl SymmetricKey {
         nonce: Option<&Nonce>,
         limits: Limits,
     ) -> Result<Value, CrypticleError> {
+        Ok(msgpack::unpack_within(&self.decrypt(sealed, nonce)?, limits)?)
+    }
+
+    /// Checks and decrypts a crypticle, and gives the packed value in it.
+    pub(crate) fn decrypt(
+        &self,
+        sealed: &[u8],
+        nonce: Option<&Nonce>,
+    ) -> Result<Bytes, CrypticleError> {
         let signed = self.authenticate(sealed).ok_or(CrypticleError::WrongKey)?;
         let (iv, body) = signed.split_first_chunk::<BLOCK>().ok_or(CrypticleError::Malformed)?;
         let mut buffer = vec![0; body.len()];
         let plain = cbc::Decryptor::<Aes192Dec>::new((&self.cipher).into(), iv.into())
             .decrypt_padded_b2b::<Pkcs7>(body, &mut buffer)
             .map_err(|_| CrypticleError::Malformed)?;
-        let packed = plain
+        let packed_len = plain
             .strip_prefix(PREFIX)
             .ok_or(CrypticleError::Malformed)?
             .strip_prefix(nonce.map_or("", Nonce::as_str).as_bytes())
-            .ok_or(CrypticleError::WrongNonce)?;
-        Ok(msgpack::unpack_within(packed, limits)?)
+            .ok_or(CrypticleError::WrongNonce)?
+            .len();
+        let end = plain.len();
+        Ok(Bytes::from(buffer).slice(end - packed_len..end))
     }
 
     /// What the MAC covers, if it matches.

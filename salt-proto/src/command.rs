@@ -1,7 +1,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Map, Value, ValueError};
+use crate::{Map, PackedMap, Value, ValueError};
 
 /// A request that a minion can make of a master, with the type of its reply.
 ///
@@ -34,8 +34,21 @@ pub trait Command: Serialize + DeserializeOwned + Send + 'static {
     /// from memory, and runs its handler only once.
     const READ_ONLY: bool = false;
 
-    /// As [`Value::encode`], which has to copy. A reply that is mostly bytes can move them.
-    #[doc(hidden)]
+    /// The fields of the request's load. By default, serde makes them.
+    ///
+    /// A command that carries a [`Packed`](crate::Packed) value overrides this and
+    /// [`decode`](Self::decode), so that the value is not unpacked on the way.
+    fn encode(&self) -> Result<PackedMap, ValueError> {
+        Self::LAYOUT.encode_request(self).map(PackedMap::from)
+    }
+
+    /// The command in the fields of a request's load. By default, serde reads them.
+    fn decode(load: PackedMap) -> Result<Self, ValueError> {
+        Self::LAYOUT.decode_request(load.into_map())
+    }
+
+    /// The value of a reply. The default is [`Value::encode`], which copies the reply, so a command
+    /// whose reply is mostly bytes can override this and move them instead.
     fn encode_reply(reply: Self::Reply) -> Result<Value, ValueError> {
         Value::encode(&reply)
     }

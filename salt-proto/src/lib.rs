@@ -37,6 +37,7 @@ pub use event::{BusEvent, EventKind, KeyAction, SignInOutcome};
 pub use excerpt::Excerpt;
 pub use id::{InvalidId, Jid, MinionId};
 pub use job::{Arguments, Call, Calls, InvalidJob, Publication};
+pub use msgpack::{Packed, PackedMap};
 pub use target::Target;
 pub use transport::{Transport, UnknownTransport};
 pub use value::{Entries, IntoEntries, Map, Value, ValueError};

@@ -2,7 +2,8 @@ use std::fmt;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
-use salt_proto::{Envelope, Excerpt, InvalidId, Load, Map, MinionId, Value};
+use salt_proto::commands::unpack_load;
+use salt_proto::{Envelope, Excerpt, InvalidId, Load, MinionId, PackedMap, Value, msgpack};
 
 use super::signed_bytes;
 use crate::{
@@ -40,7 +41,8 @@ pub struct Opened {
     /// What became of the minion's signature.
     pub signature: SignatureState,
     /// The arguments and the checked `id`: the load without `cmd`, `nonce`, `ts`, `tok` and `sig`.
-    pub load: Map,
+    /// The bulk of a return is still packed, as [`unpack_load`] leaves it.
+    pub load: PackedMap,
     /// Seals the reply.
     pub sealer: ReplySealer,
 }
@@ -177,8 +179,8 @@ impl Sealed {
         &self.id
     }
 
-    /// Whether its MAC is under this key. Nothing is decrypted or unpacked.
-    #[doc(hidden)]
+    /// Whether this key sealed the request. Only the MAC is checked, so a master can find out
+    /// cheaply whether a large request deserves the memory that opening it takes.
     pub fn is_sealed_with(&self, session_key: &SymmetricKey) -> bool {
         session_key.authenticate(&self.ciphertext).is_some()
     }
@@ -194,32 +196,33 @@ impl Sealed {
         cache: &MinionCache,
         checks: Checks,
     ) -> Result<Opened, OpenError> {
-        let load = session_key.open(&self.ciphertext, None)?;
-        let mut load = load.into_map().ok_or(OpenError::Field("load"))?;
-        let claimed = load.get("id").ok_or(OpenError::Field("id"))?;
+        let plaintext = session_key.decrypt(&self.ciphertext, None)?;
+        let mut load = unpack_load(&plaintext).map_err(CrypticleError::Content)?;
+        let fields = load.fields_mut();
+        let claimed = fields.get("id").ok_or(OpenError::Field("id"))?;
         if claimed.as_str() != Some(self.id.as_str()) {
             return Err(OpenError::IdMismatch(wire::excerpt(claimed)));
         }
-        let tok = load.remove("tok").unwrap_or_default();
+        let tok = fields.remove("tok").unwrap_or_default();
         let tok = tok.as_bytes().ok_or(OpenError::Field("tok"))?;
         cache.verify_tok(minion_key, tok).map_err(|_| OpenError::BadTok)?;
-        let nonce = wire::nonce(&load).ok_or(OpenError::Field("nonce"))?;
-        let ts = load.get("ts").and_then(Value::as_i64);
+        let nonce = wire::nonce(fields).ok_or(OpenError::Field("nonce"))?;
+        let ts = fields.get("ts").and_then(Value::as_i64);
         checks.check_age(ts)?;
 
-        load.remove("nonce");
-        let signature = match load.remove("sig") {
+        fields.remove("nonce");
+        let signature = match fields.remove("sig") {
             None => SignatureState::Absent,
             Some(_) if !checks.verify_signature => SignatureState::Unchecked,
-            Some(signature) => self.verify(minion_key, &load, &signature),
+            Some(signature) => self.verify(minion_key, &plaintext, &signature),
         };
-        let Some(Value::String(cmd)) = load.remove("cmd") else {
+        let Some(Value::String(cmd)) = fields.remove("cmd") else {
             return Err(OpenError::Field("cmd"));
         };
-        load.remove("ts");
+        fields.remove("ts");
         // A map can repeat a key. Only the id that was checked may stay.
-        let id = load.remove("id");
-        load.insert("id", id);
+        let id = fields.remove("id");
+        fields.insert("id", id);
 
         let sealer = ReplySealer {
             session_key: session_key.clone(),
@@ -231,8 +234,20 @@ impl Sealed {
         Ok(Opened { id: self.id.clone(), cmd, nonce, ts, signature, load, sealer })
     }
 
-    fn verify(&self, minion_key: &PublicKey, load: &Map, signature: &Value) -> SignatureState {
-        match (signed_bytes(load), signature.as_bytes()) {
+    /// The signature covers the fields in the minion's order, each packed again, so this has to
+    /// unpack the whole load.
+    fn verify(
+        &self,
+        minion_key: &PublicKey,
+        plaintext: &[u8],
+        signature: &Value,
+    ) -> SignatureState {
+        let mut load =
+            msgpack::unpack(plaintext).ok().and_then(Value::into_map).unwrap_or_default();
+        for unsigned in ["nonce", "tok", "sig"] {
+            load.remove(unsigned);
+        }
+        match (signed_bytes(&load), signature.as_bytes()) {
             (Ok(signed), Some(sig)) if minion_key.verify(self.signing, &signed, sig).is_ok() => {
                 SignatureState::Valid
             }

@@ -1,8 +1,8 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
-use salt_proto::msgpack::{self, Limits};
-use salt_proto::{Envelope, Excerpt, Load, Map, Value};
+use salt_proto::msgpack::{self, Limits, Style};
+use salt_proto::{Envelope, Excerpt, Load, Map, PackedMap, Value};
 
 use super::signed_bytes;
 use crate::sign_in::Accepted;
@@ -74,38 +74,41 @@ impl ReplyError {
 /// Seals a load, which holds `cmd` and the command's arguments, and gives the packed envelope.
 ///
 /// The fields `id`, `nonce`, `ts`, `tok` and `sig` are set here, as the master's protocol wants
-/// them, and replace any in the load.
+/// them, and replace any in the load. A packed field stays packed, unless the load is to be signed.
 pub fn seal(
     accepted: &Accepted,
-    mut load: Map,
+    load: impl Into<PackedMap>,
     now: SystemTime,
 ) -> Result<(Bytes, Pending), SealError> {
-    wire::refuse_serial(Some(&load))?;
+    let mut load = load.into();
+    wire::refuse_serial(Some(load.fields()))?;
     let credentials = accepted.credentials();
     let is_v3 = accepted.protocol() >= wire::VERSION;
-    let cmd = wire::text(&load, "cmd").unwrap_or_default();
+    let cmd = wire::text(load.fields(), "cmd").unwrap_or_default();
     // A protocol-2 master passes the fields of `_file_envs` on as keyword arguments.
     let wants_id = is_v3 || cmd != "_file_envs";
     let wants_tok = is_v3 || V2_TOK_COMMANDS.contains(&cmd);
     let wants_sig = credentials.sign_messages && (is_v3 || cmd == "_return");
 
     for field in ["id", "nonce", "ts", "tok", "sig"] {
-        load.remove(field);
+        load.take_packed(field);
     }
     if wants_id {
-        load.insert("id", credentials.id.as_str());
+        load.fields_mut().insert("id", credentials.id.as_str());
     }
     if is_v3 {
-        load.insert("ts", now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs());
+        let ts = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        load.fields_mut().insert("ts", ts);
     }
     if wants_sig {
-        load = sign(credentials, load)?;
+        load = sign(credentials, &load)?.into();
     }
     if wants_tok {
-        load.insert("tok", credentials.tok());
+        load.fields_mut().insert("tok", credentials.tok());
     }
     let nonce = Nonce::generate();
-    let sealed = accepted.request_key().seal(&load.with("nonce", nonce).into(), None)?;
+    load.fields_mut().insert("nonce", nonce);
+    let sealed = accepted.request_key().seal_load(&load)?;
 
     let mut envelope = Envelope::new(Load::Sealed(sealed.into()));
     envelope.version = Some(accepted.protocol());
@@ -117,8 +120,8 @@ pub fn seal(
 
 /// The master packs the load again to verify it, by when bytes that are UTF-8 have become text. So
 /// we sign the load as it will arrive.
-fn sign(credentials: &Credentials, load: Map) -> Result<Map, SealError> {
-    let arrived = msgpack::unpack(&msgpack::pack(&load.into())?)?.into_map().unwrap_or_default();
+fn sign(credentials: &Credentials, load: &PackedMap) -> Result<Map, SealError> {
+    let arrived = msgpack::unpack(&load.pack(Style::Raw)?)?.into_map().unwrap_or_default();
     let signature = credentials.key.sign(credentials.signing, &signed_bytes(&arrived)?)?;
     Ok(arrived.with("sig", Value::Bytes(signature)))
 }

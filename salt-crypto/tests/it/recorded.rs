@@ -130,7 +130,7 @@ fn a_signed_stock_return_opens() {
         assert_eq!(opened.signature, SignatureState::Valid);
         let returned = vec!["ž".repeat(20).into(), Value::Bytes(vec![0xff]), 1.5.into()];
         let load = Map::new().with("jid", "20260101000000000000").with("return", returned);
-        assert_eq!(opened.load, load.with("id", "web1"));
+        assert_eq!(opened.load.into_map(), load.with("id", "web1"));
     }
 }
 

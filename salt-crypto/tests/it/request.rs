@@ -45,7 +45,8 @@ fn a_reply_of_any_size_opens_for_its_own_request_only() {
     let opened = master.open(&packed, Checks::new()).unwrap();
     assert_eq!((opened.id.as_str(), opened.cmd.as_str()), ("web1", "_return"));
     assert_eq!(opened.ts, Some(1_800_000_000));
-    assert_eq!(opened.load, Map::new().with("return", "bytes that are text").with("id", "web1"));
+    assert_eq!(opened.load.fields(), &Map::new().with("id", "web1"));
+    assert_eq!(opened.load.packed("return").unwrap().as_str(), Some("bytes that are text"));
 
     for len in [1, 65_400, 65_500, 1 << 20] {
         let value = Value::Bytes(vec![0xff; len]);
@@ -114,7 +115,7 @@ fn each_field_of_a_request_is_checked() {
 fn a_second_id_cannot_hide_behind_the_checked_one() {
     let prefixed = |load| [("id".into(), "db1".into())].into_iter().chain(load).collect();
     let opened = edited(&web1(), Checks::new(), prefixed).unwrap();
-    assert!(opened.load.iter().all(|(_, value)| value.as_str() != Some("db1")));
+    assert!(opened.load.fields().iter().all(|(_, value)| value.as_str() != Some("db1")));
 }
 
 #[test]

@@ -167,7 +167,7 @@ async fn we_serve_a_stock_minion(version: Version) {
             break opened;
         }
     };
-    assert_eq!(returned.load.get("return"), Some(&"web".into()));
+    assert_eq!(returned.load.into_map().get("return"), Some(&"web".into()));
     assert_eq!(returned.signature, SignatureState::Valid);
 }
 

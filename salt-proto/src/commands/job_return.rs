@@ -20,36 +20,50 @@ impl JobReturn {
     pub fn new(jid: Jid, value: impl Into<Value>) -> Self {
         Self { jid, value: value.into(), fields: Map::new() }
     }
-
-    /// The function's name, if the job had just one.
-    pub fn function(&self) -> Option<&str> {
-        self.fields.get("fun")?.as_str()
-    }
-
-    /// Whether it is from a scheduled job with `return_job: nocache`. All of those have the jid
-    /// `nocache`, so none repeats another. A master announces them and does not store them.
-    pub fn is_uncached(&self) -> bool {
-        self.jid == "nocache"
-    }
-
-    /// Zero for success. For several functions, the first code that is not zero.
-    pub fn retcode(&self) -> i64 {
-        self.per_function("retcode").filter_map(Value::as_i64).find(|code| *code != 0).unwrap_or(0)
-    }
-
-    /// Whether every function ran and reported success.
-    pub fn is_success(&self) -> bool {
-        self.retcode() == 0
-            && self.per_function("success").all(|flag| flag.as_bool() != Some(false))
-    }
-
-    fn per_function(&self, field: &str) -> impl Iterator<Item = &Value> {
-        let field = self.fields.get(field);
-        let by_name = field.and_then(Value::as_map).into_iter().flat_map(Map::iter);
-        let in_order = field.and_then(Value::as_list).into_iter().flatten();
-        field.into_iter().chain(by_name.map(|(_, value)| value)).chain(in_order)
-    }
 }
+
+/// The methods that read only `jid` and `fields`, which a return has whether or not it is packed.
+macro_rules! outcome_methods {
+    ($name:ident) => {
+        impl $name {
+            /// The function's name, if the job had just one.
+            pub fn function(&self) -> Option<&str> {
+                self.fields.get("fun")?.as_str()
+            }
+
+            /// Whether it is from a scheduled job with `return_job: nocache`. All of those have the
+            /// jid `nocache`, so none repeats another. A master announces them and does not store
+            /// them.
+            pub fn is_uncached(&self) -> bool {
+                self.jid == "nocache"
+            }
+
+            /// Zero for success. For several functions, the first code that is not zero.
+            pub fn retcode(&self) -> i64 {
+                let mut codes = self.per_function("retcode").into_iter().filter_map(Value::as_i64);
+                codes.find(|code| *code != 0).unwrap_or(0)
+            }
+
+            /// Whether every function ran and reported success.
+            pub fn is_success(&self) -> bool {
+                self.retcode() == 0 && !self.per_function("success").contains(&&Value::Bool(false))
+            }
+
+            /// A job of several functions has a value for each, in a list or a map.
+            fn per_function(&self, field: &str) -> Vec<&Value> {
+                match self.fields.get(field) {
+                    None => Vec::new(),
+                    Some(Value::List(in_order)) => in_order.iter().collect(),
+                    Some(Value::Map(by_name)) => by_name.iter().map(|(_, value)| value).collect(),
+                    Some(only) => vec![only],
+                }
+            }
+        }
+    };
+}
+pub(super) use outcome_methods;
+
+outcome_methods!(JobReturn);
 
 impl Command for JobReturn {
     const NAME: &'static str = "_return";

@@ -6,7 +6,9 @@ mod event;
 mod file_replies;
 mod files;
 mod job_return;
+mod load;
 mod mine;
+mod packed_return;
 mod peer;
 mod pillar;
 mod resources;
@@ -20,7 +22,9 @@ pub use files::{
     MasterOpts, MasterTops, ServeFile, SymlinkList,
 };
 pub use job_return::JobReturn;
+pub use load::unpack_load;
 pub use mine::{MineDelete, MineEntry, MineFlush, MineGet, MineUpdate};
+pub use packed_return::PackedReturn;
 pub use peer::{GetPeerReturns, PeerJob, PeerPublish, PeerReturn, PeerRun, RevokeKey};
 pub use pillar::PillarRequest;
 pub use resources::RegisterResources;

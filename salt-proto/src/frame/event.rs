@@ -5,12 +5,13 @@ use bytes::{Buf, Bytes, BytesMut};
 
 use super::{Decoded, Error, tcp};
 use crate::msgpack::{self, Style};
-use crate::{BusEvent, Map};
+use crate::{BusEvent, Map, PackedMap};
 
 const TAG_END: &[u8] = b"\n\n";
 const PREFIX_LEN: usize = 4;
 /// How a frame starts. As the first byte of a length, it would announce over 2 GiB.
 const TWO_ENTRIES: u8 = 0x82;
+const MALFORMED: msgpack::Error = msgpack::Error::Expected("a tag, two line feeds and a map");
 
 /// Splits a stream into the bodies of its frames, with or without length prefixes.
 #[derive(Debug)]
@@ -56,18 +57,37 @@ pub fn encode(body: &[u8], length_prefix: bool) -> Result<Bytes, msgpack::Error>
 
 /// The body that carries an event.
 pub fn pack(tag: &str, data: &Map) -> Result<Vec<u8>, msgpack::Error> {
-    if tag.contains("\n\n") || tag.ends_with('\n') {
-        return Err(msgpack::Error::Expected("a tag that does not run into its two line feeds"));
-    }
-    let mut body = [tag.as_bytes(), TAG_END].concat();
+    let mut body = start_body(tag)?;
     msgpack::pack_map_into(&mut body, data, Style::Bin).map(|()| body)
+}
+
+/// The body that carries an event whose data is partly packed, such as a job's return.
+pub fn pack_load(tag: &str, data: &PackedMap) -> Result<Vec<u8>, msgpack::Error> {
+    let mut body = start_body(tag)?;
+    data.pack_into(&mut body, Style::Bin).map(|()| body)
 }
 
 /// The event in a body.
 pub fn unpack(body: &[u8]) -> Result<BusEvent, msgpack::Error> {
-    let malformed = || msgpack::Error::Expected("a tag, two line feeds and a map");
+    let (tag, data) = split_body(body)?;
+    Ok(BusEvent::new(tag, msgpack::unpack(data)?.into_map().ok_or(MALFORMED)?))
+}
+
+/// The tag and the data in a body. The data's `return` stays packed.
+pub fn unpack_load(body: &Bytes) -> Result<(String, PackedMap), msgpack::Error> {
+    let (tag, data) = split_body(body)?;
+    Ok((tag, PackedMap::unpack(&body.slice_ref(data), &["return"])?))
+}
+
+fn start_body(tag: &str) -> Result<Vec<u8>, msgpack::Error> {
+    if tag.contains("\n\n") || tag.ends_with('\n') {
+        return Err(msgpack::Error::Expected("a tag that does not run into its two line feeds"));
+    }
+    Ok([tag.as_bytes(), TAG_END].concat())
+}
+
+fn split_body(body: &[u8]) -> Result<(String, &[u8]), msgpack::Error> {
     let end = body.windows(TAG_END.len()).position(|window| window == TAG_END);
-    let (tag, rest) = end.and_then(|end| body.split_at_checked(end)).ok_or_else(malformed)?;
-    let data = msgpack::unpack(rest.strip_prefix(TAG_END).unwrap_or_default())?;
-    Ok(BusEvent::new(String::from_utf8_lossy(tag), data.into_map().ok_or_else(malformed)?))
+    let (tag, rest) = end.and_then(|end| body.split_at_checked(end)).ok_or(MALFORMED)?;
+    Ok((String::from_utf8_lossy(tag).into(), rest.strip_prefix(TAG_END).unwrap_or_default()))
 }

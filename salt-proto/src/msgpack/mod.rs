@@ -12,17 +12,21 @@
 //! # Ok::<(), msgpack::Error>(())
 //! ```
 
+mod packed;
+mod packed_map;
 mod read;
 mod scan;
 mod token;
 mod write;
 
+pub use packed::Packed;
+pub use packed_map::PackedMap;
 pub(crate) use read::Reader;
 pub use read::{unpack, unpack_within};
 pub(crate) use scan::Scanner;
 pub(crate) use token::Token;
 pub use write::{Style, pack, pack_into, pack_map_into};
-pub(crate) use write::{Writer, restyle_with_bin};
+pub(crate) use write::{Writer, restyle};
 
 /// Bounds on one packed value. Its size in bytes is bounded by whoever framed it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -19,6 +19,7 @@ pub(crate) enum Token {
 
 impl Token {
     /// Reads one token off the front of `input`, which is left anywhere on failure.
+    #[inline(always)]
     pub(crate) fn read(input: &mut &[u8]) -> Result<Self, Error> {
         macro_rules! next {
             ($number:ty) => {{
@@ -69,6 +70,11 @@ impl Token {
             Marker::Ext32 => ext!(next!(u32)),
             Marker::Reserved => return Err(Error::Reserved),
         })
+    }
+
+    /// Whether the token at the front of `input` is a `bin`.
+    pub(crate) fn starts_bin(input: &[u8]) -> bool {
+        matches!(input.first(), Some(0xc4..=0xc6))
     }
 
     /// How many bytes of content follow the token.

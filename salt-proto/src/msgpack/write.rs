@@ -28,17 +28,19 @@ pub fn pack_map_into(out: &mut Vec<u8>, map: &Map, style: Style) -> Result<(), E
     Writer { out, style }.map(map, 0)
 }
 
-/// Copies packed values, turning each `str` that is not UTF-8 into `bin`. Salt's TCP reader
-/// decodes `str` strictly.
-pub(crate) fn restyle_with_bin(out: &mut Vec<u8>, mut packed: &[u8]) -> Result<(), Error> {
+/// Copies packed values, and changes the type of each string that has the wrong one for the style.
+/// Salt's readers of [`Style::Bin`] fail on a `str` that is not UTF-8.
+pub(crate) fn restyle(out: &mut Vec<u8>, mut packed: &[u8], style: Style) -> Result<(), Error> {
     while !packed.is_empty() {
         let start = packed;
         let token = Token::read(&mut packed)?;
         let content = packed.split_off(..token.content()).ok_or(Error::Truncated)?;
-        if matches!(token, Token::Raw(_)) && str::from_utf8(content).is_err() {
-            Writer { out, style: Style::Bin }.bytes(content)?;
-        } else {
-            out.extend_from_slice(start.get(..start.len() - packed.len()).unwrap_or_default());
+        let is_string = matches!(token, Token::Raw(_));
+        let wants_bin = is_string && style == Style::Bin && str::from_utf8(content).is_err();
+        match (Token::starts_bin(start), wants_bin) {
+            (false, true) => Writer { out, style }.bytes(content)?,
+            (true, false) => Writer { out, style }.str(content)?,
+            _ => out.extend_from_slice(start.get(..start.len() - packed.len()).unwrap_or_default()),
         }
     }
     Ok(())
@@ -55,7 +57,8 @@ impl Writer<'_> {
         self.value_at(value, 0)
     }
 
-    fn value_at(&mut self, value: &Value, depth: usize) -> Result<(), Error> {
+    /// Writes a value that lies inside `depth` lists or maps.
+    pub(crate) fn value_at(&mut self, value: &Value, depth: usize) -> Result<(), Error> {
         match value {
             Value::Nil => _ = encode::write_nil(self.out),
             Value::Bool(flag) => _ = encode::write_bool(self.out, *flag),
@@ -69,7 +72,7 @@ impl Writer<'_> {
                 self.out.extend_from_slice(data);
             }
             Value::List(items) => {
-                _ = encode::write_array_len(self.out, length(items.len())?);
+                self.list_len(items.len())?;
                 let depth = deeper(depth)?;
                 items.iter().try_for_each(|item| self.value_at(item, depth))?;
             }
@@ -85,6 +88,11 @@ impl Writer<'_> {
             self.value_at(key, depth)?;
             self.value_at(value, depth)
         })
+    }
+
+    pub(crate) fn list_len(&mut self, len: usize) -> Result<(), Error> {
+        _ = encode::write_array_len(self.out, length(len)?);
+        Ok(())
     }
 
     pub(crate) fn map_len(&mut self, len: usize) -> Result<(), Error> {

@@ -69,6 +69,11 @@ impl Map {
         self.0.is_empty()
     }
 
+    /// About how many bytes of memory the entries take.
+    pub fn weight(&self) -> usize {
+        self.iter().map(|(key, value)| key.weight() + value.weight()).sum()
+    }
+
     /// The entries, in order.
     pub fn iter(&self) -> Entries<'_> {
         Entries(self.0.iter())

@@ -88,6 +88,17 @@ impl Value {
         String::from_utf8(raw).map_or_else(|e| Self::Bytes(e.into_bytes()), Self::String)
     }
 
+    /// About how many bytes of memory the value takes.
+    pub fn weight(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Self::List(items) => items.iter().map(Self::weight).sum(),
+                Self::Map(map) => map.weight(),
+                Self::Ext(_, bytes) => bytes.len(),
+                other => other.as_bytes().map_or(0, <[u8]>::len),
+            }
+    }
+
     /// The entry of a map.
     pub fn get(&self, key: &str) -> Option<&Value> {
         self.as_map()?.get(key)

@@ -8,6 +8,7 @@ mod frames;
 mod ids;
 mod jobs;
 mod msgpack;
+mod packed;
 mod support;
 mod targets;
 mod values;

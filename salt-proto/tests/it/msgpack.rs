@@ -5,16 +5,6 @@ use salt_proto::{Map, Value};
 
 use crate::support::*;
 
-fn pack_as(value: &Value, style: Style) -> Vec<u8> {
-    let mut packed = Vec::new();
-    msgpack::pack_into(&mut packed, value, style).unwrap();
-    packed
-}
-
-fn nested(depth: usize) -> Value {
-    (0..depth).fold(Value::Nil, |inner, _| Value::List(vec![inner]))
-}
-
 #[test]
 fn values_pack_to_the_same_bytes_as_in_salt() {
     let signed = [0, 127, 128, 65536, -1, -33, -32769, i64::MAX, i64::MIN].map(Value::from);

@@ -3,6 +3,7 @@ use std::sync::LazyLock;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use salt_proto::msgpack::{self, Style};
 use salt_proto::{Map, Value};
 use serde::de::DeserializeOwned;
 
@@ -32,6 +33,16 @@ macro_rules! map {
     ($($json:tt)*) => { crate::support::value!({$($json)*}).into_map().unwrap() };
 }
 pub(crate) use map;
+
+pub(crate) fn pack_as(value: &Value, style: Style) -> Vec<u8> {
+    let mut packed = Vec::new();
+    msgpack::pack_into(&mut packed, value, style).unwrap();
+    packed
+}
+
+pub(crate) fn nested(depth: usize) -> Value {
+    (0..depth).fold(Value::Nil, |inner, _| Value::List(vec![inner]))
+}
 
 /// Why a value is no `T`.
 pub(crate) fn mismatch<T: DeserializeOwned>(value: Value) -> String {

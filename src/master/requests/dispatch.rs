@@ -157,7 +157,7 @@ impl Dispatcher {
         }
 
         let nonce = shared.hasher.hash_one(nonce);
-        let request = Request { origin, body: Raw { name: cmd, fields: load } };
+        let request = Request { origin, body: Raw { name: cmd, fields: load.into_map() } };
         if request.name == PillarRequest::NAME {
             // Boxed, so that every other request's task stays small.
             return Box::pin(self.serve_pillar(route, request, sealer, nonce)).await;
@@ -238,7 +238,7 @@ impl Dispatcher {
 const SEE_THE_LOG: &str = "the master could not serve the request: see its log";
 
 fn jid_of(request: &Opened) -> Option<field::DisplayValue<Jid>> {
-    request.load.get("jid")?.as_str()?.parse().ok().map(field::display)
+    request.load.fields().get("jid")?.as_str()?.parse().ok().map(field::display)
 }
 
 fn seal(sealer: &ReplySealer, reply: &Value) -> Bytes {

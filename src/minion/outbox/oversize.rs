@@ -1,6 +1,6 @@
 //! What is sent in place of a message that is too large, or that cannot be encoded.
 
-use salt_proto::commands::{FireEvents, JobReturn, SyndicReturn};
+use salt_proto::commands::{FireEvents, JobReturn, PackedReturn, SyndicReturn};
 use salt_proto::{Command, Jid, Map, MinionId, Value, msgpack};
 use tracing::warn;
 
@@ -67,9 +67,9 @@ impl Outbox {
     async fn replace_returns(&self, load: Value, error: &CallError) -> Option<()> {
         let returns = load.decode::<SyndicReturn>().ok()?.into_returns();
         let returns: Vec<_> = returns.collect::<Result<_, _>>().ok()?;
-        let alone = |one| SyndicReturn::new(self.session.id(), [one]);
+        let alone = |one: (MinionId, PackedReturn)| SyndicReturn::new(self.session.id(), [one]);
         if let [(minion, real)] = &returns[..] {
-            let failed = (minion.clone(), syndic_stand_in(minion, real, error));
+            let failed = (minion.clone(), syndic_stand_in(minion, real, error).into());
             self.push_part(alone(failed), true).await;
         } else {
             for one in returns {
