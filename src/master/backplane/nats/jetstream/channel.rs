@@ -13,10 +13,11 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
+use super::error::Error;
 use super::reader::Reader;
+use super::records;
 use super::seal::{self, Sealer};
 use super::stream::{Expect, Stream};
-use super::{Error, records};
 use crate::runtime::tasks::sized;
 
 /// Small enough not to hold up other traffic, and below the default `max_payload` of 1 MiB.

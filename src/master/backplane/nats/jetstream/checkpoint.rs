@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::Error;
+use super::error::Error;
 use crate::runtime::disk::{self, OWNER_FILE, PRIVATE_FOLDER};
 use crate::runtime::tasks::blocking;
 

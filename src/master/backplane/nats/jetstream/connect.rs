@@ -8,10 +8,9 @@ use async_nats::rustls::pki_types::pem::PemObject;
 use async_nats::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use async_nats::rustls::{ClientConfig, RootCertStore, crypto};
 use async_nats::{Client, ConnectErrorKind, ConnectOptions};
-
 use zeroize::Zeroizing;
 
-use super::{Error, retry};
+use super::error::{Error, retry};
 use crate::config::ClusterConfig;
 use crate::runtime::tasks::blocking;
 

@@ -2,22 +2,9 @@
 //! cluster has done to that id since the files were written.
 
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
-use super::records::MinionKeys;
+use super::records::{KeyDigest, MinionKeys};
 use crate::keys::{KeyRecord, KeyState};
-
-/// Tells keys apart without holding them. All damaged keys have the same.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(transparent)]
-pub(crate) struct KeyDigest(String);
-
-impl KeyDigest {
-    pub(crate) fn of(record: &KeyRecord) -> Self {
-        let hash = record.key().map(|key| Sha256::digest(key.to_pem()));
-        Self(hex::encode(hash.as_ref().and_then(|hash| hash.get(..16)).unwrap_or_default()))
-    }
-}
 
 /// A key in a state.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -13,11 +13,15 @@ use salt_crypto::{FingerprintForm, PrivateKey};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, info, warn};
 
+use super::channel::Channel;
+use super::checkpoint::Checkpoint;
+use super::cluster::Cluster;
+use super::error::{Error, retry};
 use super::records::{self, Identity, Secrets};
 use super::seal::{self, Sealer};
-use super::state::IDENTITY;
+use super::state::{IDENTITY, State, Table};
 use super::stream::{Expect, Kind, Stream};
-use super::{Channel, Checkpoint, Cluster, Error, State, Table, connect, key_store, retry};
+use super::{connect, key_store};
 use crate::config::{ClusterConfig, MasterConfig};
 use crate::keys::{DirectoryKeyStore, KeyStore, MasterPki};
 

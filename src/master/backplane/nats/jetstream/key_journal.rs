@@ -8,7 +8,10 @@ use std::path::{Path, PathBuf};
 use salt_proto::MinionId;
 use serde::{Deserialize, Serialize};
 
-use super::{Checkpoint, Decision, Error, KeyRef, records};
+use super::checkpoint::Checkpoint;
+use super::decision::{Decision, KeyRef};
+use super::error::Error;
+use super::records;
 use crate::keys::FolderId;
 use crate::runtime::disk::{self, OWNER_FILE, PRIVATE_FOLDER};
 

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use salt_proto::MinionId;
 
-use super::state::Write;
-use super::{Cluster, Error, Table};
+use super::cluster::Cluster;
+use super::error::Error;
+use super::state::{Table, Write};
 use crate::Failure;
 use crate::keys::{Changed, KeyRecord, KeyStore};
 

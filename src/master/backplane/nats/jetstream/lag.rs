@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Error;
+use super::error::Error;
 
 /// Whether NATS has had fewer records than this member has read.
 #[derive(Default)]

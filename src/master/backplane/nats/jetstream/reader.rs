@@ -12,7 +12,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use tokio::time::{sleep, timeout};
 
-use super::Error;
+use super::error::Error;
 use super::stream::Stream;
 
 /// The most that is asked for at once, and so the most that waits in memory.

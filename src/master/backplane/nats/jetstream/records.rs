@@ -6,9 +6,10 @@ use salt_proto::msgpack::{self, Style};
 use salt_proto::{Jid, MinionId, Value};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use zeroize::{Zeroize, Zeroizing};
 
-use super::{Error, KeyDigest};
+use super::error::Error;
 use crate::keys::{KeyRecord, KeyState};
 pub(crate) use crate::runtime::timestamp::Timestamp;
 
@@ -73,6 +74,18 @@ pub(super) struct MinionKeys {
 
 /// Beyond so many revocations of one id, the oldest count as those of unknown keys.
 const MAX_REVOCATIONS: usize = 1024;
+
+/// Tells keys apart without holding them. All damaged keys have the same.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct KeyDigest(String);
+
+impl KeyDigest {
+    pub(crate) fn of(record: &KeyRecord) -> Self {
+        let hash = record.key().map(|key| Sha256::digest(key.to_pem()));
+        Self(hex::encode(hash.as_ref().and_then(|hash| hash.get(..16)).unwrap_or_default()))
+    }
+}
 
 /// An accepted key that was deleted, rejected or replaced.
 #[derive(Clone, Serialize, Deserialize)]

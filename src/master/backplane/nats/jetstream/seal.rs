@@ -8,7 +8,7 @@ use aws_lc_rs::hmac::{self, HMAC_SHA256};
 use bytes::Bytes;
 use zeroize::Zeroizing;
 
-use super::Error;
+use super::error::Error;
 use crate::config::ClusterConfig;
 
 /// The version of the seal and of every record inside it. A change to another must begin by
@@ -87,4 +87,8 @@ pub(super) fn random<const N: usize>() -> Result<[u8; N], Error> {
     aws_lc_rs::rand::fill(&mut bytes)
         .map_err(|_| Error::invalid("the system has no randomness"))?;
     Ok(bytes)
+}
+
+pub(crate) fn random_id() -> Result<u64, Error> {
+    random().map(u64::from_ne_bytes)
 }

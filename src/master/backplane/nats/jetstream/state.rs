@@ -16,12 +16,13 @@ use salt_proto::MinionId;
 use tokio::sync::{Mutex, watch};
 
 use super::checkpoint::Revocation;
+use super::decision::Decision;
+use super::error::{Error, retry};
 use super::lag::Lag;
 use super::reader::{Delivery, Reader};
-use super::records::{self, MinionKeys, Revoked, Secrets};
+use super::records::{self, KeyDigest, MinionKeys, Revoked, Secrets};
 use super::seal::Sealer;
 use super::stream::{Expect, Stream};
-use super::{Decision, Error, KeyDigest, retry};
 use crate::keys::{KeyRecord, KeyState};
 
 pub(super) const IDENTITY: &str = "identity";

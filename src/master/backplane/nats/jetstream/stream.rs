@@ -10,8 +10,8 @@ use async_nats::jetstream::{self, Context, ErrorCode};
 use async_nats::{Client, HeaderMap};
 use bytes::Bytes;
 
-use super::Error;
 use super::connect::check_version;
+use super::error::Error;
 
 /// A request to a leader that has just died is never answered.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(2);

@@ -2,8 +2,9 @@
 
 use salt_proto::MinionId;
 
-use super::state::Write;
-use super::{Decision, Error, State, Table};
+use super::decision::Decision;
+use super::error::Error;
+use super::state::{State, Table, Write};
 use crate::keys::{KeyRecord, KeyState};
 
 impl Table {
