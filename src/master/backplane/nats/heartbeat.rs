@@ -11,7 +11,7 @@ use super::{ClusterMember, Membership};
 use crate::master::backplane::nats::jetstream::records::{
     Body, Event, Heartbeat, Packed, Sighting,
 };
-use crate::master::backplane::nats::jetstream::{Error, retry};
+use crate::master::backplane::nats::jetstream::{Error, Priority};
 use crate::master::{Delegated, FiredEvent, MasterEvent, SignInOutcome};
 use crate::{Events, Failure};
 
@@ -88,7 +88,7 @@ impl ClusterMember {
                 let (leaving, mut entry) =
                     (heartbeat.leaving, own.entry(Body::Heartbeat(heartbeat)));
                 while let Err(error) =
-                    retry(BEAT * 3, || own.cluster.log.send(OTHERS, &entry, None)).await
+                    own.cluster.log.append(OTHERS, &entry, BEAT * 3, Priority::Urgent).await
                 {
                     if self.shared.life.closing.is_cancelled()
                         || !matches!(error, Error::Unavailable(_))

@@ -16,7 +16,7 @@ use crate::config::MasterConfig;
 use crate::master::backplane::nats::jetstream::records::{
     Body, Entry, Job, Packed, Return, Timestamp,
 };
-use crate::master::backplane::nats::jetstream::{self as cluster, Error, retry};
+use crate::master::backplane::nats::jetstream::{self as cluster, Error, Priority};
 use crate::master::requests::returns::RecentReturns;
 use crate::master::{PublishError, Published, Returned, Selection};
 use crate::runtime::hook::Hook;
@@ -100,8 +100,8 @@ impl Membership {
         let _room = room.map_err(|_| "too many returns are waiting for NATS")??;
         let result = sized(size, move || Packed::new(&result)).await?;
         let entry = self.entry(Body::Return(Return { minion, result, unprompted, reported }));
-        let attempt = || self.cluster.log.send(OTHERS, &entry, None);
-        let sequence = retry(self.config.outage_limit, attempt).await?;
+        let limit = self.config.outage_limit;
+        let sequence = self.cluster.log.append(OTHERS, &entry, limit, Priority::Bulk).await?;
         // Having read it back, this member knows that NATS still has the cluster's own log.
         let read_back = timeout(self.config.timeout, reached(&self.applied.log, sequence)).await;
         Ok(read_back.map_err(|_| Error::unavailable("its log has stalled"))?)

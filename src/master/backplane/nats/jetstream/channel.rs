@@ -1,43 +1,50 @@
-//! Records of any size in the log and in the data, cut into parts that NATS will take.
-//!
-//! Inside its seal, a part begins with the record's random id, its own number and the number of
-//! parts. Part 0 is written last, and settles whether the record exists.
+//! Writing and reading records of any size, in the log and in the data.
 
-use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Buf;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::Mutex;
-use tokio::time::Instant;
+use tokio::sync::{Mutex, MutexGuard, Semaphore, SemaphorePermit};
+use tokio::time::{Instant, sleep};
+use tracing::warn;
 
 use super::error::Error;
+use super::parts::{ABANDONED_AFTER, Parts, Unfinished};
 use super::reader::Reader;
 use super::records;
-use super::seal::{self, Sealer};
+use super::seal::Sealer;
 use super::stream::{Expect, Stream};
-use crate::runtime::tasks::sized;
 
 /// Small enough not to hold up other traffic, and below the default `max_payload` of 1 MiB.
 const MAX_PART_BYTES: usize = 512 << 10;
-/// Room for the seal, the part's header and NATS's headers.
+/// What the seal, the part's header and NATS's headers add, at most.
 const PART_OVERHEAD: usize = 512;
-/// A member sends one large record at a time, so this allows for as many members.
-const MAX_UNFINISHED: usize = 32;
-/// After this long without a part, a record's sender has died or begun again.
-const ABANDONED_AFTER: Duration = Duration::from_mins(5);
+/// How much one window lets go unacknowledged. Other traffic waits behind that for less than a tenth
+/// of a second at 100 Mbit/s, or for 32 syncs of a server's disk. A 2.11 server drops what exceeds
+/// 10,000 messages or 128 MiB from all members together.
+const WINDOW_BYTES: usize = 1 << 20;
+const WINDOW_MESSAGES: usize = 32;
+
+/// Each priority has a window of its own, so an urgent record never queues behind bulk ones.
+#[derive(Clone, Copy)]
+pub(crate) enum Priority {
+    /// For what others wait for, such as heartbeats.
+    Urgent,
+    /// For what comes in bursts, such as returns.
+    Bulk,
+}
 
 pub(crate) struct Channel {
     stream: Stream,
     sealer: Arc<Sealer>,
-    sending_large: Mutex<()>,
+    urgent: Window,
+    bulk: Window,
 }
 
 impl Channel {
     pub(super) fn new(stream: Stream, sealer: Arc<Sealer>) -> Self {
-        Self { stream, sealer, sending_large: Mutex::new(()) }
+        Self { stream, sealer, urgent: Window::new(), bulk: Window::new() }
     }
 
     /// A part of a topic that stands for a name.
@@ -52,27 +59,72 @@ impl Channel {
 
     /// The sequence number of a topic's last record, or 0.
     pub(crate) async fn last(&self, topic: &str) -> Result<u64, Error> {
-        let last = self.stream.last(&self.stream.subject(&format!("{topic}.0"))).await?;
+        let last = self.stream.last(&self.subject(topic, 0)).await?;
         Ok(last.map_or(0, |(sequence, _)| sequence))
     }
 
-    /// Stores a record and gives its sequence number; with `last`, only if that is still the topic's last.
-    /// After an error it may be stored all the same.
+    /// Makes one urgent attempt to store a record, and gives its sequence number. With `last`, the
+    /// record is stored only if that is still the topic's last. After an error it may be stored all
+    /// the same.
     pub(crate) async fn send(
         &self,
         topic: &str,
         record: &impl Serialize,
         last: Option<u64>,
     ) -> Result<u64, Error> {
-        let room = self.stream.max_payload().saturating_sub(PART_OVERHEAD);
-        let parts = cut(records::encode(record)?, room.clamp(1, MAX_PART_BYTES))?;
-        let _turn = if parts.len() > 1 { Some(self.sending_large.lock().await) } else { None };
-        let mut sequence = 0;
-        for (number, part) in parts.enumerate().rev() {
-            let subject = self.stream.subject(&format!("{topic}.{number}"));
+        let (parts, mut sequence) = (self.cut(record)?, 0);
+        let _permit = self.urgent.admit(&parts).await;
+        for number in (0..parts.count).rev() {
+            let subject = self.subject(topic, number);
             let expect = last.filter(|_| number == 0).map_or(Expect::Anything, Expect::OnSubject);
-            let sealed = self.sealer.seal(&subject, 0, &part)?;
-            sequence = self.stream.append(subject, sealed, expect).await?;
+            let sealed = self.seal(&subject, &parts, number)?;
+            sequence = self.stream.append(&subject, sealed, expect).await?;
+        }
+        Ok(sequence)
+    }
+
+    /// Stores a record, resending it as needed, and gives its sequence number.
+    ///
+    /// It waits for as long as the records ahead of it are being acknowledged. It fails once NATS
+    /// has acknowledged nothing for `limit`, or has failed this record for that long. After an error,
+    /// or if the future is dropped, the record may be stored all the same.
+    pub(crate) async fn append(
+        &self,
+        topic: &str,
+        record: &impl Serialize,
+        limit: Duration,
+        priority: Priority,
+    ) -> Result<u64, Error> {
+        let (mut parts, began) = (self.cut(record)?, Instant::now());
+        let patience =
+            || limit.saturating_sub(began.max(self.stream.last_acknowledged()).elapsed());
+        let stalled = async {
+            while !patience().is_zero() {
+                sleep(patience()).await;
+            }
+            self.stream.failed("write to", format_args!("it acknowledged nothing for {limit:?}"))
+        };
+        let window = match priority {
+            Priority::Urgent => &self.urgent,
+            Priority::Bulk => &self.bulk,
+        };
+        let _permit = tokio::select! {
+            biased;
+            permit = window.admit(&parts) => permit,
+            error = stalled => return Err(error),
+        };
+        let (mut remaining, mut sequence) = (parts.count, 0);
+        while let Some(number) = remaining.checked_sub(1) {
+            let (subject, sent) = (self.subject(topic, number), Instant::now());
+            let sealed = self.seal(&subject, &parts, number)?;
+            let id = format!("{:032x}.{number}", parts.id);
+            sequence = self.stream.append_with_resends(&subject, sealed, &id, patience).await?;
+            remaining = number;
+            // After so long a delay, readers may have dropped the other parts.
+            if parts.count > 1 && sent.elapsed() > ABANDONED_AFTER / 3 {
+                parts = self.cut(record)?;
+                remaining = parts.count;
+            }
         }
         Ok(sequence)
     }
@@ -82,83 +134,108 @@ impl Channel {
         self.stream.purge(self.stream.subject(&format!("{token}.>")), through).await
     }
 
+    /// Reads the records that begin after this sequence number.
     pub(crate) fn reader(&self, after: u64) -> RecordReader {
         let (reader, sealer) = (Reader::new(self.stream.clone(), after), Arc::clone(&self.sealer));
-        RecordReader { reader, sealer, sequence: after, unfinished: Unfinished::default() }
+        RecordReader {
+            reader,
+            sealer,
+            before_last_record: after,
+            unfinished: Unfinished::default(),
+        }
+    }
+
+    fn subject(&self, topic: &str, part: u32) -> String {
+        self.stream.subject(&format!("{topic}.{part}"))
+    }
+
+    fn cut<'a, T: Serialize>(&self, record: &'a T) -> Result<Parts<'a, T>, Error> {
+        let capacity = self.stream.connection.client().max_payload().saturating_sub(PART_OVERHEAD);
+        Parts::new(record, capacity.clamp(1, MAX_PART_BYTES))
+    }
+
+    fn seal(
+        &self,
+        subject: &str,
+        parts: &Parts<'_, impl Serialize>,
+        number: u32,
+    ) -> Result<bytes::Bytes, Error> {
+        self.sealer.seal_with(subject, 0, parts.size(number), |out| parts.write(number, out))
     }
 }
 
-pub(super) fn cut(
-    record: zeroize::Zeroizing<Vec<u8>>,
-    size: usize,
-) -> Result<impl DoubleEndedIterator<Item = Vec<u8>> + ExactSizeIterator, Error> {
-    let count = u32::try_from(record.len().div_ceil(size)).map_err(Error::invalid)?;
-    let id = seal::random::<16>()?;
-    Ok((0..count).map(move |number| {
-        let content = record.chunks(size).nth(number as usize).unwrap_or_default();
-        [&id[..], &number.to_be_bytes(), &count.to_be_bytes(), content].concat()
-    }))
+/// Bounds the messages that NATS has yet to acknowledge. Records are admitted in order of arrival.
+struct Window {
+    bytes: Semaphore,
+    /// Held for a record of several parts, which bounds how many a reader must hold unfinished.
+    large_record: Mutex<()>,
+}
+
+impl Window {
+    fn new() -> Self {
+        Self { bytes: Semaphore::new(WINDOW_BYTES), large_record: Mutex::new(()) }
+    }
+
+    /// Waits for permission to send these parts, one at a time.
+    async fn admit<T: Serialize>(
+        &self,
+        parts: &Parts<'_, T>,
+    ) -> (Option<MutexGuard<'_, ()>>, Option<SemaphorePermit<'_>>) {
+        let guard = if parts.count > 1 { Some(self.large_record.lock().await) } else { None };
+        let charge = parts.size(0).clamp(WINDOW_BYTES / WINDOW_MESSAGES, WINDOW_BYTES);
+        // The semaphore is never closed.
+        (guard, self.bytes.acquire_many(charge as u32).await.ok())
+    }
 }
 
 pub(crate) struct RecordReader {
     reader: Reader,
     sealer: Arc<Sealer>,
-    sequence: u64,
+    /// The sequence number just before the first part of the record that was returned last.
+    before_last_record: u64,
     unfinished: Unfinished,
 }
 
 impl RecordReader {
-    /// Reads one message, if one comes soon, and gives the record that it completes, if any.
-    pub(crate) async fn next<T: DeserializeOwned + Send + 'static>(&mut self) -> Option<T> {
+    /// Reads one message, if one comes soon, and gives the record that it completes, if any. It waits
+    /// out any outage. Dropping the future loses nothing.
+    pub(crate) async fn next<T: DeserializeOwned>(&mut self) -> Option<T> {
         let delivery = self.reader.next().await?;
-        self.sequence = delivery.sequence;
-        let Some(part) = self.sealer.open(&delivery.subject, 0, &delivery.payload) else {
-            tracing::warn!(subject = ?delivery.subject, "ignored a message that no member sealed");
+        let Some(mut part) = self.sealer.open(&delivery.subject, 0, &delivery.payload) else {
+            warn!(subject = ?delivery.subject, "ignored a message that no member sealed");
             return None;
         };
-        let record = self.unfinished.add(&part)?;
-        let record = sized(record.len(), move || records::decode(&record)).await;
-        record.inspect_err(|error| tracing::warn!(%error, "cannot read a member's record")).ok()
+        let part = std::mem::take(&mut *part).into();
+        let (first_sequence, record) =
+            self.unfinished.add(part, delivery.sequence, delivery.time)?;
+        let record = records::decode(&record);
+        let record =
+            record.inspect_err(|error| warn!(%error, "cannot read a member's record")).ok()?;
+        self.before_last_record = first_sequence - 1;
+        Some(record)
     }
 
+    /// The sequence number up to which every message has been read, or has left the stream.
     pub(crate) fn sequence(&self) -> u64 {
-        self.sequence
+        self.reader.sequence()
     }
 
+    /// A reader that is made with this number yields the record that was returned last, and every
+    /// record after it. It may yield a few earlier ones first.
+    #[allow(dead_code, reason = "the member's checkpoint is about to use it")]
+    pub(crate) fn restart_point(&self) -> u64 {
+        let before_unfinished =
+            self.unfinished.first_sequence().map_or(u64::MAX, |first| first - 1);
+        self.before_last_record.min(before_unfinished)
+    }
+
+    /// Whether it has reached the last sequence number that the stream's leader reported. It is first
+    /// true only once everything that was stored before this reader was made has been read.
     pub(crate) fn is_at_end(&self) -> bool {
         self.reader.is_at_end()
     }
 
     pub(crate) fn is_between_records(&self) -> bool {
-        self.unfinished.0.is_empty()
-    }
-}
-
-/// Least lately added to first.
-#[derive(Default)]
-pub(super) struct Unfinished(VecDeque<Parts>);
-
-struct Parts {
-    id: u128,
-    touched: Instant,
-    by_number: BTreeMap<u32, Vec<u8>>,
-}
-
-impl Unfinished {
-    pub(super) fn add(&mut self, mut part: &[u8]) -> Option<Vec<u8>> {
-        let (id, number) = (part.try_get_u128().ok()?, part.try_get_u32().ok()?);
-        let count = part.try_get_u32().ok()? as usize;
-        self.0.retain(|parts| parts.touched.elapsed() < ABANDONED_AFTER);
-        let begun = self.0.iter().position(|parts| parts.id == id).and_then(|at| self.0.remove(at));
-        let mut by_number = begun.map(|parts| parts.by_number).unwrap_or_default();
-        by_number.insert(number, part.to_vec());
-        if by_number.len() == count {
-            return Some(by_number.into_values().collect::<Vec<_>>().concat());
-        }
-        if self.0.len() == MAX_UNFINISHED {
-            self.0.pop_front();
-        }
-        self.0.push_back(Parts { id, touched: Instant::now(), by_number });
-        None
+        self.unfinished.first_sequence().is_none()
     }
 }

@@ -8,6 +8,7 @@ use async_nats::rustls::pki_types::pem::PemObject;
 use async_nats::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use async_nats::rustls::{ClientConfig, RootCertStore, crypto};
 use async_nats::{Client, ConnectErrorKind, ConnectOptions};
+use salt_transport::Backoff;
 use zeroize::Zeroizing;
 
 use super::error::{Error, retry};
@@ -17,6 +18,7 @@ use crate::runtime::tasks::blocking;
 const OLDEST_SERVER: [u32; 2] = [2, 10];
 /// The client gives a silent server up after a few of these.
 const PING_INTERVAL: Duration = Duration::from_secs(2);
+const FIRST_RECONNECT_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_RECONNECT_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) async fn connect(config: &ClusterConfig) -> Result<Client, Error> {
@@ -44,9 +46,10 @@ async fn options(config: &ClusterConfig) -> Result<ConnectOptions, Error> {
         .name(format!("saltstack-sdk {}", config.name))
         .ignore_discovered_servers()
         .ping_interval(PING_INTERVAL)
-        .reconnect_delay_callback(|attempts| {
-            let growth = (attempts.saturating_sub(1) as f32 / 10.0).min(1.0);
-            LONGEST_RECONNECT_PAUSE.mul_f32(growth * fastrand::f32())
+        .reconnect_delay_callback(|attempt| {
+            // The client counts from 1, and the pauses have stopped growing by the eighth.
+            let mut backoff = Backoff::new(FIRST_RECONNECT_PAUSE, LONGEST_RECONNECT_PAUSE);
+            (1..attempt.min(8)).fold(Duration::ZERO, |_, _| backoff.next_delay())
         });
     if let (Some(user), Some(password)) = (&config.user, &config.password) {
         options = options.user_and_password(user.clone(), password.clone());

@@ -3,10 +3,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use salt_transport::Backoff;
 
 use crate::keys::KeyError;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(2);
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(400);
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -67,15 +68,14 @@ pub(crate) async fn retry<T, F: Future<Output = Result<T, Error>>>(
 ) -> Result<T, Error> {
     let last = Mutex::new(Error::unavailable("NATS did not answer in time"));
     let attempts = async {
-        let mut pause = FIRST_PAUSE;
+        // Its jitter keeps members that lost the same race from meeting again.
+        let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
         loop {
             match attempt().await {
                 Err(error @ Error::Unavailable(_)) => *last.lock() = error,
                 outcome => return outcome,
             }
-            // Members that lost the same race must not meet again.
-            tokio::time::sleep(pause.mul_f32(fastrand::f32())).await;
-            pause = LONGEST_PAUSE.min(pause * 2);
+            tokio::time::sleep(backoff.next_delay()).await;
         }
     };
     let outcome = tokio::time::timeout(limit, attempts).await;

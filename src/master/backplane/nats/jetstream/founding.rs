@@ -7,7 +7,6 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use async_nats::Client;
 use bytes::Bytes;
 use salt_crypto::{FingerprintForm, PrivateKey};
 use tokio_util::task::AbortOnDropHandle;
@@ -16,6 +15,7 @@ use tracing::{Instrument, info, warn};
 use super::channel::Channel;
 use super::checkpoint::Checkpoint;
 use super::cluster::Cluster;
+use super::connection::Connection;
 use super::error::{Error, retry};
 use super::records::{self, Identity, Secrets};
 use super::seal::{self, Sealer};
@@ -35,7 +35,7 @@ pub(crate) enum Role {
 struct Opening<'a> {
     master: &'a MasterConfig,
     config: &'a ClusterConfig,
-    client: Client,
+    connection: Connection,
     pki: MasterPki,
     checkpoint: Option<Checkpoint>,
 }
@@ -50,8 +50,8 @@ pub(crate) async fn open(
         Some(pki_dir) => Checkpoint::read(pki_dir).await?,
         None => None,
     };
-    let client = connect::connect(config).await?;
-    Opening { master, config, client, pki: MasterPki::new(master), checkpoint }.run(role).await
+    let connection = Connection::new(connect::connect(config).await?);
+    Opening { master, config, connection, pki: MasterPki::new(master), checkpoint }.run(role).await
 }
 
 impl Opening<'_> {
@@ -110,6 +110,11 @@ impl Opening<'_> {
                 "minions would refuse this member: its `master_sign_pubkey` and signing key must be the founder's",
             ));
         }
+        // An account's limits or permissions may forbid it, which costs only space and bandwidth.
+        let (log, limit) = (self.stream(Kind::Log), self.config.outage_limit);
+        if is_member && let Err(error) = log.widen_duplicate_window(limit).await {
+            warn!(%error, "NATS may store a return twice if it is resent after a long outage");
+        }
         let revocation = state.table().genuine_revocation.clone();
         let (log, state) = (
             self.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.log),
@@ -130,7 +135,7 @@ impl Opening<'_> {
     }
 
     fn stream(&self, kind: Kind) -> Stream {
-        Stream::new(&self.client, &self.config.name, kind)
+        Stream::new(self.connection.clone(), &self.config.name, kind)
     }
 
     async fn stored_identity(&self) -> Result<Option<(u64, Bytes)>, Error> {
@@ -163,8 +168,7 @@ impl Opening<'_> {
             if let Some(stored) = self.stored_identity().await? {
                 return Ok(stored);
             }
-            let sequence =
-                stream.append(subject.clone(), sealed.clone(), Expect::InStream(0)).await?;
+            let sequence = stream.append(&subject, sealed.clone(), Expect::InStream(0)).await?;
             info!("founding cluster `{}`", self.config.name);
             Ok((sequence, sealed.clone()))
         };
@@ -197,7 +201,7 @@ impl Opening<'_> {
             key_pair: PrivateKey::from_pem(&identity.key_pair).map_err(Error::invalid)?,
             log: channel(Kind::Log),
             data: channel(Kind::Data),
-            client: self.client.clone(),
+            client: self.connection.client(),
             following: AbortOnDropHandle::new(tokio::spawn(
                 Arc::clone(&state).follow().in_current_span(),
             )),

@@ -1,11 +1,15 @@
 //! What is inside the seals: MessagePack maps with these fields. Members of other releases read
 //! them, so a change that an older one would misread needs a new `seal::FORMAT`.
 
+use std::io;
+use std::ops::Range;
+
+use bytes::Bytes;
 use salt_crypto::{EpochSecret, SymmetricKey};
 use salt_proto::msgpack::{self, Style};
 use salt_proto::{Jid, MinionId, Value};
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use sha2::{Digest, Sha256};
 use zeroize::{Zeroize, Zeroizing};
 
@@ -249,30 +253,81 @@ pub(crate) struct Datum {
 }
 
 /// A minion's value, packed by itself, so that its depth and size cannot spoil the record around it.
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(transparent)]
-pub(crate) struct Packed(Value);
+#[derive(Clone)]
+pub(crate) struct Packed(pub(crate) Bytes);
 
 impl Packed {
+    /// It goes through [`Value`], which keeps Salt's extension types as they are.
     pub(crate) fn new(value: &impl Serialize) -> Result<Self, Error> {
-        Ok(Self(Value::Bytes(std::mem::take(&mut *encode(value)?))))
+        let (value, mut packed) = (Value::encode(value).map_err(Error::invalid)?, Vec::new());
+        msgpack::pack_into(&mut packed, &value, Style::Bin).map_err(Error::invalid)?;
+        Ok(Self(packed.into()))
     }
 
     pub(crate) fn unpack<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        decode(self.0.as_bytes().unwrap_or_default())
+        msgpack::unpack(&self.0).map_err(Error::invalid)?.decode().map_err(Error::invalid)
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.0.as_bytes().map_or(0, <[u8]>::len)
+        self.0.len()
     }
 }
 
-pub(super) fn encode(record: &impl Serialize) -> Result<Zeroizing<Vec<u8>>, Error> {
-    let (value, mut packed) = (Value::encode(record).map_err(Error::invalid)?, Vec::new());
-    msgpack::pack_into(&mut packed, &value, Style::Bin).map_err(Error::invalid)?;
-    Ok(packed.into())
+impl Serialize for Packed {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(&self.0)
+    }
 }
 
-pub(super) fn decode<T: DeserializeOwned>(packed: &[u8]) -> Result<T, Error> {
-    msgpack::unpack(packed).map_err(Error::invalid)?.decode().map_err(Error::invalid)
+impl<'de> Deserialize<'de> for Packed {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        <&[u8]>::deserialize(deserializer).map(|bytes| Self(Bytes::copy_from_slice(bytes)))
+    }
+}
+
+/// The buffer is allocated once, so that growing it leaves no copy of a secret behind.
+pub(super) fn encode(record: &impl Serialize) -> Result<Zeroizing<Vec<u8>>, Error> {
+    let mut encoded = Zeroizing::new(Vec::with_capacity(encoded_len(record)?));
+    encode_range(record, 0..usize::MAX, &mut encoded)?;
+    Ok(encoded)
+}
+
+pub(super) fn encoded_len(record: &impl Serialize) -> Result<usize, Error> {
+    encode_range(record, 0..0, &mut Vec::new())
+}
+
+/// Appends a range of the record's encoding to `out`, and gives the length of the whole encoding.
+pub(super) fn encode_range(
+    record: &impl Serialize,
+    range: Range<usize>,
+    out: &mut Vec<u8>,
+) -> Result<usize, Error> {
+    let mut writer = RangeWriter { range, position: 0, out };
+    rmp_serde::encode::write_named(&mut writer, record).map_err(Error::invalid)?;
+    Ok(writer.position)
+}
+
+pub(super) fn decode<T: DeserializeOwned>(encoded: &[u8]) -> Result<T, Error> {
+    rmp_serde::from_slice(encoded).map_err(Error::invalid)
+}
+
+/// Counts all that is written to it, and keeps what falls within `range`.
+struct RangeWriter<'a> {
+    range: Range<usize>,
+    position: usize,
+    out: &'a mut Vec<u8>,
+}
+
+impl io::Write for RangeWriter<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let offset = |at: usize| at.saturating_sub(self.position).min(bytes.len());
+        let wanted = bytes.get(offset(self.range.start)..offset(self.range.end));
+        self.out.extend_from_slice(wanted.unwrap_or_default());
+        self.position += bytes.len();
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }

@@ -37,9 +37,26 @@ impl Sealer {
     }
 
     pub(super) fn seal(&self, subject: &str, version: u64, plain: &[u8]) -> Result<Bytes, Error> {
+        self.seal_with(subject, version, plain.len(), |out| {
+            out.extend_from_slice(plain);
+            Ok(())
+        })
+    }
+
+    /// Seals in place the `size` bytes that `write` appends to its argument.
+    pub(super) fn seal_with(
+        &self,
+        subject: &str,
+        version: u64,
+        size: usize,
+        write: impl FnOnce(&mut Vec<u8>) -> Result<(), Error>,
+    ) -> Result<Bytes, Error> {
         let failed = |_| Error::invalid("cannot seal a record");
         let salt = random::<SALT_BYTES>()?;
-        let mut sealed = [&[FORMAT], &salt[..], plain].concat();
+        let mut sealed = Vec::with_capacity(1 + SALT_BYTES + size + AES_256_GCM.tag_len());
+        sealed.push(FORMAT);
+        sealed.extend_from_slice(&salt);
+        write(&mut sealed)?;
         let body = sealed.get_mut(1 + SALT_BYTES..).unwrap_or_default();
         let key = self.key(&salt).map_err(failed)?;
         let tag = key.seal_in_place_separate_tag(only_nonce(), context(subject, version), body);

@@ -16,10 +16,11 @@ use salt_proto::MinionId;
 use tokio::sync::{Mutex, watch};
 
 use super::checkpoint::Revocation;
+use super::consumer::Delivery;
 use super::decision::Decision;
 use super::error::{Error, retry};
 use super::lag::Lag;
-use super::reader::{Delivery, Reader};
+use super::reader::Reader;
 use super::records::{self, KeyDigest, MinionKeys, Revoked, Secrets};
 use super::seal::Sealer;
 use super::stream::{Expect, Stream};
@@ -192,7 +193,7 @@ impl State {
         decide: impl Fn(&Table) -> (Option<Write>, T),
     ) -> Result<T, Error> {
         let attempt = || async {
-            let _turn = self.writing.lock().await;
+            let _guard = self.writing.lock().await;
             self.catch_up().await?;
             let (last, (write, outcome)) = {
                 let table = self.table();
@@ -211,8 +212,8 @@ impl State {
             };
             let (subject, sequence) = (self.stream.subject(&rest), last.saturating_add(1));
             let payload = self.sealer.seal(&subject, sequence, &record)?;
-            self.stream.append(subject.clone(), payload.clone(), Expect::InStream(last)).await?;
-            self.apply(Some(Delivery { sequence, subject, payload }), true);
+            self.stream.append(&subject, payload.clone(), Expect::InStream(last)).await?;
+            self.apply(Some(Delivery { sequence, time: 0, subject, payload }), true);
             Ok(outcome)
         };
         self.agree(attempt).await
@@ -242,7 +243,7 @@ impl State {
         }
     }
 
-    fn read_into(&self, table: &mut Table, Delivery { sequence, subject, payload }: Delivery) {
+    fn read_into(&self, table: &mut Table, Delivery { sequence, subject, payload, .. }: Delivery) {
         if subject == self.stream.subject(IDENTITY) {
             return;
         }

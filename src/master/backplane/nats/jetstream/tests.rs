@@ -1,8 +1,12 @@
 use std::collections::HashMap;
 
+use bytes::Bytes;
 use salt_proto::Value;
+use salt_proto::msgpack::{self, Style};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use super::channel::{Unfinished, cut};
+use super::parts::{Parts, Unfinished};
 use super::records::{self, Body, Datum, Entry, Event, Identity, MinionKeys, Secrets};
 use super::seal::Sealer;
 use super::{Action, Checkpoint, Decision, KeyDigest, KeyJournal, KeyRef};
@@ -14,7 +18,7 @@ fn sealer(name: &str) -> Sealer {
 }
 
 #[test]
-fn a_record_opens_only_in_its_own_cluster_subject_and_place() {
+fn a_record_opens_only_in_its_own_cluster_subject_and_version() {
     let own = sealer("prod").for_founding("first");
     let sealed = own.seal("key.a", 7, b"record").unwrap();
     assert_eq!(**own.open("key.a", 7, &sealed).unwrap(), *b"record");
@@ -31,12 +35,47 @@ fn a_record_opens_only_in_its_own_cluster_subject_and_place() {
     }
 }
 
+/// The parts of a record, in the order of their numbers.
+fn cut(text: &str) -> Vec<Bytes> {
+    let parts = Parts::new(&text, 2).unwrap();
+    let part = |number| {
+        let mut part = Vec::new();
+        parts.write(number, &mut part).unwrap();
+        assert_eq!(part.len(), parts.size(number));
+        part.into()
+    };
+    (0..parts.count).map(part).collect()
+}
+
 #[test]
 fn the_parts_of_two_records_may_mix_and_repeat() {
-    let parts = |text: &str| cut(text.as_bytes().to_vec().into(), 2).unwrap().collect::<Vec<_>>();
-    let (a, b, mut unfinished) = (parts("first"), parts("two"), Unfinished::default());
-    let whole = [&a[2], &b[1], &a[2], &a[1], &b[0], &a[0]].map(|part| unfinished.add(part));
-    assert_eq!(whole, [None, None, None, None, Some(b"two".into()), Some(b"first".into())]);
+    let (a, b, mut unfinished) = (cut("four"), cut("two"), Unfinished::default());
+    let mut steps = Vec::new();
+    for (sequence, part) in (1..).zip([&a[2], &b[1], &a[2], &a[1], &b[0], &a[0], &a[0]]) {
+        let whole = unfinished.add(part.clone(), sequence, 0);
+        let whole = whole.map(|(first, record)| (first, decode::<String>(&record)));
+        steps.push((whole, unfinished.first_sequence()));
+    }
+    assert!(steps[..4].iter().all(|step| *step == (None, Some(1))));
+    let [two, four] = [(2, "two"), (1, "four")].map(|(first, text)| Some((first, text.into())));
+    assert_eq!(steps[4..], [(two, Some(1)), (four, None), (None, None)]);
+}
+
+#[test]
+fn a_record_is_abandoned_by_the_times_in_the_stream() {
+    let (parts, mut unfinished) = (cut("two"), Unfinished::default());
+    for (pause, is_whole) in [(299, true), (300, false)] {
+        assert_eq!(unfinished.add(parts[1].clone(), 1, 1000), None);
+        assert_eq!(unfinished.add(parts[0].clone(), 2, 1000 + pause).is_some(), is_whole);
+    }
+}
+
+/// Decodes a record, and checks that it is written exactly as releases without `rmp-serde` write it.
+fn decode<T: Serialize + DeserializeOwned>(encoded: &[u8]) -> T {
+    let (record, mut earlier) = (records::decode::<T>(encoded).unwrap(), Vec::new());
+    msgpack::pack_into(&mut earlier, &Value::encode(&record).unwrap(), Style::Bin).unwrap();
+    assert_eq!(*records::encode(&record).unwrap(), earlier);
+    record
 }
 
 /// The samples never change: a later format gets samples of its own.
@@ -52,23 +91,23 @@ fn every_record_of_format_1_opens() {
         let record = sealer.open(subject, sequence.parse().unwrap(), &hex::decode(sealed).unwrap());
         let record = match record.unwrap().to_vec() {
             record if subject.contains(".state.") => record,
-            part => Unfinished::default().add(&part).unwrap(),
+            part => Unfinished::default().add(part.into(), 1, 0).unwrap().1.into(),
         };
         opened.insert(name, (subject, record));
     }
 
-    let identity: Identity = records::decode(&opened["identity"].1).unwrap();
+    let identity: Identity = decode(&opened["identity"].1);
     assert_eq!((&*identity.founding, &*identity.key_pair), ("f00d", "a PEM"));
-    let secrets: Secrets = records::decode(&opened["secrets"].1).unwrap();
+    let secrets: Secrets = decode(&opened["secrets"].1);
     salt_crypto::SymmetricKey::import(&secrets.publish_key).unwrap();
     salt_crypto::EpochSecret::import(&secrets.epoch).unwrap();
-    let keys: MinionKeys = records::decode(&opened["keys"].1).unwrap();
+    let keys: MinionKeys = decode(&opened["keys"].1);
     assert!(opened["keys"].0.ends_with(&founded.token("web1")));
     assert_eq!((keys.records()[0].state(), keys.revoked_at), (KeyState::Accepted, 2));
-    let datum: Datum = records::decode(&opened["datum"].1).unwrap();
+    let datum: Datum = decode(&opened["datum"].1);
     assert_eq!((&*datum.bank, datum.value.unpack::<Value>().unwrap()), ("minion", "data".into()));
 
-    let body = |name: &str| records::decode::<Entry>(&opened[name].1).unwrap().body;
+    let body = |name: &str| decode::<Entry>(&opened[name].1).body;
     let (Body::Job(job), Body::Return(returned), Body::Heartbeat(heartbeat)) =
         (body("job"), body("return"), body("news"))
     else {
@@ -92,7 +131,7 @@ fn every_record_of_format_1_opens() {
 }
 
 #[test]
-fn a_memo_of_format_2_opens() {
+fn a_checkpoint_of_format_2_opens() {
     let checkpoint = Checkpoint::parse(include_str!("samples/memo-2")).unwrap();
     let mut earlier = Checkpoint::parse(include_str!("samples/memo-1")).unwrap();
     assert_eq!(std::mem::replace(&mut earlier.revocation.nonce, 77), 0);
@@ -102,6 +141,7 @@ fn a_memo_of_format_2_opens() {
 #[test]
 fn a_key_journal_of_format_1_opens() {
     let journal = KeyJournal::parse(include_bytes!("samples/key-journal-1")).unwrap();
+    decode::<KeyJournal>(&include_bytes!("samples/key-journal-1")[1..]);
     let (known, unsent) = (&journal.minions["web1"], |id| &journal.unsent[id]);
     assert_eq!((journal.since, journal.folders.iter().flatten().count()), (5, 3));
     assert_eq!((known.files[0].key.state, known.files[0].modified), (KeyState::Accepted, 7));
