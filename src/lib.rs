@@ -56,6 +56,7 @@ pub mod services;
 mod simulation;
 #[cfg(feature = "testing")]
 pub mod testing;
+mod yaml;
 
 pub use master::{Job, Master, Request};
 pub use minion::{Minion, Session};

@@ -4,7 +4,6 @@
 //! option names. [`Options`] holds everything that the files said.
 
 mod address;
-mod arguments;
 mod check;
 mod cluster;
 mod error;
@@ -17,10 +16,8 @@ mod spelling;
 mod ssl;
 mod table;
 mod upstream;
-mod yaml;
 
 pub use address::{InvalidAddress, MasterAddress};
-pub use arguments::parse_arguments;
 pub use check::Part;
 pub(crate) use check::{is_set, one_or_more};
 pub use cluster::{ClusterConfig, ClusterSecret, InvalidClusterSecret};
@@ -34,8 +31,8 @@ pub use options::Options;
 pub use salt_crypto::{EncryptionAlgorithm, SigningAlgorithm};
 pub use ssl::{CertReqs, SslConfig};
 pub use upstream::Upstream;
-pub(crate) use yaml::parse_yaml_word;
-pub use yaml::{YamlError, parse_yaml};
+
+pub use crate::yaml::{YamlError, parse_arguments, parse_yaml};
 
 /// Above the return of any real highstate.
 const DEFAULT_MAX_MESSAGE_SIZE: usize = 100 << 20;

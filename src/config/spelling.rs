@@ -6,7 +6,7 @@ use salt_proto::{Map, Value, ValueError};
 use serde::de::value::{MapAccessDeserializer, SeqDeserializer};
 use serde::de::{self, DeserializeSeed, Error, IntoDeserializer, Visitor};
 
-use super::parse_yaml_word;
+use crate::yaml::parse_yaml_word;
 
 /// The code of a [`Value::Ext`] that holds the text of a number, which prints another way. Salt
 /// uses no such extension, and none leaves this module's callers.

@@ -12,9 +12,9 @@ use super::location::Location;
 use super::read;
 use crate::config::error::Cause;
 use crate::config::options::Entry;
-use crate::config::yaml::parse_yaml_as_typed;
-use crate::config::{ConfigError, Options};
+use crate::config::{ConfigError, Options, spelling};
 use crate::runtime::text;
+use crate::yaml::parse_yaml_with;
 
 /// Real chains have two or three files.
 const MAX_INCLUDE_DEPTH: usize = 16;
@@ -59,7 +59,9 @@ pub(super) fn read_map(file: &Path) -> Result<Map, ConfigError> {
     let invalid = |message: String| ConfigError::in_file(file, Cause::Invalid(message));
     let text = text::read(file).map_err(|error| ConfigError::in_file(file, error))?;
     text::check_indents(&text).map_err(invalid)?;
-    match parse_yaml_as_typed(&text).map_err(|error| ConfigError::in_file(file, error))? {
+    match parse_yaml_with(&text, spelling::keep)
+        .map_err(|error| ConfigError::in_file(file, error))?
+    {
         Value::Nil => Ok(Map::new()),
         Value::Map(map) => Ok(map),
         _ => Err(invalid("expected lines of `name: value`, with a space after the colon".into())),

@@ -10,7 +10,7 @@ use super::super::python::{
 };
 use super::super::runtime::{reserve, step};
 use super::{Table, whole_number};
-use crate::config::parse_yaml_word;
+use crate::yaml::parse_yaml_word;
 
 pub(super) const FILTERS: Table = &[
     ("skip", |_, args| args.none().map(|()| "".into())),

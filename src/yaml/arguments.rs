@@ -98,7 +98,7 @@ mod tests {
         assert_eq!(typed("[&a x, *a]").to_string(), r#"["x", "x"]"#);
         let level = |n: usize| format!("&a{} [{}]", n + 1, format!("*a{n},").repeat(9));
         let word = format!("[&a0 x,{}]", (0..5).map(level).collect::<Vec<_>>().join(","));
-        assert!(crate::config::parse_yaml(&word).is_ok());
+        assert!(crate::yaml::parse_yaml(&word).is_ok());
         assert_eq!(typed(&word).as_str(), Some(&*word));
     }
 }

@@ -1,44 +1,11 @@
-//! YAML as Salt reads it: version 1.1 scalars, with Salt's own changes.
-
-mod construct;
-mod scalar;
-mod syntax;
-mod tree;
+//! From the text of a document to a [`Value`].
 
 use salt_proto::Value;
 
+use super::{YamlError, construct, tree};
+
 /// How many bytes of memory a word's aliases may take for each of its own.
 const WORD_GROWTH: usize = 64;
-
-/// A document that Salt would not load, that is [not supported](Self::is_unsupported), or that
-/// exceeds a limit. It quotes none of the text.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("line {line}: {cause}")]
-pub struct YamlError {
-    line: usize,
-    cause: String,
-    is_unsupported: bool,
-}
-
-impl YamlError {
-    fn new(line: usize, cause: impl Into<String>) -> Self {
-        Self { line, cause: cause.into(), is_unsupported: false }
-    }
-
-    fn unsupported(line: usize, cause: impl Into<String>) -> Self {
-        Self { is_unsupported: true, ..Self::new(line, cause) }
-    }
-
-    /// Whether the fault is a construct that Salt has and this library lacks, such as `!!set`.
-    pub fn is_unsupported(&self) -> bool {
-        self.is_unsupported
-    }
-
-    /// The line of the fault, counted from 1.
-    pub fn line(&self) -> usize {
-        self.line
-    }
-}
 
 /// Parses one YAML document by Salt's rules. An empty document is [`Value::Nil`].
 ///
@@ -56,9 +23,9 @@ pub fn parse_yaml(text: &str) -> Result<Value, YamlError> {
     parse(text, tree::MAX_ALIAS_BYTES, |number, _| number)
 }
 
-/// For a file of options, whose numbers keep their [spelling](super::spelling).
-pub(super) fn parse_yaml_as_typed(text: &str) -> Result<Value, YamlError> {
-    parse(text, tree::MAX_ALIAS_BYTES, super::spelling::keep)
+/// As [`parse_yaml`], but `number` makes the value of each number, given its text too.
+pub(crate) fn parse_yaml_with(text: &str, number: construct::Number) -> Result<Value, YamlError> {
+    parse(text, tree::MAX_ALIAS_BYTES, number)
 }
 
 /// For one of many pieces of a peer's text, whose aliases could otherwise add up to any size.
@@ -81,7 +48,7 @@ fn parse(
 
 /// Points out what the eye cannot see. The parser often stumbles one line after it.
 fn with_hint(mut error: YamlError, text: &str) -> YamlError {
-    let mut nearby = (1..).zip(text.lines()).skip(error.line.saturating_sub(2)).take(2);
+    let mut nearby = (1..).zip(text.lines()).skip(error.line().saturating_sub(2)).take(2);
     if let Some((line, _)) = nearby.find(|(_, text)| text.contains('\u{a0}')) {
         error.cause +=
             &format!(" (line {line} has a no-break space, which YAML takes as a letter)");
