@@ -47,6 +47,7 @@ mod jobs;
 pub mod keys;
 pub mod master;
 pub mod minion;
+mod net;
 #[cfg(unix)]
 pub mod operator;
 pub mod proxy;

@@ -1,7 +1,8 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
-use super::{Part, YamlError};
+use super::Part;
+use crate::yaml::YamlError;
 
 /// A configuration that cannot be used. The message names the file, the option and the cause of
 /// every fault that was found, and quotes no text from the file, which may hold secrets.

@@ -13,7 +13,6 @@ mod master;
 mod minion;
 mod options;
 mod spelling;
-mod ssl;
 mod table;
 mod upstream;
 
@@ -23,15 +22,14 @@ pub(crate) use check::{is_set, one_or_more};
 pub use cluster::{ClusterConfig, ClusterSecret, InvalidClusterSecret};
 pub use error::ConfigError;
 pub(crate) use error::Faults;
-pub(crate) use link::{Binder, Dialer};
 pub(crate) use load::expand_wildcards;
 pub use master::{MasterConfig, TransportOpts, TransportSsl};
 pub use minion::{MasterType, MinionConfig};
 pub use options::Options;
 pub use salt_crypto::{EncryptionAlgorithm, SigningAlgorithm};
-pub use ssl::{CertReqs, SslConfig};
 pub use upstream::Upstream;
 
+pub use crate::net::{CertReqs, SslConfig};
 pub use crate::yaml::{YamlError, parse_arguments, parse_yaml};
 
 /// Above the return of any real highstate.

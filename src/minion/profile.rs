@@ -13,8 +13,9 @@ use tokio::sync::watch;
 use super::sharing::{Feed, Requests, SharedLinks};
 use super::trust::MasterKeys;
 use super::{MinionEvent, StartError, grains};
-use crate::config::{Dialer, MasterAddress, MinionConfig, Part};
+use crate::config::{MasterAddress, MinionConfig, Part};
 use crate::keys::{KeyError, MinionPki};
+use crate::net::Dialer;
 use crate::runtime::events::Bus;
 use crate::runtime::tasks::blocking;
 

@@ -10,7 +10,7 @@ use super::requests::Forwarder;
 use super::uplink::{Candidate, Uplink};
 use super::{Broker, Running, SignInAttempt};
 use crate::Failure;
-use crate::config::{ConfigError, Dialer, MasterConfig, Upstream};
+use crate::config::{ConfigError, MasterConfig, Upstream};
 use crate::master::Ports;
 use crate::runtime::hook::{Hook, hook};
 use crate::runtime::tasks::Tasks;
@@ -128,7 +128,7 @@ async fn candidates(
 ) -> Result<Vec<Candidate>, ConfigError> {
     let mut candidates = Vec::new();
     for upstream in Upstream::all_in(&config.options)?.into_iter().chain(added) {
-        let dialer = Dialer::new(upstream.transport, upstream.ssl.as_ref()).await?;
+        let dialer = upstream.dialer().await?;
         #[cfg(any(test, feature = "testing"))]
         let dialer = dialer.via(config.network.clone());
         candidates.push(Candidate::new(upstream, &dialer));

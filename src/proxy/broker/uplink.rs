@@ -15,7 +15,8 @@ use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
-use crate::config::{Binder, Dialer, MasterConfig, Upstream};
+use crate::config::{MasterConfig, Upstream};
+use crate::net::{Binder, Dialer};
 
 /// Links to a ZeroMQ or WebSocket upstream, each with one request: 320 requests a second for the
 /// site when a round trip takes 100 ms.
