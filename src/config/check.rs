@@ -157,6 +157,15 @@ pub(crate) fn one_or_more(value: &Value) -> &[Value] {
     value.as_list().unwrap_or(std::slice::from_ref(value))
 }
 
+/// An option's list of texts, which may be written as one alone or left empty.
+pub(crate) fn texts(value: Value) -> Option<Vec<String>> {
+    match value {
+        Value::Nil => Some(Vec::new()),
+        list @ Value::List(_) => list.decode().ok(),
+        one => one.decode().ok().map(|text| vec![text]),
+    }
+}
+
 fn is_running_as(user: &str) -> bool {
     #[cfg(unix)]
     if let Some(uid) = crate::runtime::accounts::uid_of(user) {

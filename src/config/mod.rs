@@ -18,7 +18,7 @@ mod upstream;
 
 pub use address::{InvalidAddress, MasterAddress};
 pub use check::Part;
-pub(crate) use check::{is_set, one_or_more};
+pub(crate) use check::{is_set, one_or_more, texts};
 pub use cluster::{ClusterConfig, ClusterSecret, InvalidClusterSecret};
 pub use error::ConfigError;
 pub(crate) use error::Faults;

@@ -2,8 +2,6 @@
 //!
 //! Each is built on the public API, so that you can replace it, or one of its routes, with your own.
 
-pub(crate) mod access;
-pub(crate) mod blacklist;
 mod data_cache;
 mod files;
 mod job_cache;
@@ -20,7 +18,7 @@ mod tools;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::config::{ConfigError, MasterConfig};
+use crate::config::{ConfigError, MasterConfig, texts};
 use crate::keys::KeyState;
 pub use crate::runtime::digest::HashType;
 use crate::{Master, MinionId};
@@ -35,15 +33,6 @@ pub use roots::Roots;
 pub use syndics::Syndics;
 #[cfg(unix)]
 pub use tools::SaltTools;
-
-/// An option's list of texts, which may be written as one alone or left empty.
-fn texts(value: crate::Value) -> Option<Vec<String>> {
-    match value {
-        crate::Value::Nil => Some(Vec::new()),
-        list @ crate::Value::List(_) => list.decode().ok(),
-        one => one.decode().ok().map(|text| vec![text]),
-    }
-}
 
 /// The master's `cachedir`, for a service that cannot do without.
 fn cachedir(config: &MasterConfig) -> Result<PathBuf, ConfigError> {

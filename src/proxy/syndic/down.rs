@@ -6,9 +6,9 @@ use parking_lot::Mutex;
 use salt_proto::{Calls, Jid, Publication, Target, Value};
 use tracing::debug;
 
+use crate::access::blacklist::Blacklist;
+use crate::access::rules::{self as access, Permit};
 use crate::master::PublishError;
-use crate::services::access::{self, Permit};
-use crate::services::blacklist::Blacklist;
 use crate::{Failure, Job, Master, Session};
 
 /// The jobs whose sender is remembered. The returns of an older one go by their `master_id`.

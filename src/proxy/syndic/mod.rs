@@ -11,11 +11,11 @@ use tokio::time::Instant;
 
 use self::down::Origins;
 use self::up::Forwarder;
+use crate::access::blacklist::Blacklist;
 use crate::config::{ConfigError, MinionConfig};
 use crate::master::{self, MasterBuilder};
 use crate::minion::{self, MinionBuilder};
 use crate::runtime::tasks::{Tasks, after};
-use crate::services::blacklist::Blacklist;
 use crate::{Master, Minion};
 
 /// Salt's default for `syndic_event_forward_timeout`.

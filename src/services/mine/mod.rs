@@ -11,7 +11,7 @@ use salt_proto::{Arguments, Call, Map, MinionId};
 use self::reader::Reader;
 use self::store::{Entries, Store, check_size, pack, to_map, unpack};
 use super::SaltRelease;
-use super::access::Acl;
+use crate::access::rules::Acl;
 use crate::config::{ConfigError, MasterConfig};
 use crate::keys::KeyState::Accepted;
 use crate::master::{MasterEvent, Replica, Service, Setup};

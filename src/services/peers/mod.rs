@@ -10,8 +10,8 @@ use salt_proto::{Call, Calls, Excerpt, MinionId, Target, Value};
 use serde::Serialize;
 
 use self::results::Results;
-use super::access::{self, Acl, Permit};
-use super::blacklist::Blacklist;
+use crate::access::blacklist::Blacklist;
+use crate::access::rules::{self as access, Acl, Permit};
 use crate::config::{ConfigError, MasterConfig, parse_arguments};
 use crate::master::{MasterEvent, PublishError, Service, Setup};
 use crate::runtime::hook::{Hook, hook};

@@ -6,8 +6,8 @@ use super::bus::Bus;
 use super::lacking;
 use super::replies::{announced_refusal, failure, refusal};
 use super::users::Users;
+use crate::access::rules::{self as access, Permit, Rule};
 use crate::master::{ClearRequest, PublishError};
-use crate::services::access::{self, Permit, Rule};
 use crate::{Failure, Job};
 
 /// The client's options that go on to the minions.

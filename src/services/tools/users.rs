@@ -10,11 +10,11 @@ use subtle::ConstantTimeEq;
 use zeroize::Zeroizing;
 
 use crate::Failure;
+use crate::access::blacklist::{Blacklist, Pattern};
+use crate::access::rules::{Acl, Rule};
 use crate::config::{ConfigError, Options};
 use crate::runtime::accounts;
 use crate::runtime::disk::{self, OWNER_FILE, cannot};
-use crate::services::access::{Acl, Rule};
-use crate::services::blacklist::{Blacklist, Pattern};
 
 #[derive(Debug)]
 pub(super) struct Policy {

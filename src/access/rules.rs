@@ -14,7 +14,7 @@ const FIND_JOB: &str = "saltutil.find_job";
 
 /// Rules by who they are for. `P` is a pattern for names.
 #[derive(Debug)]
-pub(super) struct Acl<P>(Vec<(P, Vec<Rule>)>);
+pub(crate) struct Acl<P>(Vec<(P, Vec<Rule>)>);
 
 /// Allows one function.
 #[derive(Debug)]
@@ -49,7 +49,7 @@ impl<P> Default for Acl<P> {
 
 impl<P> Acl<P> {
     /// `None` if the option is not set.
-    pub(super) fn read(
+    pub(crate) fn read(
         options: &Options,
         name: &str,
         who: fn(&str) -> Result<P, Failure>,
@@ -69,22 +69,22 @@ impl<P> Acl<P> {
         Ok(Some(Self(entries.map_err(invalid)?)))
     }
 
-    pub(super) fn patterns(&self) -> impl Iterator<Item = &P> {
+    pub(crate) fn patterns(&self) -> impl Iterator<Item = &P> {
         self.0.iter().map(|(pattern, _)| pattern)
     }
 
-    pub(super) fn rules(&self, applies: impl Fn(&P) -> bool) -> Vec<&Rule> {
+    pub(crate) fn rules(&self, applies: impl Fn(&P) -> bool) -> Vec<&Rule> {
         self.0.iter().filter(|(pattern, _)| applies(pattern)).flat_map(|(_, rules)| rules).collect()
     }
 }
 
 impl Acl<Regex> {
     /// A pattern must match a whole id, so that a rule for `web1` gives `web10` nothing.
-    pub(super) fn for_minions(options: &Options, name: &str) -> Result<Option<Self>, ConfigError> {
+    pub(crate) fn for_minions(options: &Options, name: &str) -> Result<Option<Self>, ConfigError> {
         Self::read(options, name, |pattern| Ok(Regex::whole(pattern)?))
     }
 
-    pub(super) fn of_minion(&self, minion: &MinionId) -> Vec<&Rule> {
+    pub(crate) fn of_minion(&self, minion: &MinionId) -> Vec<&Rule> {
         self.rules(|pattern| pattern.matches(minion.as_str()))
     }
 }
@@ -166,7 +166,7 @@ impl Condition {
 
 impl Rule {
     /// Whether it allows the call with no regard to minions, as for the mine and for runners.
-    pub(super) fn allows_anywhere(&self, call: &Call) -> bool {
+    pub(crate) fn allows_anywhere(&self, call: &Call) -> bool {
         self.targets.is_none() && self.allows(call)
     }
 
@@ -192,7 +192,7 @@ pub(crate) async fn permit(
 }
 
 /// As [`permit`], for a minion, which gets no function without a rule for it.
-pub(super) async fn permit_peer(
+pub(crate) async fn permit_peer(
     rules: &[&Rule],
     calls: &Calls,
     selection: &Selection,

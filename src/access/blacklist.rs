@@ -3,15 +3,14 @@
 use salt_proto::target::{Glob, Regex, TargetError};
 use salt_proto::{Calls, Map};
 
-use super::texts;
-use crate::config::{ConfigError, Options};
+use crate::config::{ConfigError, Options, texts};
 
 const OPTION: &str = "publisher_acl_blacklist";
 
 #[derive(Debug)]
 pub(crate) struct Blacklist {
     #[cfg_attr(not(unix), expect(dead_code, reason = "only Unix has local users' jobs"))]
-    pub(super) users: Vec<Pattern>,
+    pub(crate) users: Vec<Pattern>,
     functions: Vec<Pattern>,
 }
 
@@ -37,9 +36,9 @@ impl Blacklist {
 
 /// Salt takes each of these names both as a glob and as a regular expression.
 #[derive(Debug)]
-pub(super) struct Pattern {
+pub(crate) struct Pattern {
     #[cfg_attr(not(unix), expect(dead_code, reason = "only Unix has local users' jobs"))]
-    pub(super) text: String,
+    pub(crate) text: String,
     glob: Glob,
     regex: Option<Regex>,
 }
@@ -55,12 +54,12 @@ impl Pattern {
     }
 
     #[cfg(unix)]
-    pub(super) fn new(text: &str) -> Self {
+    pub(crate) fn new(text: &str) -> Self {
         Self { text: text.into(), glob: Glob::new(text), regex: Regex::whole(text).ok() }
     }
 
     /// `in_doubt` is the answer if matching runs into a limit.
-    pub(super) fn matches(&self, name: &str, in_doubt: bool) -> bool {
+    pub(crate) fn matches(&self, name: &str, in_doubt: bool) -> bool {
         self.glob.matches(name)
             || self.regex.as_ref().is_some_and(|regex| regex.try_matches(name).unwrap_or(in_doubt))
     }

@@ -1,0 +1,4 @@
+//! Who may run what: Salt's access rules, and the blacklist that overrules them.
+
+pub(crate) mod blacklist;
+pub(crate) mod rules;
