@@ -1,91 +1,130 @@
-//! Salt's access rules, as `publisher_acl`, `peer`, `peer_run` and `mine_get` write them.
+//! Rules that allow functions, and how a job is judged against them.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
-use salt_proto::target::Regex;
-use salt_proto::{Call, Calls, Map, MinionId, Target, Value};
+use salt_proto::target::{Regex, TargetError};
+use salt_proto::{Call, Calls, MinionId, Target, Value};
 
-use crate::config::{ConfigError, Options, one_or_more};
-use crate::master::Selection;
-use crate::{Failure, Master};
+use crate::Failure;
+use crate::config::one_or_more;
 
+/// The fields of a job that change how its function runs, such as under another account. No rule
+/// covers them, so a caller who is limited by rules must not set them.
+pub(crate) const EXECUTOR_FIELDS: [&str; 2] = ["module_executors", "executor_opts"];
 /// Salt's tools ask this of the minions that have yet to return.
 const FIND_JOB: &str = "saltutil.find_job";
 
-/// Rules by who they are for. `P` is a pattern for names.
+/// The minions that rules are judged against.
+pub(crate) trait Fleet {
+    /// The minions that are known to match a target.
+    fn matching(
+        &self,
+        target: &Target,
+    ) -> impl Future<Output = Result<Vec<MinionId>, TargetError>> + Send;
+}
+
+/// What one user or minion may run. Without any rule, that is nothing.
 #[derive(Debug)]
-pub(crate) struct Acl<P>(Vec<(P, Vec<Rule>)>);
+pub(crate) struct Rules(Vec<Arc<Rule>>);
 
 /// Allows one function.
 #[derive(Debug)]
-pub(crate) struct Rule {
-    /// `None` is any minion.
+struct Rule {
+    /// `None` stands for any minion.
     targets: Option<Target>,
     function: Regex,
-    /// Any one must hold. `None` takes any arguments.
+    /// One of these must hold. `None` allows any arguments.
     arguments: Option<Vec<Condition>>,
+    /// Whether it also allows [`FIND_JOB`] on its targets, as every rule of a user does.
+    allows_find_job: bool,
 }
 
-/// `None` stands for any value, which must be present.
+/// Patterns for arguments. `None` matches any value, but the argument must be present.
 #[derive(Debug)]
 struct Condition {
     positional: Vec<Option<Regex>>,
     keywords: Vec<(String, Option<Regex>)>,
 }
 
-/// How far a set of rules allows a job.
-pub(crate) enum Permit {
-    Anywhere,
-    /// The job must go out as a list of these, because each minion judges any other target itself.
-    Only(Vec<MinionId>),
-    Nowhere,
-}
-
-impl<P> Default for Acl<P> {
-    fn default() -> Self {
-        Self(Vec::new())
+impl Rules {
+    pub(super) fn for_minion(written: &[Value]) -> Result<Self, Failure> {
+        Self::read(written, false)
     }
-}
 
-impl<P> Acl<P> {
-    /// `None` if the option is not set.
-    pub(crate) fn read(
-        options: &Options,
-        name: &str,
-        who: fn(&str) -> Result<P, Failure>,
-    ) -> Result<Option<Self>, ConfigError> {
-        let entry = |(pattern, rules): (Value, Value)| -> Result<_, Failure> {
-            let Value::List(rules) = rules else {
-                return Err(format!("{pattern} has no list").into());
-            };
-            let mut parsed = Vec::new();
-            rules.iter().try_for_each(|rule| read_rule(rule, &mut parsed))?;
-            Ok((who(&pattern.decode::<String>()?)?, parsed))
+    pub(super) fn for_user(written: &[Value]) -> Result<Self, Failure> {
+        Self::read(written, true)
+    }
+
+    fn read(written: &[Value], is_user: bool) -> Result<Self, Failure> {
+        let mut rules = Vec::new();
+        written.iter().try_for_each(|rule| read_rule(rule, is_user, &mut rules))?;
+        Ok(Self(rules))
+    }
+
+    /// Reads a job's `auth_list`: the rules of a user at a master above a syndic. That master could
+    /// judge them only against the minions that it knows, so they are judged again below.
+    ///
+    /// `None` means that the user has no limits, which only an absent or empty list says. A list
+    /// that holds only `@runner` allows no job.
+    pub(crate) fn delegated(auth_list: Option<&Value>) -> Result<Option<Self>, Failure> {
+        let rules = match auth_list {
+            None | Some(Value::Nil) => return Ok(None),
+            Some(Value::List(written)) if written.is_empty() => return Ok(None),
+            Some(Value::List(written)) => Self::for_user(written),
+            Some(_) => Err("it is not a list".into()),
         };
-        let Some(entries) = options.get::<Map>(name)? else { return Ok(None) };
-        let entries = entries.into_iter().map(entry).collect::<Result<_, _>>();
-        let invalid =
-            |error| options.invalid(name, format!("lists of allowed functions, by name: {error}"));
-        Ok(Some(Self(entries.map_err(invalid)?)))
+        rules.map(Some).map_err(|cause| format!("cannot read its `auth_list`: {cause}").into())
     }
 
-    pub(crate) fn patterns(&self) -> impl Iterator<Item = &P> {
-        self.0.iter().map(|(pattern, _)| pattern)
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
-    pub(crate) fn rules(&self, applies: impl Fn(&P) -> bool) -> Vec<&Rule> {
-        self.0.iter().filter(|(pattern, _)| applies(pattern)).flat_map(|(_, rules)| rules).collect()
+    /// Whether a rule allows the call with no regard to minions, as for the mine and for runners.
+    pub(crate) fn allow_anywhere(&self, call: &Call) -> bool {
+        self.0.iter().any(|rule| rule.targets.is_none() && rule.allows(call))
+    }
+
+    /// Judges a job whose target picks the minions in `matched`. Gives the target to publish it
+    /// under, or `None` if it is not allowed. Unlike in Salt, each of several functions needs a rule.
+    ///
+    /// If a rule limits the job to some minions, the result is a list of ids, because each minion
+    /// judges any other kind of target for itself.
+    pub(crate) async fn permit(
+        &self,
+        calls: &Calls,
+        target: &Target,
+        matched: &[MinionId],
+        fleet: &impl Fleet,
+    ) -> Option<Target> {
+        let mut permitted = (!calls.as_slice().is_empty()).then(|| target.clone());
+        for call in calls.as_slice() {
+            if self.allow_anywhere(call) {
+                continue;
+            }
+            let mut allowed = HashSet::new();
+            for rule in &self.0 {
+                let Some(targets) = rule.targets.as_ref().filter(|_| rule.allows(call)) else {
+                    continue;
+                };
+                match fleet.matching(targets).await {
+                    Ok(minions) => allowed.extend(minions),
+                    Err(error) => tracing::warn!(%error, "ignoring an access rule for {targets}"),
+                }
+            }
+            if matched.is_empty() || !matched.iter().all(|minion| allowed.contains(minion)) {
+                return None;
+            }
+            permitted = Some(Target::list(matched));
+        }
+        permitted
     }
 }
 
-impl Acl<Regex> {
-    /// A pattern must match a whole id, so that a rule for `web1` gives `web10` nothing.
-    pub(crate) fn for_minions(options: &Options, name: &str) -> Result<Option<Self>, ConfigError> {
-        Self::read(options, name, |pattern| Ok(Regex::whole(pattern)?))
-    }
-
-    pub(crate) fn of_minion(&self, minion: &MinionId) -> Vec<&Rule> {
-        self.rules(|pattern| pattern.matches(minion.as_str()))
+impl<'a> FromIterator<&'a Rules> for Rules {
+    fn from_iter<I: IntoIterator<Item = &'a Rules>>(sets: I) -> Self {
+        Self(sets.into_iter().flat_map(|rules| &rules.0).cloned().collect())
     }
 }
 
@@ -94,7 +133,7 @@ fn only_entry(value: &Value) -> Option<(&str, &Value)> {
     Some((key.as_str()?, value))
 }
 
-pub(crate) fn read_rule(rule: &Value, rules: &mut Vec<Rule>) -> Result<(), Failure> {
+fn read_rule(rule: &Value, is_user: bool, rules: &mut Vec<Arc<Rule>>) -> Result<(), Failure> {
     let (targets, functions) = match (rule, only_entry(rule)) {
         // These grant runners and wheel functions, which are not served.
         (Value::String(name), _) if name.starts_with('@') => return Ok(()),
@@ -121,7 +160,8 @@ pub(crate) fn read_rule(rule: &Value, rules: &mut Vec<Rule>) -> Result<(), Failu
         };
         let function = Regex::prefix(name)
             .map_err(|error| format!("{name:?}: {error} (write `.*` for any)"))?;
-        rules.push(Rule { targets: targets.clone(), function, arguments });
+        let targets = targets.clone();
+        rules.push(Arc::new(Rule { targets, function, arguments, allows_find_job: is_user }));
     }
     Ok(())
 }
@@ -165,72 +205,10 @@ impl Condition {
 }
 
 impl Rule {
-    /// Whether it allows the call with no regard to minions, as for the mine and for runners.
-    pub(crate) fn allows_anywhere(&self, call: &Call) -> bool {
-        self.targets.is_none() && self.allows(call)
-    }
-
     fn allows(&self, call: &Call) -> bool {
-        self.function.matches(&call.function)
-            && self
-                .arguments
-                .as_ref()
-                .is_none_or(|conditions| conditions.iter().any(|condition| condition.holds(call)))
-    }
-}
-
-/// Judges a user's job for the minions that its target picks. Unlike in Salt, each of several
-/// functions needs a rule. Any rule lets the user ask its minions about a job.
-pub(crate) async fn permit(
-    rules: &[&Rule],
-    calls: &Calls,
-    selection: &Selection,
-    master: &Master,
-) -> Permit {
-    let fits = |rule: &Rule, call: &Call| call.function == FIND_JOB || rule.allows(call);
-    judge(rules, fits, calls, selection, master).await
-}
-
-/// As [`permit`], for a minion, which gets no function without a rule for it.
-pub(crate) async fn permit_peer(
-    rules: &[&Rule],
-    calls: &Calls,
-    selection: &Selection,
-    master: &Master,
-) -> Permit {
-    judge(rules, Rule::allows, calls, selection, master).await
-}
-
-async fn judge(
-    rules: &[&Rule],
-    fits: fn(&Rule, &Call) -> bool,
-    calls: &Calls,
-    selection: &Selection,
-    master: &Master,
-) -> Permit {
-    let mut limited = false;
-    for call in calls.as_slice() {
-        let fitting: Vec<_> = rules.iter().filter(|rule| fits(rule, call)).collect();
-        if fitting.iter().any(|rule| rule.targets.is_none()) {
-            continue;
-        }
-        let mut allowed = HashSet::new();
-        for targets in fitting.iter().filter_map(|rule| rule.targets.as_ref()) {
-            match master.select(targets).await {
-                Ok(selection) => allowed.extend(selection.matched),
-                Err(error) => tracing::warn!(%error, "ignoring an access rule for {targets}"),
-            }
-        }
-        if selection.matched.is_empty()
-            || !selection.matched.iter().all(|minion| allowed.contains(minion))
-        {
-            return Permit::Nowhere;
-        }
-        limited = true;
-    }
-    match limited {
-        _ if calls.as_slice().is_empty() => Permit::Nowhere,
-        true => Permit::Only(selection.matched.clone()),
-        false => Permit::Anywhere,
+        let any_holds = |conditions: &Vec<Condition>| conditions.iter().any(|it| it.holds(call));
+        (self.allows_find_job && call.function == FIND_JOB)
+            || (self.function.matches(&call.function)
+                && self.arguments.as_ref().is_none_or(any_holds))
     }
 }

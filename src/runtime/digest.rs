@@ -4,8 +4,6 @@ use std::io::{self, BufRead, BufReader, Read};
 
 use sha2::Digest;
 
-use crate::config::{ConfigError, Options};
-
 /// Large enough that system calls cost little beside the hashing.
 const READ_BYTES: usize = 128 << 10;
 
@@ -29,12 +27,6 @@ pub enum HashType {
 }
 
 impl HashType {
-    pub(crate) fn configured(options: &Options) -> Result<Self, ConfigError> {
-        let Some(name) = options.get::<String>("hash_type")? else { return Ok(Self::default()) };
-        let expected = "md5, sha1, sha224, sha256, sha384 or sha512";
-        Self::named(&name).ok_or_else(|| options.invalid("hash_type", expected))
-    }
-
     pub(crate) fn named(name: &str) -> Option<Self> {
         let all = [Self::Md5, Self::Sha1, Self::Sha224, Self::Sha256, Self::Sha384, Self::Sha512];
         all.into_iter().find(|known| known.name().eq_ignore_ascii_case(name))

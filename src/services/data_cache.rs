@@ -6,8 +6,8 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use salt_proto::{Map, MinionId, Value};
 
-use super::SaltRelease;
 use super::packed::{self, Stamp};
+use super::{SaltRelease, minions, options};
 use crate::config::{ConfigError, MasterConfig};
 use crate::keys::KeyState::Accepted;
 use crate::master::{MasterEvent, MinionData, Service, Setup};
@@ -40,7 +40,7 @@ impl DataCache {
         Ok(Self {
             cachedir: super::cachedir(config)?,
             release: SaltRelease::of(config)?,
-            preserve: super::preserves_caches(config)?,
+            preserve: options::preserves_caches(config)?,
         })
     }
 
@@ -167,10 +167,10 @@ impl Mirror {
 
     fn remove_orphans(&self) {
         let Self { cache, master, saved } = self;
-        saved.lock().minions.retain(|minion, _| super::is_accepted(master, minion));
+        saved.lock().minions.retain(|minion, _| minions::is_accepted(master, minion));
         for release in cache.release.and_other().into_iter().filter(|_| !cache.preserve) {
             for bank in banks(release) {
-                super::remove_orphans(master, &cache.cachedir, release, bank);
+                minions::remove_orphans(master, &cache.cachedir, release, bank);
             }
         }
     }
@@ -186,14 +186,14 @@ impl Mirror {
             }
             // The key may have been deleted since the event.
             MasterEvent::MinionDataChanged(minion) | MasterEvent::MinionDataRefreshed(minion)
-                if !self.cache.preserve || super::is_accepted(&self.master, minion) =>
+                if !self.cache.preserve || minions::is_accepted(&self.master, minion) =>
             {
                 self.save(minion);
             }
             MasterEvent::KeyChanged { minion, old: Some(Accepted), .. } => self.save(minion),
             MasterEvent::Missed(_) => {
                 self.remove_orphans();
-                for minion in &super::accepted(&self.master) {
+                for minion in &minions::accepted(&self.master) {
                     if self.cache.preserve && !is_known(minion) {
                         self.load(minion);
                     } else {
@@ -215,7 +215,7 @@ impl Service for DataCache {
         let mirror = Mirror { cache: self, master: master.clone(), saved: Mutex::default() };
         let mirror = blocking(move || {
             mirror.remove_orphans();
-            super::accepted(&mirror.master).iter().for_each(|minion| mirror.load(minion));
+            minions::accepted(&mirror.master).iter().for_each(|minion| mirror.load(minion));
             Arc::new(mirror)
         })
         .await;
@@ -229,7 +229,7 @@ impl Service for DataCache {
         setup.keep_minion_data(check.clone());
         if master.config().nats_cluster.is_some() {
             setup.spawn(async move {
-                while super::is_check_due(&master).await && check.clone()().await.is_ok() {}
+                while minions::is_check_due(&master).await && check.clone()().await.is_ok() {}
             });
         }
         setup.spawn(async move {

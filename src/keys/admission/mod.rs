@@ -3,7 +3,6 @@
 mod case;
 mod hook;
 mod minion_limit;
-mod patterns;
 mod rules;
 
 use std::fmt;

@@ -11,8 +11,7 @@ use subtle::ConstantTimeEq;
 use tracing::warn;
 use zeroize::Zeroizing;
 
-use super::patterns::{Patterns, entries};
-use crate::config::MasterConfig;
+use crate::config::{MasterConfig, Patterns};
 use crate::keys::directory::AUTOSIGN_FOLDER;
 use crate::keys::{KeyError, files};
 
@@ -149,6 +148,11 @@ impl Rules {
     }
 }
 
+/// The lines that count: trimmed, and neither blank nor comments.
+fn entries(text: &str) -> impl Iterator<Item = &str> {
+    text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'))
+}
+
 fn or_warn<T: Default>(outcome: Result<T, KeyError>) -> T {
     outcome.unwrap_or_else(|error| {
         warn!("skipping an autosign rule: {}", error.report());
@@ -178,7 +182,7 @@ impl PatternFile {
         if !path.exists() {
             warn!("{} does not exist, so it matches no id", path.display());
         }
-        Self { path, compiled: Mutex::new((Zeroizing::default(), Arc::new(Patterns::parse("")))) }
+        Self { path, compiled: Mutex::default() }
     }
 
     fn matches(&self, id: &MinionId) -> Result<Option<bool>, KeyError> {
@@ -186,8 +190,10 @@ impl PatternFile {
         let patterns = {
             let mut compiled = self.compiled.lock();
             if compiled.0 != text {
-                let patterns = Arc::new(Patterns::parse(&text));
-                *compiled = (text, patterns);
+                let mut patterns = Patterns::default();
+                // An unsupported line shows in the answer for each id that no other line matches.
+                entries(&text).for_each(|line| _ = patterns.add_glob_or_regex(line));
+                *compiled = (text, Arc::new(patterns));
             }
             Arc::clone(&compiled.1)
         };

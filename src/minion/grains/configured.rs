@@ -1,9 +1,8 @@
 //! What the configuration does to a minion's grains.
 
-use salt_proto::target::{Glob, Regex, TargetError};
 use salt_proto::{Map, Value};
 
-use crate::config::{ConfigError, MinionConfig, Options, one_or_more};
+use crate::config::{ConfigError, MinionConfig, Options, Patterns, one_or_more};
 
 /// Puts the configured grains over the machine's or the application's, as `grains_deep_merge` and
 /// `grains_blacklist` say. As in Salt, neither applies to a grain in the `grains` option.
@@ -20,16 +19,18 @@ pub(in crate::minion) fn configure(
         }
     }
     // So that a bad pattern stops the start.
-    Blacklist::read(&config.options)?;
+    blacklist(&config.options)?;
     *grains = visible(std::mem::take(grains), config);
     Ok(())
 }
 
 /// The grains that `grains_blacklist` does not hide.
 pub(in crate::minion) fn visible(grains: Map, config: &MinionConfig) -> Map {
-    let Ok(blacklist) = Blacklist::read(&config.options) else { return Map::new() };
+    let Ok(blacklist) = blacklist(&config.options) else { return Map::new() };
     let fixed = config.options.get::<Map>("grains").ok().flatten().unwrap_or_default();
-    let is_hidden = |name: &str| fixed.get(name).is_none() && blacklist.matches(name);
+    // A match that is too costly to finish hides the grain.
+    let is_hidden =
+        |name: &str| fixed.get(name).is_none() && blacklist.matches(name) != Some(false);
     grains.into_iter().filter(|(name, _)| !name.as_str().is_some_and(is_hidden)).collect()
 }
 
@@ -44,30 +45,13 @@ fn merge(map: &mut Map, key: Value, value: Value) {
     map.insert(key, merged);
 }
 
-/// Salt tries each pattern as a glob and, if Python takes it for one, as a regular expression.
-struct Blacklist(Vec<(Glob, Option<Regex>)>);
-
-impl Blacklist {
-    fn read(options: &Options) -> Result<Self, ConfigError> {
-        const NAME: &str = "grains_blacklist";
-        let written = options.get::<Value>(NAME)?.unwrap_or(Value::List(Vec::new()));
-        let patterns = one_or_more(&written).iter().map(|pattern| {
-            let text =
-                pattern.as_str().ok_or_else(|| options.invalid(NAME, "a list of patterns"))?;
-            let regex = match Regex::prefix(&format!(r"{text}\Z")) {
-                Ok(regex) => Some(regex),
-                Err(TargetError::InvalidRegex(..)) => None,
-                Err(error) => return Err(options.invalid(NAME, format!("other patterns: {error}"))),
-            };
-            Ok((Glob::new(text), regex))
-        });
-        patterns.collect::<Result<_, _>>().map(Self)
+fn blacklist(options: &Options) -> Result<Patterns, ConfigError> {
+    const NAME: &str = "grains_blacklist";
+    let mut patterns = Patterns::default();
+    for pattern in one_or_more(&options.get(NAME)?.unwrap_or(Value::List(Vec::new()))) {
+        let text = pattern.as_str().ok_or_else(|| options.invalid(NAME, "a list of patterns"))?;
+        let unsupported = |error| options.invalid(NAME, format!("other patterns: {error}"));
+        patterns.add_glob_or_regex(text).map_err(unsupported)?;
     }
-
-    /// A match that is too costly to finish hides the grain.
-    fn matches(&self, name: &str) -> bool {
-        self.0.iter().any(|(glob, regex)| {
-            glob.matches(name) || regex.as_ref().is_some_and(|r| r.try_matches(name) != Some(false))
-        })
-    }
+    Ok(patterns)
 }

@@ -3,18 +3,15 @@
 use std::collections::{HashMap, VecDeque};
 
 use parking_lot::Mutex;
-use salt_proto::{Calls, Jid, Publication, Target, Value};
+use salt_proto::{Jid, Publication, Value};
 use tracing::debug;
 
-use crate::access::blacklist::Blacklist;
-use crate::access::rules::{self as access, Permit};
+use crate::access::{Blacklist, EXECUTOR_FIELDS, Rules};
 use crate::master::PublishError;
 use crate::{Failure, Job, Master, Session};
 
 /// The jobs whose sender is remembered. The returns of an older one go by their `master_id`.
 const REMEMBERED_JOBS: usize = 10_000;
-/// These change how a function runs, so no rule for a function covers them.
-const UNLIMITED_FIELDS: [&str; 2] = ["module_executors", "executor_opts"];
 
 /// Which master each job came from.
 #[derive(Default)]
@@ -53,16 +50,15 @@ pub(super) async fn relay(
     if blacklist.forbids(&calls) {
         return Err("`publisher_acl_blacklist` forbids it".into());
     }
-    // Empty for a user whom no rule limits.
-    let rules = match fields.remove("auth_list").unwrap_or_default() {
-        Value::Nil => Vec::new(),
-        Value::List(rules) => rules,
-        _ => return Err("its `auth_list` is not a list".into()),
-    };
-    if !rules.is_empty() {
-        let Some(allowed) = narrow(master, &rules, target, &calls).await? else { return Ok(()) };
-        target = allowed;
-        UNLIMITED_FIELDS.into_iter().for_each(|name| drop(fields.remove(name)));
+    if let Some(rules) = Rules::delegated(fields.remove("auth_list").as_ref())? {
+        let selection = master.select(&target).await?;
+        target = match rules.permit(&calls, &target, &selection.matched, master).await {
+            Some(permitted) => permitted,
+            // The job is for no minion of this syndic.
+            None if selection.expected().next().is_none() => return Ok(()),
+            None => return Err(format!("its `auth_list` does not allow it for {target}").into()),
+        };
+        EXECUTOR_FIELDS.into_iter().for_each(|name| drop(fields.remove(name)));
     }
     origins.note(&jid, from);
     let mut job = Job::from_calls(target, calls).jid(jid);
@@ -74,25 +70,5 @@ pub(super) async fn relay(
     match master.publish(job).await {
         Ok(_) | Err(PublishError::NoMatch) => Ok(()),
         Err(error) => Err(error.into()),
-    }
-}
-
-/// The target to publish under a user's rules, or `None` if the job is for nobody here.
-///
-/// The master above could judge them only against the minions that it knows.
-async fn narrow(
-    master: &Master,
-    written: &[Value],
-    target: Target,
-    calls: &Calls,
-) -> Result<Option<Target>, Failure> {
-    let mut rules = Vec::new();
-    written.iter().try_for_each(|rule| access::read_rule(rule, &mut rules))?;
-    let selection = master.select(&target).await?;
-    match access::permit(&Vec::from_iter(&rules), calls, &selection, master).await {
-        Permit::Anywhere => Ok(Some(target)),
-        Permit::Only(minions) => Ok(Some(Target::list(&minions))),
-        Permit::Nowhere if selection.expected().next().is_none() => Ok(None),
-        Permit::Nowhere => Err(format!("its `auth_list` does not allow it for {target}").into()),
     }
 }

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use self::down::Origins;
 use self::up::Forwarder;
-use crate::access::blacklist::Blacklist;
+use crate::access::Blacklist;
 use crate::config::{ConfigError, MinionConfig};
 use crate::master::{self, MasterBuilder};
 use crate::minion::{self, MinionBuilder};

@@ -131,7 +131,7 @@ impl Index {
 
     /// The file in the first root that has it. Blocks.
     fn open(&self, saltenv: &str, path: &str) -> io::Result<Option<Opened>> {
-        let FileServer { roots, ignored, follow_symlinks, .. } = &self.settings;
+        let FileServer { roots, follow_symlinks, .. } = &self.settings;
         let Some(Query { saltenv, path, index }) = Query::parse(saltenv, path) else {
             return Ok(None);
         };
@@ -140,13 +140,13 @@ impl Index {
             let root = root?;
             let full_path = root.path().join(&path);
             if only.as_ref().is_some_and(|only| only != root.path())
-                || ignored.matches(&full_path.to_string_lossy())?
+                || self.settings.ignores(&full_path.to_string_lossy())?
             {
                 continue;
             }
             match root.file(&path)? {
                 // Salt would serve it, although the pattern was written to hide it.
-                Lookup::Found(_) if ignored.matches(&path)? => return Err(is_ignored(&path)),
+                Lookup::Found(_) if self.settings.ignores(&path)? => return Err(is_ignored(&path)),
                 Lookup::Found((file, status)) => {
                     return Ok(Some(Opened { file, status, full_path, path }));
                 }

@@ -1,22 +1,21 @@
 //! The file server.
 
 mod cache;
-mod ignore;
 mod index;
 mod master_opts;
 mod service;
 mod uploads;
 
+use std::io;
 use std::path::PathBuf;
 
-use salt_proto::Value;
 use salt_proto::target::TargetError;
+use salt_proto::{Excerpt, Value};
 
 use super::Roots;
 use super::roots::Filter;
-use crate::config::{ConfigError, MasterConfig, Options, Part};
+use crate::config::{ConfigError, MasterConfig, Options, Part, Patterns};
 use crate::runtime::digest::HashType;
-use ignore::Ignored;
 use uploads::Uploads;
 
 const DEFAULT_BUFFER_SIZE: usize = 1 << 20;
@@ -37,7 +36,7 @@ const DEFAULT_MAX_UPLOAD_MIB: u64 = 100;
 #[must_use]
 pub struct FileServer {
     roots: Roots,
-    ignored: Ignored,
+    ignored: Patterns,
     ignore_symlinks: bool,
     /// False only under `fileserver_followsymlinks: false`. Links are then listed as they are.
     follow_symlinks: bool,
@@ -51,7 +50,7 @@ impl FileServer {
     pub fn new(roots: Roots) -> Self {
         Self {
             roots,
-            ignored: Ignored::default(),
+            ignored: Patterns::default(),
             ignore_symlinks: false,
             follow_symlinks: true,
             buffer_size: DEFAULT_BUFFER_SIZE,
@@ -103,7 +102,7 @@ impl FileServer {
     /// Hides the paths in which a Python regular expression matches anywhere, as
     /// [`ignore_glob`](Self::ignore_glob) does.
     pub fn ignore_regex(mut self, pattern: &str) -> Result<Self, TargetError> {
-        self.ignored.add_regex(pattern)?;
+        self.ignored.add_search(pattern)?;
         Ok(self)
     }
 
@@ -127,12 +126,19 @@ impl FileServer {
         Self { uploads: Some(Uploads { folder: folder.into(), max_bytes }), ..self }
     }
 
+    /// As in Salt, listings ask about the relative path, and downloads about the full one.
+    fn ignores(&self, path: &str) -> io::Result<bool> {
+        self.ignored.matches(path).ok_or_else(|| {
+            io::Error::other(format!("`file_ignore_regex` takes too long on {}", Excerpt::of(path)))
+        })
+    }
+
     /// Runs work with the filter that these settings make for listings.
     fn with_filter<T>(&self, work: impl FnOnce(Filter<'_>) -> T) -> T {
         work(Filter {
             skip_links: self.ignore_symlinks,
             follow_links: self.follow_symlinks,
-            hides: &|_, path| self.ignored.matches(path),
+            hides: &|_, path| self.ignores(path),
         })
     }
 }

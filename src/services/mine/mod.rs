@@ -5,13 +5,12 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
 use salt_proto::commands::{MineDelete, MineEntry, MineFlush, MineGet, MineUpdate};
-use salt_proto::target::Regex;
 use salt_proto::{Arguments, Call, Map, MinionId};
 
 use self::reader::Reader;
 use self::store::{Entries, Store, check_size, pack, to_map, unpack};
-use super::SaltRelease;
-use crate::access::rules::Acl;
+use super::{SaltRelease, minions, options};
+use crate::access::Acl;
 use crate::config::{ConfigError, MasterConfig};
 use crate::keys::KeyState::Accepted;
 use crate::master::{MasterEvent, Replica, Service, Setup};
@@ -39,7 +38,7 @@ const BANK: &str = "mine";
 pub struct Mine {
     store: Store,
     /// `None` lets every minion read every function.
-    readable: Option<Acl<Regex>>,
+    readable: Option<Acl>,
     /// Whether minions' changes are acknowledged and dropped, as Salt's are without a cache.
     is_read_only: bool,
     /// In a cluster, changes go this way.
@@ -62,7 +61,7 @@ impl Mine {
         let readable = Acl::for_minions(&config.options, "mine_get")?;
         let is_enforced = config.options.get("enforce_mine_cache")?.unwrap_or(false);
         Ok(Self {
-            store: Store::new(disk, super::preserves_caches(config)?),
+            store: Store::new(disk, options::preserves_caches(config)?),
             readable: readable.or(is_written.then(Acl::default)),
             is_read_only: !config.minion_data_cache && !is_enforced,
             replica: OnceLock::new(),
@@ -132,7 +131,7 @@ impl Mine {
             MasterEvent::Missed(_) => {
                 self.store.remove_orphans(master);
                 if reloads {
-                    super::accepted(master).iter().for_each(|minion| self.store.load(minion));
+                    minions::accepted(master).iter().for_each(|minion| self.store.load(minion));
                 }
             }
             _ => {}
@@ -158,15 +157,12 @@ impl Mine {
         let owners = request.master().select(&request.target()?.with_exact_pillar()).await?.matched;
         self.drop_cleared(owners.clone()).await?;
         blocking(move || {
-            let rules = self.readable.as_ref().map(|acl| acl.of_minion(request.minion()));
+            let rules = self.readable.as_ref().map(|acl| acl.rules_of(request.minion().as_str()));
             let mut reader = Reader::new(request.master(), request.minion());
             let mut by_function = Vec::new();
             for function in request.functions().collect::<BTreeSet<_>>() {
                 let call = Call::new(function, Arguments::default());
-                if rules
-                    .as_ref()
-                    .is_none_or(|rules| rules.iter().any(|rule| rule.allows_anywhere(&call)))
-                {
+                if rules.as_ref().is_none_or(|rules| rules.allow_anywhere(&call)) {
                     let values = self.values(function, &owners, &mut reader)?;
                     by_function.extend((!values.is_empty()).then_some((function, values)));
                 }
@@ -209,7 +205,7 @@ impl Service for Mine {
             self.store.remove_orphans(&master);
             // A cluster may know better than the files.
             if master.config().nats_cluster.is_none() {
-                super::accepted(&master).iter().for_each(|minion| self.store.load(minion));
+                minions::accepted(&master).iter().for_each(|minion| self.store.load(minion));
             }
             Arc::new(self)
         })
@@ -241,7 +237,7 @@ impl Service for Mine {
             setup.spawn(async move {
                 let (starting, member) = (Arc::clone(&mine), master.clone());
                 blocking(move || starting.store.remove_outdated_files(&member)).await;
-                while super::is_check_due(&master).await {
+                while minions::is_check_due(&master).await {
                     if let Err(error) = mine.drop_cleared(mine.store.owners()).await {
                         tracing::debug!(%error, "cannot tell the cluster of a cleared mine yet");
                     }

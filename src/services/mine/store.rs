@@ -10,7 +10,7 @@ use salt_proto::{Map, MinionId, Value, msgpack};
 use super::BANK;
 use crate::runtime::disk::OWNER_FILE;
 use crate::services::packed::{self, Stamp};
-use crate::services::{self, SaltRelease};
+use crate::services::{SaltRelease, minions};
 use crate::{Failure, Master};
 
 /// What one minion may keep. Its interfaces, grains and certificates come to some 50 KiB.
@@ -118,17 +118,17 @@ impl Store {
 
     pub(super) fn remove_orphans(&self, master: &Master) {
         let _guard = self.writing.lock();
-        self.minions.write().retain(|minion, _| services::is_accepted(master, minion));
+        self.minions.write().retain(|minion, _| minions::is_accepted(master, minion));
         if let Some((cachedir, release)) = self.disk.as_ref().filter(|_| !self.preserve) {
             for release in release.and_other() {
-                services::remove_orphans(master, cachedir, release, BANK);
+                minions::remove_orphans(master, cachedir, release, BANK);
             }
         }
     }
 
     /// Removes the files of minions for which the cluster has no entries.
     pub(super) fn remove_outdated_files(&self, master: &Master) {
-        for minion in services::accepted(master) {
+        for minion in minions::accepted(master) {
             let _guard = self.writing.lock();
             // One that cannot be read was never offered to the cluster.
             if !self.minions.read().contains_key(&minion) && self.read(&minion).is_some() {

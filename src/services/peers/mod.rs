@@ -5,17 +5,15 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use salt_proto::commands::{GetPeerReturns, PeerJob, PeerPublish, PeerRun, RevokeKey};
-use salt_proto::target::Regex;
 use salt_proto::{Call, Calls, Excerpt, MinionId, Target, Value};
 use serde::Serialize;
 
 use self::results::Results;
-use crate::access::blacklist::Blacklist;
-use crate::access::rules::{self as access, Acl, Permit};
+use crate::access::{Acl, Blacklist};
 use crate::config::{ConfigError, MasterConfig, parse_arguments};
 use crate::master::{MasterEvent, PublishError, Service, Setup};
 use crate::runtime::hook::{Hook, hook};
-use crate::runtime::tasks::{sized, weight};
+use crate::runtime::tasks::weight;
 use crate::{Failure, Job, Master, Request};
 
 /// Of functions, and of keywords that stay text. Far above what anyone types, as is the next.
@@ -41,8 +39,8 @@ const MAX_ARGUMENT_BYTES: usize = 4 << 20;
 /// # Ok(()) }
 /// ```
 pub struct Peers {
-    publish: Acl<Regex>,
-    run: Acl<Regex>,
+    publish: Acl,
+    run: Acl,
     blacklist: Blacklist,
     may_revoke: bool,
     runner: Option<Hook<RunnerCall, Value>>,
@@ -91,7 +89,8 @@ impl Peers {
 
     async fn publish(self: Arc<Self>, request: Request<PeerPublish>) -> Result<PeerJob, Failure> {
         let (master, minion) = (request.master().clone(), request.minion().clone());
-        let (rules, function) = (self.publish.of_minion(&minion), Excerpt::of(&request.function));
+        let (rules, function) =
+            (self.publish.rules_of(minion.as_str()), Excerpt::of(&request.function));
         let refuse = || {
             tracing::warn!(%function, "refused a job: `peer` does not allow it for this target");
             Ok(PeerJob::default())
@@ -102,7 +101,10 @@ impl Peers {
         check_size(&request.function, &request.words, &request.no_parse)?;
         let (target, timeout, returners) =
             (request.target()?, request.timeout(), request.returners.clone());
-        let calls = sized(parse_cost(&request.words), move || calls(request.into_body())).await;
+        let calls = master
+            .pool()
+            .sized(parse_cost(&request.words), move || calls(request.into_body()))
+            .await;
         if calls.as_slice().iter().any(|call| call.function.starts_with("publish.")) {
             return refuse();
         }
@@ -112,12 +114,10 @@ impl Peers {
         }
         // With patterns, a minion could guess another's pillar a character at a time.
         let exact = target.clone().with_exact_pillar();
-        let selection = master.select(&exact).await?;
-        let target = match access::permit_peer(&rules, &calls, &selection, &master).await {
-            Permit::Anywhere if exact == target => target,
-            Permit::Anywhere => Target::list(&selection.matched),
-            Permit::Only(minions) => Target::list(&minions),
-            Permit::Nowhere => return refuse(),
+        let matched = master.select(&exact).await?.matched;
+        let target = if exact == target { target } else { Target::list(&matched) };
+        let Some(target) = rules.permit(&calls, &target, &matched, &master).await else {
+            return refuse();
         };
 
         let jid = master.new_jid();
@@ -138,12 +138,15 @@ impl Peers {
 
     async fn run(self: Arc<Self>, request: Request<PeerRun>) -> Result<Value, Failure> {
         let (master, minion) = (request.master().clone(), request.minion().clone());
-        let rules = self.run.of_minion(&minion);
+        let rules = self.run.rules_of(minion.as_str());
         let PeerRun { function, words, no_parse, .. } = request.into_body();
         let words = if rules.is_empty() { Vec::new() } else { words };
         check_size(&function, &words, &no_parse)?;
-        let call = sized(parse_cost(&words), move || call(&function, words, &no_parse)).await;
-        if !rules.iter().any(|rule| rule.allows_anywhere(&call)) {
+        let call = master
+            .pool()
+            .sized(parse_cost(&words), move || call(&function, words, &no_parse))
+            .await;
+        if !rules.allow_anywhere(&call) {
             tracing::warn!(function = %Excerpt::of(&call.function), "refused a call: `peer_run` does not allow it");
             return Ok(Value::Map(Default::default()));
         }
@@ -235,7 +238,7 @@ impl Service for Peers {
                 &returns.ok_or("the minion has no such job, or the job has expired")?,
             ))
         });
-        if this.publish.patterns().next().is_some() {
+        if !this.publish.is_empty() {
             let mut events = setup.master().events();
             setup.spawn(async move {
                 while let Some(event) = events.next().await {

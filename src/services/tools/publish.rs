@@ -6,14 +6,12 @@ use super::bus::Bus;
 use super::lacking;
 use super::replies::{announced_refusal, failure, refusal};
 use super::users::Users;
-use crate::access::rules::{self as access, Permit, Rule};
+use crate::access::{EXECUTOR_FIELDS, Rules};
 use crate::master::{ClearRequest, PublishError};
 use crate::{Failure, Job};
 
 /// The client's options that go on to the minions.
 const OPTIONS: [&str; 5] = ["master_id", "metadata", "ret_config", "ret_kwargs", "start_event"];
-/// These change how a function runs, so no rule for a function covers them.
-const UNLIMITED_OPTIONS: [&str; 2] = ["module_executors", "executor_opts"];
 
 pub(super) async fn serve(request: ClearRequest, users: &Users, bus: &Bus) -> Value {
     let ClearRequest { command, master, peer } = request;
@@ -32,18 +30,11 @@ pub(super) async fn serve(request: ClearRequest, users: &Users, bus: &Bus) -> Va
         let message = "Authentication error occurred.";
         return announced_refusal(fields, "AuthenticationError", message, bus);
     };
-    // A stock syndic has the master's own key, and passes on the rules of the user above it. The
-    // master there could judge them only against the minions that it knows.
-    // Only an empty list means no limits: one of `@runner` alone allows no job.
-    let written = option("auth_list").filter(|list| list.as_list().is_none_or(|l| !l.is_empty()));
-    let delegated = match written.map(read_rules).transpose() {
-        Ok(rules) => rules,
-        Err(cause) => {
-            let cause = format!("cannot read its `auth_list`: {cause}");
-            return failed(PublishError::Refused(cause.into()));
-        }
+    // A stock syndic has the master's own key, and passes on the rules of the user above it.
+    let limits = match Rules::delegated(option("auth_list")) {
+        Ok(delegated) => caller.rules.or(delegated),
+        Err(cause) => return failed(PublishError::Refused(cause.into_inner())),
     };
-    let limits = caller.rules.clone().or(delegated.as_ref().map(Vec::from_iter));
     let field = |name| fields.get(name).cloned().unwrap_or_default();
     let kind = fields.get("tgt_type").and_then(Value::as_str).unwrap_or("glob");
     let delimiter = option("delimiter").and_then(Value::as_str);
@@ -60,16 +51,15 @@ pub(super) async fn serve(request: ClearRequest, users: &Users, bus: &Bus) -> Va
         Err(cause) => return failed(PublishError::Unsendable(cause.into_inner())),
     };
 
-    let is_banned = users.is_banned(&caller, &calls);
+    let is_banned = users.is_banned(&caller.name, &calls);
     let mut allowed = !is_banned;
     if let Some(rules) = limits.as_ref().filter(|_| allowed) {
         let selection = master.select(&target).await.unwrap_or_default();
-        match access::permit(rules, &calls, &selection, &master).await {
-            Permit::Anywhere => {}
-            Permit::Only(minions) => target = Target::list(&minions),
-            Permit::Nowhere => allowed = false,
+        match rules.permit(&calls, &target, &selection.matched, &master).await {
+            Some(permitted) => target = permitted,
+            None => allowed = false,
         }
-        allowed &= UNLIMITED_OPTIONS.into_iter().all(|name| option(name).is_none());
+        allowed &= EXECUTOR_FIELDS.into_iter().all(|name| option(name).is_none());
     }
     if !allowed {
         let (user, function) = (Excerpt::of(&caller.name), Excerpt::of(calls.fun().to_string()));
@@ -87,7 +77,7 @@ pub(super) async fn serve(request: ClearRequest, users: &Users, bus: &Bus) -> Va
         .user(&caller.name);
     let own = ["ret", "to"].into_iter().filter_map(|name| Some((name, fields.get(name)?)));
     let options =
-        OPTIONS.into_iter().chain(UNLIMITED_OPTIONS).filter_map(|name| Some((name, option(name)?)));
+        OPTIONS.into_iter().chain(EXECUTOR_FIELDS).filter_map(|name| Some((name, option(name)?)));
     for (name, value) in own.chain(options) {
         job = job.field(name, value.clone());
     }
@@ -101,12 +91,4 @@ pub(super) async fn serve(request: ClearRequest, users: &Users, bus: &Bus) -> Va
         }
         Err(error) => failed(error),
     }
-}
-
-fn read_rules(written: &Value) -> Result<Vec<Rule>, Failure> {
-    let mut rules = Vec::new();
-    for rule in written.as_list().ok_or("it is not a list")? {
-        access::read_rule(rule, &mut rules)?;
-    }
-    Ok(rules)
 }

@@ -10,8 +10,7 @@ use subtle::ConstantTimeEq;
 use zeroize::Zeroizing;
 
 use crate::Failure;
-use crate::access::blacklist::{Blacklist, Pattern};
-use crate::access::rules::{Acl, Rule};
+use crate::access::{Acl, Blacklist, Rules};
 use crate::config::{ConfigError, Options};
 use crate::runtime::accounts;
 use crate::runtime::disk::{self, OWNER_FILE, cannot};
@@ -19,7 +18,7 @@ use crate::runtime::disk::{self, OWNER_FILE, cannot};
 #[derive(Debug)]
 pub(super) struct Policy {
     master_user: String,
-    acl: Acl<Pattern>,
+    acl: Acl,
     sudo_acl: bool,
     blacklist: Blacklist,
 }
@@ -28,8 +27,7 @@ impl Policy {
     pub(super) fn read(options: &Options) -> Result<Self, ConfigError> {
         Ok(Self {
             master_user: options.get("user")?.unwrap_or_else(|| "root".into()),
-            acl: Acl::read(options, "publisher_acl", |name| Ok(Pattern::new(name)))?
-                .unwrap_or_default(),
+            acl: Acl::for_users(options)?,
             sudo_acl: options.get("sudo_acl")?.unwrap_or(false),
             blacklist: Blacklist::read(options)?,
         })
@@ -38,8 +36,8 @@ impl Policy {
     /// The system's accounts that `publisher_acl` names or matches.
     fn acl_users(&self) -> BTreeSet<String> {
         let mut names = accounts::local_names();
-        names.retain(|name| self.acl.patterns().any(|pattern| pattern.matches(name, false)));
-        names.into_iter().chain(self.acl.patterns().map(|pattern| pattern.text.clone())).collect()
+        names.retain(|name| self.acl.covers(name));
+        names.into_iter().chain(self.acl.names().map(String::from)).collect()
     }
 }
 
@@ -54,11 +52,11 @@ struct Key {
     secret: Zeroizing<String>,
 }
 
-pub(super) struct Caller<'a> {
+pub(super) struct Caller {
     /// The name that the job is recorded under.
     pub(super) name: String,
     /// `None` may do anything.
-    pub(super) rules: Option<Vec<&'a Rule>>,
+    pub(super) rules: Option<Rules>,
 }
 
 impl Users {
@@ -94,23 +92,20 @@ impl Users {
         &self,
         key: Option<&Value>,
         claimed: Option<&str>,
-    ) -> Option<Caller<'_>> {
+    ) -> Option<Caller> {
         let presented = key?.as_bytes()?;
         let key = self.keys.iter().find(|key| key.secret.as_bytes().ct_eq(presented).into())?;
         let name = key.limited_to.as_deref().or(claimed).unwrap_or(&self.policy.master_user);
         let under_sudo = name
             .strip_prefix("sudo_")
-            .filter(|_| self.policy.sudo_acl && self.policy.acl.patterns().next().is_some());
+            .filter(|_| self.policy.sudo_acl && !self.policy.acl.is_empty());
         let limited_to = key.limited_to.as_deref().or(under_sudo);
-        let rules =
-            limited_to.map(|name| self.policy.acl.rules(|pattern| pattern.matches(name, false)));
+        let rules = limited_to.map(|name| self.policy.acl.rules_of(name));
         Some(Caller { name: name.into(), rules })
     }
 
-    pub(super) fn is_banned(&self, caller: &Caller<'_>, calls: &Calls) -> bool {
-        let blacklist = &self.policy.blacklist;
-        blacklist.users.iter().any(|pattern| pattern.matches(&caller.name, true))
-            || blacklist.forbids(calls)
+    pub(super) fn is_banned(&self, user: &str, calls: &Calls) -> bool {
+        self.policy.blacklist.bans(user) || self.policy.blacklist.forbids(calls)
     }
 }
 
