@@ -5,7 +5,8 @@ use salt_proto::{Map, Value};
 
 use super::Rules;
 use crate::Failure;
-use crate::config::{ConfigError, Options, Patterns};
+use crate::config::{ConfigError, Options};
+use crate::runtime::patterns::Patterns;
 
 /// An access control list. The default gives nobody any rule.
 #[derive(Debug, Default)]

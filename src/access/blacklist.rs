@@ -2,7 +2,8 @@
 
 use salt_proto::{Calls, Map};
 
-use crate::config::{ConfigError, Options, Patterns, texts};
+use crate::config::{ConfigError, Options, texts};
+use crate::runtime::patterns::Patterns;
 
 const OPTION: &str = "publisher_acl_blacklist";
 

@@ -12,7 +12,6 @@ mod load;
 mod master;
 mod minion;
 mod options;
-mod patterns;
 mod spelling;
 mod table;
 mod upstream;
@@ -27,7 +26,6 @@ pub(crate) use load::expand_wildcards;
 pub use master::{MasterConfig, TransportOpts, TransportSsl};
 pub use minion::{MasterType, MinionConfig};
 pub use options::Options;
-pub(crate) use patterns::Patterns;
 pub use salt_crypto::{EncryptionAlgorithm, SigningAlgorithm};
 pub use upstream::Upstream;
 

@@ -7,6 +7,7 @@ pub(crate) mod disk;
 pub(crate) mod events;
 pub(crate) mod failure;
 pub(crate) mod hook;
+pub(crate) mod patterns;
 pub(crate) mod pool;
 #[cfg(test)]
 pub(crate) mod simulated;

@@ -11,9 +11,10 @@ use subtle::ConstantTimeEq;
 use tracing::warn;
 use zeroize::Zeroizing;
 
-use crate::config::{MasterConfig, Patterns};
+use crate::config::MasterConfig;
 use crate::keys::directory::AUTOSIGN_FOLDER;
 use crate::keys::{KeyError, files};
+use crate::runtime::patterns::Patterns;
 
 /// Room for a list of 100,000 long host names.
 const MAX_LIST_BYTES: u64 = 16 << 20;

@@ -2,7 +2,8 @@
 
 use salt_proto::{Map, Value};
 
-use crate::config::{ConfigError, MinionConfig, Options, Patterns, one_or_more};
+use crate::config::{ConfigError, MinionConfig, Options, one_or_more};
+use crate::runtime::patterns::Patterns;
 
 /// Puts the configured grains over the machine's or the application's, as `grains_deep_merge` and
 /// `grains_blacklist` say. As in Salt, neither applies to a grain in the `grains` option.

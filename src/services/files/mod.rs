@@ -14,8 +14,9 @@ use salt_proto::{Excerpt, Value};
 
 use super::Roots;
 use super::roots::Filter;
-use crate::config::{ConfigError, MasterConfig, Options, Part, Patterns};
+use crate::config::{ConfigError, MasterConfig, Options, Part};
 use crate::runtime::digest::HashType;
+use crate::runtime::patterns::Patterns;
 use uploads::Uploads;
 
 const DEFAULT_BUFFER_SIZE: usize = 1 << 20;
