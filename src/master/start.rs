@@ -13,6 +13,7 @@ use super::minions::presence;
 use super::secrets::Vault;
 use super::shared::{AbortOnDrop, Running};
 use super::{Master, MasterBuilder, MasterEvent, Ports, Setup, Shared, StartError};
+use crate::Pool;
 use crate::config::{MasterConfig, Part};
 use crate::keys::{AnyKeyStore, DirectoryKeyStore, Gate, KeyChange, Keys, MemoryKeyStore};
 use crate::master::minions::resources::Resources;
@@ -23,7 +24,9 @@ pub(crate) async fn start(builder: MasterBuilder) -> Result<Master, StartError> 
     let MasterBuilder { config, events, mut faults, .. } = builder;
     faults.note(config.options.check(Part::Master));
     faults.finish().map_err(|error| config.options.with_later_refusals(error, Part::Master))?;
-    let (keys, vault, joined) = secrets(&config, builder.key_store, builder.key_pair).await?;
+    let pool = Pool::new();
+    let (keys, vault, joined) =
+        secrets(&config, builder.key_store, builder.key_pair, &pool).await?;
     // Before the services, so that a second master fails without touching the first one's files.
     let listeners = listen(&config, builder.listeners).await?;
     let (resources, master_id) = (Resources::new(&config)?, config.options.get("master_id")?);
@@ -38,7 +41,7 @@ pub(crate) async fn start(builder: MasterBuilder) -> Result<Master, StartError> 
         serial: Default::default(),
         hasher: Default::default(),
         life: Default::default(),
-        pool: Default::default(),
+        pool,
         cluster: joined.as_ref().map(|joined| Arc::clone(&joined.membership)),
         config,
         keys,
@@ -62,7 +65,8 @@ pub(crate) async fn start(builder: MasterBuilder) -> Result<Master, StartError> 
     if !router.routes.contains_key(PillarRequest::NAME) {
         shared.config.options.check(Part::Pillar)?;
     }
-    let gate = Gate::new(shared.keys.clone(), &shared.config, builder.accept_hook);
+    let gate =
+        Gate::new(shared.keys.clone(), &shared.config, builder.accept_hook, shared.pool.clone());
     let dispatcher = Dispatcher::new(master, router.with_built_in(), gate);
 
     let (options, capacity) = (shared.config.link_options(), Capacity::new(builder.limits));
@@ -120,6 +124,7 @@ async fn secrets(
     config: &MasterConfig,
     own_store: Option<AnyKeyStore>,
     key_pair: Option<PrivateKey>,
+    pool: &Pool,
 ) -> Result<(Keys, Vault, Option<Joined>), StartError> {
     let Some(cluster) = &config.nats_cluster else {
         if config.pki_dir.is_some()
@@ -127,7 +132,7 @@ async fn secrets(
         {
             config.options.check(Part::MasterKeys)?;
         }
-        let keys = Keys::open_any(key_store(config, own_store).await?).await?;
+        let keys = Keys::open_any(key_store(config, own_store, pool).await?).await?;
         return Ok((keys, Vault::open(config, key_pair).await?, None));
     };
     cluster.check(&config.options)?;
@@ -144,11 +149,14 @@ async fn secrets(
 async fn key_store(
     config: &MasterConfig,
     own: Option<AnyKeyStore>,
+    pool: &Pool,
 ) -> Result<AnyKeyStore, StartError> {
     Ok(match (own, &config.pki_dir) {
         (Some(store), _) => store,
         (None, None) => AnyKeyStore::new(MemoryKeyStore::new()),
-        (None, Some(folder)) => AnyKeyStore::new(DirectoryKeyStore::open(folder).await?),
+        (None, Some(folder)) => {
+            AnyKeyStore::new(DirectoryKeyStore::open_in(folder, pool.clone()).await?)
+        }
     })
 }
 

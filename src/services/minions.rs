@@ -1,15 +1,14 @@
-//! What several services ask of a master about its minions and their cache files.
+//! What several services ask of a master about its minions.
 
-use std::path::Path;
 use std::time::Duration;
 
 use salt_proto::target::TargetError;
 use salt_proto::{MinionId, Target};
 
-use super::{SaltRelease, packed};
 use crate::Master;
 use crate::access::Fleet;
 use crate::keys::KeyState;
+use crate::master::MasterEvent;
 
 /// How often a member of a cluster looks for cache files that an operator has cleared, in order to
 /// tell the other members. A single master looks only when it needs the data.
@@ -20,13 +19,13 @@ pub(super) async fn is_check_due(master: &Master) -> bool {
     tokio::time::timeout(CLUSTER_CHECK_INTERVAL, master.closing()).await.is_err()
 }
 
-/// Removes the files of minions whose keys were deleted while no master was watching, so that the
-/// next minion with the same id does not inherit them. Blocks.
-pub(super) fn remove_orphans(master: &Master, cachedir: &Path, release: SaltRelease, bank: &str) {
-    for minion in release.cached(cachedir, bank) {
-        if !is_accepted(master, &minion) {
-            packed::remove(&release.cache_file(cachedir, bank, &minion));
+/// Whether a minion may have gained or lost an accepted key.
+pub(super) fn changes_accepted(event: &MasterEvent) -> bool {
+    match event {
+        MasterEvent::KeyChanged { old, new, .. } => {
+            [*old, *new].contains(&Some(KeyState::Accepted))
         }
+        other => matches!(other, MasterEvent::Missed(_)),
     }
 }
 

@@ -6,6 +6,7 @@ mod data_cache;
 mod files;
 mod job_cache;
 mod mine;
+mod minion_cache;
 mod minions;
 mod options;
 mod packed;

@@ -10,11 +10,6 @@ pub(super) fn cachedir(config: &MasterConfig) -> Result<PathBuf, ConfigError> {
     config.cachedir.clone().ok_or_else(|| config.options.invalid("cachedir", "a folder"))
 }
 
-/// Whether a minion's cache files outlive its key.
-pub(super) fn preserves_caches(config: &MasterConfig) -> Result<bool, ConfigError> {
-    Ok(config.options.get("preserve_minion_cache")?.unwrap_or(false))
-}
-
 impl HashType {
     pub(super) fn configured(options: &Options) -> Result<Self, ConfigError> {
         let Some(name) = options.get::<String>("hash_type")? else { return Ok(Self::default()) };

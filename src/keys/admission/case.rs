@@ -7,17 +7,18 @@ use tracing::{info, warn};
 
 use super::Admission;
 use super::rules::Ruling;
+use crate::Pool;
 use crate::keys::files;
 use crate::keys::ledger::Edit;
 use crate::keys::record::Entry;
 use crate::keys::{KeyError, KeyRecord, KeyState, Keys};
-use crate::runtime::tasks::blocking;
 
 /// One sign-in, with what the policy made of it.
 pub(super) struct Case {
     pub(super) shown: KeyRecord,
     pub(super) ruling: Ruling,
     pub(super) quota: Arc<Quota>,
+    pub(super) pool: Pool,
 }
 
 impl Case {
@@ -84,7 +85,7 @@ impl Case {
             (KeyState::Accepted, Ruling::Accept { by, ticket }) => {
                 info!("accepted the key of minion {id} by {by}");
                 if let Some(ticket) = ticket
-                    && let Err(error) = blocking(move || files::remove(&ticket)).await
+                    && let Err(error) = self.pool.io(move || files::remove(&ticket)).await
                 {
                     warn!("{}", error.report());
                 }

@@ -18,7 +18,7 @@ use self::minion_limit::MinionLimit;
 use self::rules::{Rules, Ruling};
 use super::{KeyError, KeyRecord, KeyState, Keys};
 use crate::config::MasterConfig;
-use crate::runtime::tasks::blocking;
+use crate::runtime::pool::{Class, Pool};
 
 /// The answer to a sign-in. It displays as the reason, for the log.
 #[derive(Debug)]
@@ -58,16 +58,23 @@ pub(crate) struct Gate {
     hook: Option<AcceptHook>,
     limit: Option<MinionLimit>,
     quota: Arc<Quota>,
+    pool: Pool,
 }
 
 impl Gate {
-    pub(crate) fn new(keys: Keys, config: &MasterConfig, hook: Option<AcceptHook>) -> Self {
+    pub(crate) fn new(
+        keys: Keys,
+        config: &MasterConfig,
+        hook: Option<AcceptHook>,
+        pool: Pool,
+    ) -> Self {
         Self {
             rules: Arc::new(Rules::new(config)),
             hook,
             limit: config.max_minions.map(MinionLimit::new),
             quota: Arc::new(Quota::new(keys.clone(), config.max_pending_keys)),
             keys,
+            pool,
         }
     }
 
@@ -103,14 +110,14 @@ impl Gate {
                 return Ok(Admission::Full("max_minions"));
             }
             // The hook hears only of a key that it could accept.
-            Some(held) if held.key() != Some(key) => self.apply_rules(id, grains).await?,
-            _ => match self.apply_rules(id, grains).await? {
+            Some(held) if held.key() != Some(key) => self.apply_rules(id, grains).await,
+            _ => match self.apply_rules(id, grains).await {
                 Ruling::Undecided => self.ask_hook(id, key, grains).await,
                 ruling => ruling,
             },
         };
         let shown = KeyRecord::new(id.clone(), KeyState::Pending, key.clone());
-        let case = Case { shown, ruling, quota: Arc::clone(&self.quota) };
+        let case = Case { shown, ruling, quota: Arc::clone(&self.quota), pool: self.pool.clone() };
         match case.plan(&entry) {
             // Editing reads the key again, and a fault of the file system may have passed.
             (admission, None) if !matches!(admission, Admission::Failed(_)) => Ok(admission),
@@ -118,12 +125,13 @@ impl Gate {
         }
     }
 
-    async fn apply_rules(&self, id: &MinionId, grains: &Map) -> Result<Ruling, KeyError> {
+    async fn apply_rules(&self, id: &MinionId, grains: &Map) -> Ruling {
         if !self.rules.reads_files() {
-            return Ok(self.rules.apply(id, grains));
+            return self.rules.apply(id, grains);
         }
         let (rules, id, grains) = (Arc::clone(&self.rules), id.clone(), grains.clone());
-        blocking(move || Ok(rules.apply(&id, &grains))).await
+        // Anyone can cause this work, so it queues with the other work of sign-ins.
+        self.pool.run(Class::SignIn, move || rules.apply(&id, &grains)).await
     }
 
     async fn ask_hook(&self, id: &MinionId, key: &PublicKey, grains: &Map) -> Ruling {

@@ -12,9 +12,9 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tracing::warn;
 
 use super::layout::Layout;
+use crate::Pool;
+use crate::keys::Changed;
 use crate::keys::watch::Inbox;
-use crate::keys::{Changed, KeyError};
-use crate::runtime::tasks::blocking;
 
 /// Lets one command's steps, such as removing a pending key and writing the accepted one, finish.
 const SETTLE: Duration = Duration::from_millis(20);
@@ -30,6 +30,7 @@ type Stamps = [Option<SystemTime>; 4];
 #[derive(Debug)]
 pub(super) struct Changes {
     layout: Layout,
+    pool: Pool,
     inbox: Arc<Inbox>,
     watcher: Option<RecommendedWatcher>,
     /// The folders' times before they were last read whole.
@@ -40,32 +41,33 @@ pub(super) struct Changes {
 }
 
 impl Changes {
-    pub(super) async fn start(layout: Layout) -> Result<Self, KeyError> {
+    pub(super) async fn start(layout: Layout, pool: Pool) -> Self {
         let mut changes = Self {
             layout,
+            pool,
             inbox: Arc::default(),
             watcher: None,
             stamps: Stamps::default(),
             next_check: Instant::now(),
             held: HashSet::new(),
         };
-        changes.rewatch(true).await?;
-        Ok(changes)
+        changes.rewatch(true).await;
+        changes
     }
 
-    pub(super) async fn next(&mut self) -> Result<Changed, KeyError> {
+    pub(super) async fn next(&mut self) -> Changed {
         loop {
             let changed = tokio::select! {
-                () = self.inbox.wait() => self.on_events().await?,
-                () = sleep_until(self.next_check) => self.on_timer().await?,
+                () = self.inbox.wait() => self.on_events().await,
+                () = sleep_until(self.next_check) => self.on_timer().await,
             };
             if !matches!(&changed, Changed::Ids(ids) if ids.is_empty()) {
-                return Ok(changed);
+                return changed;
             }
         }
     }
 
-    async fn on_events(&mut self) -> Result<Changed, KeyError> {
+    async fn on_events(&mut self) -> Changed {
         sleep(SETTLE).await;
         let touched = self.inbox.take();
         let folders = self.layout.folders();
@@ -80,30 +82,31 @@ impl Changes {
             self.held.extend(temporary);
             self.next_check = self.next_check.min(Instant::now() + TEMPORARY_LIFE);
         }
-        Ok(Changed::Ids(ids.into_iter().collect()))
+        Changed::Ids(ids.into_iter().collect())
     }
 
-    async fn on_timer(&mut self) -> Result<Changed, KeyError> {
+    async fn on_timer(&mut self) -> Changed {
         if self.watcher.is_none() {
             return self.rewatch(false).await;
         }
         self.next_check = Instant::now() + RECHECK;
         if !self.held.is_empty() {
-            return Ok(Changed::Ids(mem::take(&mut self.held).into_iter().collect()));
+            return Changed::Ids(mem::take(&mut self.held).into_iter().collect());
         }
         let layout = self.layout.clone();
-        let now = blocking(move || stamps(&layout)).await;
+        let now = self.pool.io(move || stamps(&layout)).await;
         let moved = mem::replace(&mut self.stamps, now) != now;
-        Ok(if moved { Changed::All } else { Changed::Ids(Vec::new()) })
+        if moved { Changed::All } else { Changed::Ids(Vec::new()) }
     }
 
     /// Watches the folders that exist now. What happened before is unknown.
-    async fn rewatch(&mut self, complain: bool) -> Result<Changed, KeyError> {
+    async fn rewatch(&mut self, complain: bool) -> Changed {
         self.watcher = None;
         self.held.clear();
         self.next_check = Instant::now() + RECHECK_UNWATCHED;
         let (layout, inbox) = (self.layout.clone(), Arc::clone(&self.inbox));
-        let (watcher, stamps) = blocking(move || (watch(&layout, &inbox), stamps(&layout))).await;
+        let (watcher, stamps) =
+            self.pool.io(move || (watch(&layout, &inbox), stamps(&layout))).await;
         self.stamps = stamps;
         match watcher {
             Ok(watcher) => self.watcher = Some(watcher),
@@ -113,7 +116,7 @@ impl Changes {
             ),
             Err(_) => {}
         }
-        Ok(Changed::All)
+        Changed::All
     }
 }
 

@@ -14,8 +14,7 @@ use self::changes::Changes;
 pub(super) use self::layout::AUTOSIGN_FOLDER;
 use self::layout::Layout;
 use super::{Changed, KeyError, KeyRecord, KeyStore};
-use crate::Failure;
-use crate::runtime::tasks::blocking;
+use crate::{Failure, Pool};
 
 /// Keeps minion keys in a master's `pki_dir`, as stock Salt does, so `salt-key` works beside it.
 ///
@@ -30,16 +29,22 @@ use crate::runtime::tasks::blocking;
 pub struct DirectoryKeyStore {
     layout: Layout,
     changes: Mutex<Changes>,
+    pool: Pool,
 }
 
 impl DirectoryKeyStore {
     /// Opens `pki_dir`, creating the folders that are missing. Folders that other users can write to
     /// get a warning. Dropping the future may leave some of them created.
     pub async fn open(pki_dir: impl AsRef<Path>) -> Result<Self, KeyError> {
-        let root = pki_dir.as_ref().to_owned();
-        let layout = blocking(move || Layout::create(&root)).await?;
-        let changes = Mutex::new(Changes::start(layout.clone()).await?);
-        Ok(Self { layout, changes })
+        Self::open_in(pki_dir.as_ref(), Pool::new()).await
+    }
+
+    /// As [`open`](Self::open), for a master that shares its pool with the store.
+    pub(crate) async fn open_in(pki_dir: &Path, pool: Pool) -> Result<Self, KeyError> {
+        let root = pki_dir.to_owned();
+        let layout = pool.io(move || Layout::create(&root)).await?;
+        let changes = Mutex::new(Changes::start(layout.clone(), pool.clone()).await);
+        Ok(Self { layout, changes, pool })
     }
 
     async fn run<A: Clone + Send + 'static, T: Send + 'static>(
@@ -48,7 +53,7 @@ impl DirectoryKeyStore {
         work: fn(&Layout, &A) -> Result<T, KeyError>,
     ) -> Result<T, Failure> {
         let (layout, argument) = (self.layout.clone(), argument.clone());
-        Ok(blocking(move || work(&layout, &argument)).await?)
+        Ok(self.pool.io(move || work(&layout, &argument)).await?)
     }
 }
 
@@ -74,6 +79,6 @@ impl KeyStore for DirectoryKeyStore {
     }
 
     async fn changed(&self) -> Result<Changed, Failure> {
-        Ok(self.changes.lock().await.next().await?)
+        Ok(self.changes.lock().await.next().await)
     }
 }

@@ -125,7 +125,8 @@ async fn the_hook_decides_and_a_broken_hook_leaves_the_key_pending() {
         "panics" => panic!("a bug in the hook"),
         _ => Ok(Verdict::Pending),
     });
-    master.gate = Gate::new(master.keys.clone(), &MasterConfig::new(), Some(hook));
+    master.gate =
+        Gate::new(master.keys.clone(), &MasterConfig::new(), Some(hook), crate::Pool::new());
 
     for name in ["known", "fails", "hangs", "panics"] {
         assert_eq!(master.admit(name, 0).await, "pending");
@@ -148,6 +149,7 @@ async fn a_rejection_made_while_the_hook_runs_stands() {
         keys.reject(applicant.id()).await?;
         Ok(Verdict::Accept)
     });
-    master.gate = Gate::new(master.keys.clone(), &MasterConfig::new(), Some(hook));
+    master.gate =
+        Gate::new(master.keys.clone(), &MasterConfig::new(), Some(hook), crate::Pool::new());
     assert_eq!(master.admit("web1", 0).await, "rejected");
 }

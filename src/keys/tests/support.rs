@@ -51,7 +51,12 @@ impl Fixture {
         let (sender, changes) = mpsc::unbounded_channel();
         keys.on_change(move |change| drop(sender.send(change.clone())));
         let _follow = AbortOnDropHandle::new(tokio::spawn(keys.follow()));
-        Self { gate: Gate::new(keys.clone(), config, None), keys, changes, _follow }
+        Self {
+            gate: Gate::new(keys.clone(), config, None, crate::Pool::new()),
+            keys,
+            changes,
+            _follow,
+        }
     }
 
     pub(super) async fn in_memory(config: &MasterConfig) -> Self {

@@ -1,16 +1,16 @@
 //! Hashes and listings, remembered for as long as the disk shows no change.
 
-use std::collections::HashMap;
 use std::fs::{File, Metadata};
 use std::hash::Hash;
 use std::io::{self, Seek};
 use std::sync::Arc;
 use std::time::Instant;
 
-use tokio::sync::Mutex;
+use hashlink::LruCache;
+use tokio::sync::{Mutex, OwnedMutexGuard};
 
+use crate::Pool;
 use crate::runtime::digest::HashType;
-use crate::runtime::tasks::blocking;
 use crate::services::roots::{Listing, Stamp};
 
 /// About 15 MiB, and more files than a fleet's states use.
@@ -20,31 +20,37 @@ const MAX_LISTINGS: usize = 128;
 /// How often to hash a file that changes meanwhile, before giving up.
 const HASH_ATTEMPTS: usize = 3;
 
-/// One lock for each key, so that a fleet that asks the same thing at once has it worked out once.
-struct Slots<K, V>(parking_lot::Mutex<HashMap<K, Arc<Mutex<Option<V>>>>>);
-
-impl<K, V> Default for Slots<K, V> {
-    fn default() -> Self {
-        Self(parking_lot::Mutex::default())
-    }
-}
+/// A bounded cache with a lock for each key, so that when a whole fleet asks for the same value at
+/// once, it is computed only once.
+struct Slots<K, V>(parking_lot::Mutex<LruCache<K, Arc<Mutex<Option<V>>>>>);
 
 impl<K: Eq + Hash, V> Slots<K, V> {
-    fn slot(&self, key: K, limit: usize) -> Arc<Mutex<Option<V>>> {
+    fn new(capacity: usize) -> Self {
+        Self(LruCache::new(capacity).into())
+    }
+
+    fn lock(&self, key: K) -> impl Future<Output = OwnedMutexGuard<Option<V>>> + use<K, V> {
         let mut slots = self.0.lock();
-        if slots.len() >= limit && !slots.contains_key(&key) {
-            slots.retain(|_, _| fastrand::bool());
-        }
-        Arc::clone(slots.entry(key).or_default())
+        let slot = slots.get(&key).cloned().unwrap_or_default();
+        slots.insert(key, Arc::clone(&slot));
+        slot.lock_owned()
     }
 }
 
-#[derive(Default)]
-pub(super) struct Hashes(Slots<Stamp, String>);
+pub(super) struct Cache {
+    pool: Pool,
+    hashes: Slots<Stamp, String>,
+    /// Each with the time at which it was last compared with the disk.
+    listings: Slots<String, (Instant, Arc<Listing>)>,
+}
 
-impl Hashes {
+impl Cache {
+    pub(super) fn new(pool: Pool) -> Self {
+        Self { pool, hashes: Slots::new(MAX_HASHES), listings: Slots::new(MAX_LISTINGS) }
+    }
+
     /// The hash of an open file, which had this status when it was opened.
-    pub(super) async fn of(
+    pub(super) async fn hash(
         &self,
         file: File,
         status: &Metadata,
@@ -52,18 +58,42 @@ impl Hashes {
     ) -> io::Result<String> {
         let stamp = Stamp::of(status);
         if !stamp.is_settled() {
-            return blocking(move || Ok(hash(&file, kind)?.0)).await;
+            return self.pool.io(move || Ok(hash(&file, kind)?.0)).await;
         }
-        let mut slot = self.0.slot(stamp, MAX_HASHES).lock_owned().await;
+        let mut slot = self.hashes.lock(stamp).await;
         if let Some(known) = &*slot {
             return Ok(known.clone());
         }
-        blocking(move || {
+        let fill = move || {
             let (hash, hashed) = hash(&file, kind)?;
             *slot = (hashed == stamp).then(|| hash.clone());
             Ok(hash)
-        })
-        .await
+        };
+        self.pool.io(fill).await
+    }
+
+    /// A listing that matched the disk at some time after this call. If the cached one is out of
+    /// date, `list` is given that and makes a new one.
+    pub(super) async fn listing(
+        &self,
+        saltenv: &str,
+        list: impl FnOnce(Option<&Listing>) -> io::Result<Listing> + Send + 'static,
+    ) -> io::Result<Arc<Listing>> {
+        let asked = Instant::now();
+        let mut slot = self.listings.lock(saltenv.to_owned()).await;
+        if let Some((_, listing)) = slot.as_ref().filter(|(checked, _)| *checked > asked) {
+            return Ok(Arc::clone(listing));
+        }
+        let refresh = move || {
+            let checked = Instant::now();
+            let listing = match slot.take() {
+                Some((_, known)) if known.is_current() => known,
+                outdated => Arc::new(list(outdated.as_ref().map(|(_, listing)| &**listing))?),
+            };
+            *slot = Some((checked, Arc::clone(&listing)));
+            Ok(listing)
+        };
+        self.pool.io(refresh).await
     }
 }
 
@@ -78,33 +108,4 @@ fn hash(mut file: &File, kind: HashType) -> io::Result<(String, Stamp)> {
         }
     }
     Err(io::Error::other("the file keeps changing while it is read"))
-}
-
-/// Each with the time at which it was last compared with the disk.
-#[derive(Default)]
-pub(super) struct Listings(Slots<String, (Instant, Arc<Listing>)>);
-
-impl Listings {
-    /// A listing that was true at some time after this call. `list` is given the outdated one.
-    pub(super) async fn get(
-        &self,
-        saltenv: &str,
-        list: impl FnOnce(Option<&Listing>) -> io::Result<Listing> + Send + 'static,
-    ) -> io::Result<Arc<Listing>> {
-        let asked = Instant::now();
-        let mut slot = self.0.slot(saltenv.to_owned(), MAX_LISTINGS).lock_owned().await;
-        if let Some((_, listing)) = slot.as_ref().filter(|(checked, _)| *checked > asked) {
-            return Ok(Arc::clone(listing));
-        }
-        blocking(move || {
-            let checked = Instant::now();
-            let listing = match slot.take() {
-                Some((_, known)) if known.is_current() => known,
-                outdated => Arc::new(list(outdated.as_ref().map(|(_, listing)| &**listing))?),
-            };
-            *slot = Some((checked, Arc::clone(&listing)));
-            Ok(listing)
-        })
-        .await
-    }
 }

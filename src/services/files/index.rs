@@ -12,16 +12,16 @@ use salt_proto::Excerpt;
 use salt_proto::commands::{Chunk, FileDigest, FileStat, FoundFile, HashReply, ServeFile};
 
 use super::FileServer;
-use super::cache::{Hashes, Listings};
-use crate::runtime::tasks::blocking;
+use super::cache::Cache;
+use crate::Pool;
 use crate::services::roots::{self, Listing, Lookup, MAX_PATH_BYTES, about, leads_out};
 
 const MAX_GZIP_LEVEL: u32 = 9;
 
 pub(super) struct Index {
     pub(super) settings: FileServer,
-    hashes: Hashes,
-    listings: Listings,
+    pool: Pool,
+    cache: Cache,
 }
 
 struct Opened {
@@ -35,8 +35,8 @@ struct Opened {
 pub(super) type Kind = fn(&Listing) -> &std::collections::BTreeSet<String>;
 
 impl Index {
-    pub(super) fn new(settings: FileServer) -> Arc<Self> {
-        Arc::new(Self { settings, hashes: Hashes::default(), listings: Listings::default() })
+    pub(super) fn new(settings: FileServer, pool: Pool) -> Arc<Self> {
+        Arc::new(Self { settings, cache: Cache::new(pool.clone()), pool })
     }
 
     pub(super) fn environments(&self) -> Vec<String> {
@@ -74,7 +74,7 @@ impl Index {
         path: String,
     ) -> io::Result<FoundFile> {
         let mut found = FoundFile::default();
-        if let Some(opened) = blocking(move || self.open(&saltenv, &path)).await? {
+        if let Some(opened) = self.pool.clone().io(move || self.open(&saltenv, &path)).await? {
             found.path = opened.full_path.to_string_lossy().into_owned();
             found.rel = opened.path;
             found.stat = Some(roots::stat(&opened.status));
@@ -89,18 +89,19 @@ impl Index {
         path: String,
     ) -> io::Result<(HashReply, Option<FileStat>)> {
         let index = Arc::clone(&self);
-        let Some(opened) = blocking(move || index.open(&saltenv, &path)).await? else {
+        let Some(opened) = self.pool.io(move || index.open(&saltenv, &path)).await? else {
             return Ok((HashReply(None), None));
         };
         let kind = self.settings.hash_type;
-        let hash = self.hashes.of(opened.file, &opened.status, kind).await;
+        let hash = self.cache.hash(opened.file, &opened.status, kind).await;
         let digest = FileDigest::new(kind.name(), hash.map_err(|e| about(&opened.full_path, &e))?);
         Ok((HashReply(Some(digest)), Some(roots::stat(&opened.status))))
     }
 
     pub(super) async fn chunk(self: Arc<Self>, request: ServeFile) -> io::Result<Chunk> {
-        blocking(move || {
-            // The minion was just told that the file exists, and would take no data for its end.
+        let pool = self.pool.clone();
+        pool.io(move || {
+            // A missing file is an error: the minion would take an empty chunk for the file's end.
             let opened = self.open(&request.saltenv, &request.path)?.ok_or_else(|| {
                 let (path, saltenv) = (Excerpt::of(&request.path), Excerpt::of(&request.saltenv));
                 io::Error::new(io::ErrorKind::NotFound, format!("no file {path} in {saltenv}"))
@@ -124,7 +125,7 @@ impl Index {
             listing.warn_of_gaps(&name, outdated);
             Ok(listing)
         };
-        let listing = self.listings.get(saltenv, list).await?;
+        let listing = self.cache.listing(saltenv, list).await?;
         let gap = listing.gaps(prefix).next();
         gap.map_or(Ok(listing), Err)
     }

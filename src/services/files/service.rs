@@ -14,14 +14,12 @@ use super::master_opts::StateOptions;
 use super::{FileServer, uploads};
 use crate::Failure;
 use crate::master::{Request, Service, Setup};
-use crate::runtime::tasks::blocking;
 
 impl Service for FileServer {
     async fn start(self, setup: &mut Setup) -> Result<(), Failure> {
-        let survey = move || {
-            self.with_filter(|filter| self.roots.survey_with(filter)).map(|()| Index::new(self))
-        };
-        let index = blocking(survey).await?;
+        let pool = setup.master().pool().clone();
+        let check = move || self.with_filter(|filter| self.roots.check(filter)).map(|()| self);
+        let index = Index::new(pool.io(check).await?, pool.clone());
         let options = Arc::new(StateOptions::new(setup.master().config(), index.environments())?);
         setup.route(async move |r: Request<MasterOpts>| Ok(options.reply(r.env_only)));
         setup.route(async |_: Request<MasterTops>| Ok(BTreeMap::new()));
@@ -46,7 +44,7 @@ impl Service for FileServer {
         let Routes { setup, index } = routes;
         setup.route(async move |r: Request<FileRecv>| {
             let receive = move || uploads::receive(index.settings.uploads.as_ref(), r.minion(), &r);
-            Ok(blocking(receive).await?)
+            Ok(pool.io(receive).await?)
         });
         Ok(())
     }

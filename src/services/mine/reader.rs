@@ -7,22 +7,22 @@ use salt_proto::{MinionId, Target};
 
 use crate::Master;
 
-/// The minion that asks, and what is known so far of the targets that it is among.
+/// The minion that asks. Many entries share an `allow_tgt`, so each is matched only once.
 pub(super) struct Reader<'a> {
     master: &'a Master,
     id: &'a MinionId,
-    verdicts: HashMap<(&'static str, String), bool>,
+    matches: HashMap<(&'static str, String), bool>,
     /// How many more bytes of values fit in the reply.
-    pub(super) room: usize,
+    pub(super) bytes_left: usize,
 }
 
 impl<'a> Reader<'a> {
     pub(super) fn new(master: &'a Master, id: &'a MinionId) -> Self {
-        Self { master, id, verdicts: HashMap::new(), room: master.config().max_message_size }
+        Self { master, id, matches: HashMap::new(), bytes_left: master.config().max_message_size }
     }
 
     pub(super) fn is_among(&mut self, readers: &Target) -> bool {
-        *self.verdicts.entry((readers.tgt_type(), readers.tgt().to_string())).or_insert_with(|| {
+        *self.matches.entry((readers.tgt_type(), readers.tgt().to_string())).or_insert_with(|| {
             let Ok(matcher) = readers.compile(&self.master.config().nodegroups) else {
                 return false;
             };

@@ -1,40 +1,41 @@
-//! Each minion's entries, in memory and in Salt's cache files. Whatever touches a file blocks.
+//! Each minion's entries, in memory and in Salt's cache files.
+//!
+//! Whatever touches a file blocks. The caller runs one change at a time, which keeps the files in
+//! the order of the changes.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 use salt_proto::{Map, MinionId, Value, msgpack};
 
-use super::BANK;
 use crate::runtime::disk::OWNER_FILE;
+use crate::services::minion_cache::MinionCache;
+use crate::services::minions;
 use crate::services::packed::{self, Stamp};
-use crate::services::{SaltRelease, minions};
 use crate::{Failure, Master};
 
+pub(super) const BANK: &str = "mine";
 /// What one minion may keep. Its interfaces, grains and certificates come to some 50 KiB.
 const MAX_BYTES_PER_MINION: usize = 4 << 20;
 /// What an entry costs besides its name and value.
 const ENTRY_COST: usize = 128;
 
-/// By function name, and packed, which takes a fraction of the memory.
+/// Values by function name. They stay packed, which takes a fraction of the memory.
 pub(super) type Entries = BTreeMap<String, Arc<[u8]>>;
 
 #[derive(Debug, Default)]
 pub(super) struct Store {
-    disk: Option<(PathBuf, SaltRelease)>,
-    /// Whether a minion's file outlives its key.
-    preserve: bool,
+    /// `None` keeps the mine in memory only.
+    cache: Option<MinionCache>,
     /// With the stamp of the minion's file when it was last read or written.
     minions: RwLock<HashMap<MinionId, (Entries, Stamp)>>,
-    /// Keeps the files in the order of the changes.
-    writing: Mutex<()>,
 }
 
 impl Store {
-    pub(super) fn new(disk: Option<(PathBuf, SaltRelease)>, preserve: bool) -> Self {
-        Self { disk, preserve, ..Self::default() }
+    pub(super) fn new(cache: Option<MinionCache>) -> Self {
+        Self { cache, ..Self::default() }
     }
 
     pub(super) fn entries(&self, minion: &MinionId) -> Entries {
@@ -51,13 +52,11 @@ impl Store {
 
     /// The minion's file, then where the other releases of Salt keep it.
     fn paths(&self, minion: &MinionId) -> Option<[PathBuf; 2]> {
-        let (cachedir, release) = self.disk.as_ref()?;
-        Some(release.and_other().map(|release| release.cache_file(cachedir, BANK, minion)))
+        self.cache.as_ref().map(|own| [own.file(BANK, minion), own.other().file(BANK, minion)])
     }
 
     fn stamp(&self, minion: &MinionId) -> Stamp {
-        let path = self.disk.as_ref().map(|(dir, release)| release.cache_file(dir, BANK, minion));
-        path.map(|path| Stamp::of(&path)).unwrap_or_default()
+        self.cache.as_ref().map(|cache| Stamp::of(&cache.file(BANK, minion))).unwrap_or_default()
     }
 
     pub(super) fn read(&self, minion: &MinionId) -> Option<Entries> {
@@ -66,7 +65,6 @@ impl Store {
 
     /// Takes a minion's entries from its file, unless it has sent some already.
     pub(super) fn load(&self, minion: &MinionId) {
-        let _guard = self.writing.lock();
         if self.minions.read().contains_key(minion) {
             return;
         }
@@ -80,18 +78,15 @@ impl Store {
         self.keep(minion, entries);
     }
 
+    /// Whether a minion's file differs from when it was last read or written.
+    pub(super) fn has_changed(&self, minion: &MinionId) -> bool {
+        let known = self.minions.read().get(minion).map(|(_, stamp)| *stamp);
+        known.is_some_and(|known| known != self.stamp(minion))
+    }
+
     /// The functions that are gone from a minion's file, as after `salt-run cache.clear_mine`.
     pub(super) fn cleared(&self, minion: &MinionId) -> Vec<String> {
-        let has_changed = || {
-            let known = self.minions.read().get(minion).map(|(_, stamp)| *stamp);
-            known.is_some_and(|known| known != self.stamp(minion))
-        };
-        if !has_changed() {
-            return Vec::new();
-        }
-        // It may have been our own write.
-        let _guard = self.writing.lock();
-        if !has_changed() {
+        if !self.has_changed(minion) {
             return Vec::new();
         }
         let (held, stored) = (self.entries(minion), self.read(minion).unwrap_or_default());
@@ -105,32 +100,29 @@ impl Store {
 
     /// Drops the entries of a minion whose key is gone.
     pub(super) fn forget(&self, minion: &MinionId) {
-        let _guard = self.writing.lock();
         self.minions.write().remove(minion);
-        if !self.preserve {
+        if !self.preserves() {
             self.paths(minion).iter().flatten().for_each(|path| packed::remove(path));
         }
     }
 
+    /// Whether a minion's file outlives its key.
     pub(super) fn preserves(&self) -> bool {
-        self.preserve
+        self.cache.as_ref().is_some_and(|cache| cache.preserve)
     }
 
     pub(super) fn remove_orphans(&self, master: &Master) {
-        let _guard = self.writing.lock();
         self.minions.write().retain(|minion, _| minions::is_accepted(master, minion));
-        if let Some((cachedir, release)) = self.disk.as_ref().filter(|_| !self.preserve) {
-            for release in release.and_other() {
-                minions::remove_orphans(master, cachedir, release, BANK);
-            }
+        if let Some(cache) = &self.cache {
+            cache.remove_orphans(master, BANK);
+            cache.other().remove_orphans(master, BANK);
         }
     }
 
     /// Removes the files of minions for which the cluster has no entries.
     pub(super) fn remove_outdated_files(&self, master: &Master) {
         for minion in minions::accepted(master) {
-            let _guard = self.writing.lock();
-            // One that cannot be read was never offered to the cluster.
+            // An unreadable file stays, because its entries were never offered to the cluster.
             if !self.minions.read().contains_key(&minion) && self.read(&minion).is_some() {
                 self.paths(&minion).iter().flatten().for_each(|path| packed::remove(path));
             }
@@ -143,7 +135,6 @@ impl Store {
         minion: &MinionId,
         change: impl FnOnce(&mut Entries),
     ) -> Result<(), Failure> {
-        let _guard = self.writing.lock();
         let before = self.entries(minion);
         let mut entries = before.clone();
         change(&mut entries);
@@ -156,9 +147,9 @@ impl Store {
         Ok(())
     }
 
-    /// The cluster's entries hold even if they cannot be saved: the next change builds on them.
+    /// Takes a minion's entries from the cluster. They stay in memory even if they cannot be saved,
+    /// because the next change builds on them.
     pub(super) fn adopt(&self, minion: &MinionId, entries: Entries) -> Result<(), Failure> {
-        let _guard = self.writing.lock();
         let is_saved =
             self.stamp(minion) != Stamp::default() && self.read(minion).as_ref() == Some(&entries);
         let saved = if is_saved { Ok(()) } else { self.save(minion, &entries) };

@@ -239,7 +239,7 @@ impl Service for Peers {
             ))
         });
         if !this.publish.is_empty() {
-            let mut events = setup.master().events();
+            let mut events = setup.master().subscribe();
             setup.spawn(async move {
                 while let Some(event) = events.next().await {
                     match event {

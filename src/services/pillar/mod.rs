@@ -19,11 +19,10 @@ use salt_proto::commands::PillarRequest;
 use salt_proto::target::Nodegroups;
 use salt_proto::{Map, MinionId};
 
-use super::Roots;
+use super::roots::{Filter, Roots};
 use crate::Failure;
 use crate::master::{Request, Service, Setup};
 use crate::runtime::pool::Pool;
-use crate::runtime::tasks::blocking;
 use compile::Compiled;
 pub use error::{PillarError, PillarErrorKind};
 pub use merge::MergeStrategy;
@@ -49,7 +48,7 @@ use options::Settings;
 #[must_use]
 pub struct PillarFiles {
     settings: Arc<Settings>,
-    /// The master's, once it runs as a service.
+    /// Replaced by the master's pool when this starts as a service.
     pool: Pool,
 }
 
@@ -119,7 +118,7 @@ impl Service for PillarFiles {
         }
         self.pool = setup.master().pool().clone();
         let roots = self.settings.roots.clone();
-        blocking(move || roots.survey()).await?;
+        self.pool.io(move || roots.check(Filter::EVERYTHING)).await?;
         setup.pillar(async move |r: Request<PillarRequest>| {
             Ok(self.compile_owned(r.minion().clone(), r.into_body()).await.into_pillar())
         });

@@ -1,9 +1,8 @@
+//! Which release of Salt the services imitate, where releases differ.
+
 mod installed;
 
-use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
-
-use salt_proto::MinionId;
 
 use crate::config::{ConfigError, MasterConfig};
 
@@ -16,11 +15,8 @@ const FIRST_3006_WITH_LENGTHS: u32 = 26;
 /// Releases differ in how events are framed and where minion data is cached.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum SaltRelease {
-    /// 3006.
     V3006,
-    /// 3007.
     V3007,
-    /// 3008.
     #[default]
     V3008,
 }
@@ -86,30 +82,6 @@ impl SaltRelease {
     #[cfg(unix)]
     pub(super) fn has_length_prefix(config: &MasterConfig) -> Result<bool, ConfigError> {
         Ok(Version::of(config)?.has_length_prefix)
-    }
-
-    /// The file of one minion in one of Salt's cache banks.
-    pub(super) fn cache_file(self, cachedir: &Path, bank: &str, minion: &MinionId) -> PathBuf {
-        match self {
-            Self::V3006 | Self::V3007 => {
-                cachedir.join("minions").join(minion.as_str()).join(format!("{bank}.p"))
-            }
-            Self::V3008 => cachedir.join(bank).join(format!("{minion}.p")),
-        }
-    }
-
-    /// The minions that may have a file in a bank. Blocks.
-    pub(super) fn cached(self, cachedir: &Path, bank: &str) -> Vec<MinionId> {
-        let (folder, suffix) = if self == Self::V3008 { (bank, ".p") } else { ("minions", "") };
-        let files = cachedir.join(folder).read_dir().into_iter().flatten().flatten();
-        files
-            .filter_map(|file| file.file_name().to_str()?.strip_suffix(suffix)?.parse().ok())
-            .collect()
-    }
-
-    /// This release, then one with the other cache layout, from which data is taken over.
-    pub(super) fn and_other(self) -> [Self; 2] {
-        [self, if self == Self::V3008 { Self::V3007 } else { Self::V3008 }]
     }
 }
 

@@ -139,12 +139,7 @@ impl Roots {
     }
 
     /// Notes which folders exist, and warns of whatever will make requests fail. Blocks.
-    pub(super) fn survey(&self) -> io::Result<()> {
-        self.survey_with(Filter::EVERYTHING)
-    }
-
-    /// As [`survey`](Self::survey), passing over what the filter leaves out.
-    pub(super) fn survey_with(&self, filter: Filter<'_>) -> io::Result<()> {
+    pub(super) fn check(&self, filter: Filter<'_>) -> io::Result<()> {
         for saltenv in self.names().filter(|name| *name != ANY_ENV) {
             if self.open(saltenv).collect::<io::Result<Vec<_>>>()?.is_empty() {
                 let folders = self.paths(saltenv);

@@ -1,9 +1,16 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use saltstack_sdk::commands::{MineDelete, MineEntry, MineFlush};
+use tokio::runtime::Builder;
 
 use super::*;
 use crate::master::peer::{Peer, command, tampered};
+
+/// The threads that a `Pool` gives to files.
+const IO_THREADS: usize = 8;
 
 async fn read(by: &Session, function: &str) -> testkit::Value {
     json!(by.mine_get::<Value>(&Target::glob("*"), function).await.unwrap())
@@ -100,4 +107,46 @@ async fn mine_get_without_rules_lets_nobody_read() {
         db.mine_send("address", MineEntry::new(1)).await.unwrap();
         assert_eq!(read(&db, "address").await, json!({}), "{empty}");
     }
+}
+
+/// The runtime starts a thread only when all of its others are busy, so the number that it has
+/// started shows how much blocking work was under way at once.
+#[test]
+fn two_hundred_readers_at_once_stay_within_the_pool() {
+    let started = Arc::new(AtomicUsize::new(0));
+    let (counter, mut runtime) = (Arc::clone(&started), Builder::new_current_thread());
+    runtime.on_thread_start(move || _ = counter.fetch_add(1, Ordering::SeqCst));
+    runtime.enable_all().build().unwrap().block_on(async {
+        let dir = dir(json!({}));
+        let master = start(&dir).await;
+        let mut sessions = Vec::new();
+        for number in 0..200 {
+            sessions.push(session(&master, &format!("web{number}")).await);
+        }
+        // Occupying every thread for files makes all the requests wait in the pool together.
+        let (release, held) = std::sync::mpsc::channel::<()>();
+        let held = Arc::new(std::sync::Mutex::new(held));
+        let holders = (0..IO_THREADS).map(|_| {
+            let held = Arc::clone(&held);
+            master.pool().io(move || _ = held.lock().unwrap().recv())
+        });
+        let clients = sessions.iter().map(async |session| {
+            let found = read(session, "address").await;
+            session.mine_send("address", MineEntry::new(1)).await.unwrap();
+            found
+        });
+        let control = async {
+            let waiting = || {
+                let counts = format!("{:?}", master.pool());
+                counts.rsplit_once("waiting: ").unwrap().1.trim_end_matches([' ', '}']).parse()
+            };
+            eventually("every reader to wait", async || matches!(waiting(), Ok(200_usize..))).await;
+            drop(release);
+        };
+        tokio::join!(join_all(holders), join_all(clients), control);
+        assert_eq!(read(&sessions[0], "address").await.as_object().unwrap().len(), 200);
+    });
+    let bound = IO_THREADS + std::thread::available_parallelism().unwrap().get().max(2);
+    // A thread that is leaving the pool still counts as busy, so the runtime may start some spares.
+    assert!(started.load(Ordering::SeqCst) <= 4 * bound, "{started:?} threads");
 }
