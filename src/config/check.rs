@@ -4,48 +4,7 @@ use salt_proto::Value;
 
 use super::error::{Cause, Faults};
 use super::table::{self, Class, When};
-use super::{ConfigError, Options};
-
-/// A part of a master or minion, whose options are checked when it starts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Part {
-    /// Every master.
-    Master,
-    /// A master that keeps its keys in `pki_dir`.
-    MasterKeys,
-    /// A master whose application supplies no pillar source, even if it then serves empty pillar.
-    Pillar,
-    /// A service that renders `pillar_roots`.
-    PillarFiles,
-    /// A service that serves `file_roots`.
-    Files,
-    /// The mine, peers, syndics and the caches.
-    Services,
-    /// Every minion.
-    Minion,
-    /// The service for Salt's own commands.
-    Tools,
-    /// An `Operator`, beside a master of any kind.
-    Operator,
-}
-
-impl Part {
-    /// Completes "if …".
-    pub(super) fn condition(self) -> &'static str {
-        match self {
-            Self::Master => "a master runs",
-            Self::MasterKeys => "keys are kept in `pki_dir`",
-            Self::Pillar => "pillar is not supplied in code",
-            Self::PillarFiles => "pillar comes from `pillar_roots`",
-            Self::Files => "files come from `file_roots`",
-            Self::Services => "the mine, peers or caches are served",
-            Self::Minion => "a minion runs",
-            Self::Tools => "Salt's commands are served",
-            Self::Operator => "an operator connects",
-        }
-    }
-}
+use super::{ConfigError, Options, Part, is_set, one_or_more};
 
 impl Options {
     /// Checks the options that concern one part and that this library does not implement.
@@ -137,32 +96,6 @@ impl When {
                     && !value.as_str().is_some_and(|user| user == "root" || is_running_as(user))
             }
         }
-    }
-}
-
-/// Python's truth: anything but null, false, zero and empty.
-pub(crate) fn is_set(value: &Value) -> bool {
-    match value {
-        Value::Nil => false,
-        Value::Bool(flag) => *flag,
-        Value::String(text) => !text.is_empty(),
-        Value::List(items) => !items.is_empty(),
-        Value::Map(map) => !map.is_empty(),
-        other => other.as_f64() != Some(0.0),
-    }
-}
-
-/// The items of a list, or a value that was written alone.
-pub(crate) fn one_or_more(value: &Value) -> &[Value] {
-    value.as_list().unwrap_or(std::slice::from_ref(value))
-}
-
-/// An option's list of texts, which may be written as one alone or left empty.
-pub(crate) fn texts(value: Value) -> Option<Vec<String>> {
-    match value {
-        Value::Nil => Some(Vec::new()),
-        list @ Value::List(_) => list.decode().ok(),
-        one => one.decode().ok().map(|text| vec![text]),
     }
 }
 

@@ -12,13 +12,13 @@ mod load;
 mod master;
 mod minion;
 mod options;
+mod part;
 mod spelling;
 mod table;
 mod upstream;
+mod values;
 
 pub use address::{InvalidAddress, MasterAddress};
-pub use check::Part;
-pub(crate) use check::{is_set, one_or_more, texts};
 pub use cluster::{ClusterConfig, ClusterSecret, InvalidClusterSecret};
 pub use error::ConfigError;
 pub(crate) use error::Faults;
@@ -26,8 +26,10 @@ pub(crate) use load::expand_wildcards;
 pub use master::{MasterConfig, TransportOpts, TransportSsl};
 pub use minion::{MasterType, MinionConfig};
 pub use options::Options;
+pub use part::Part;
 pub use salt_crypto::{EncryptionAlgorithm, SigningAlgorithm};
 pub use upstream::Upstream;
+pub(crate) use values::{is_set, one_or_more, texts};
 
 pub use crate::net::{CertReqs, SslConfig};
 pub use crate::yaml::{YamlError, parse_arguments, parse_yaml};

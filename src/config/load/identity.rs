@@ -80,7 +80,7 @@ fn saved_in(file: &Path) -> Result<Option<MinionId>, ConfigError> {
 }
 
 fn detected(options: &Options) -> Result<MinionId, ConfigError> {
-    if options.value("id_function").is_some_and(crate::config::check::is_set) {
+    if options.value("id_function").is_some_and(crate::config::is_set) {
         return Err(options.error("id_function", Cause::Unsupported("set `id` instead")));
     }
     let mut name = host_name::detect();

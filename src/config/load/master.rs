@@ -5,8 +5,8 @@ use salt_proto::{Transport, Value};
 use super::location::Location;
 use super::paths::{self, Root};
 use super::{cluster, files, identity, read, section};
-use crate::config::check::is_set;
 use crate::config::error::{Cause, Faults};
+use crate::config::is_set;
 use crate::config::{
     ConfigError, MasterConfig, Options, Part, TransportOpts, TransportSsl, spelling, table,
 };

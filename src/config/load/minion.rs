@@ -6,7 +6,7 @@ use super::location::Location;
 use super::paths::{self, Root};
 use super::read::{self, Read};
 use super::{files, identity, section};
-use crate::config::error::{Cause, Faults};
+use crate::config::error::Faults;
 use crate::config::{
     ConfigError, MasterAddress, MasterType, MinionConfig, Options, Part, spelling,
 };
@@ -87,8 +87,8 @@ impl MinionConfig {
             outbox_max_bytes: read::count,
             outbox_on_disk: read::flag,
         });
-        if let Some(Some(written)) = faults.note(options.read("master", read::texts)) {
-            config.master = faults.note(masters(options, "master", &written)).unwrap_or_default();
+        if options.value("master").is_some() {
+            config.master = faults.note(read::masters(options, "master")).unwrap_or_default();
         }
         config.ssl = faults.note(section::ssl(options, "ssl")).flatten();
         config.nodegroups = faults.note(read::nodegroups(options)).unwrap_or_default();
@@ -109,24 +109,6 @@ impl MinionConfig {
         let cachedir = folder("cachedir", "/var/cache/salt/minion");
         faults.finish().map(|()| Self { pki_dir, cachedir, ..config })
     }
-}
-
-pub(super) fn masters(
-    options: &Options,
-    name: &str,
-    written: &[String],
-) -> Result<Vec<MasterAddress>, ConfigError> {
-    let mut masters = Vec::new();
-    for address in written.iter().map(|text| text.parse::<MasterAddress>()) {
-        let address = address.map_err(|e| options.error(name, Cause::Invalid(e.to_string())))?;
-        if !masters.contains(&address) {
-            masters.push(address);
-        }
-    }
-    if masters.is_empty() {
-        return Err(options.invalid(name, "at least one master"));
-    }
-    Ok(masters)
 }
 
 /// To Salt, 4506 here means "not set".

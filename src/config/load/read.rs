@@ -9,7 +9,7 @@ use salt_proto::target::Nodegroups;
 use salt_proto::{Map, Transport, Value};
 
 use crate::config::error::Cause;
-use crate::config::{ConfigError, Options, one_or_more, spelling};
+use crate::config::{ConfigError, MasterAddress, Options, one_or_more, spelling};
 
 pub(super) type Read<T> = Result<T, &'static str>;
 
@@ -138,4 +138,20 @@ pub(super) fn nodegroups(options: &Options) -> Result<Nodegroups, ConfigError> {
     }
     let groups = Value::Map(groups).decode();
     groups.map_err(|error| options.error("nodegroups", Cause::Invalid(error.to_string())))
+}
+
+/// The addresses in the option `name`, without repeats.
+pub(super) fn masters(options: &Options, name: &str) -> Result<Vec<MasterAddress>, ConfigError> {
+    let written = options.read(name, texts)?.unwrap_or_default();
+    let mut masters = Vec::new();
+    for address in written.iter().map(|text| text.parse::<MasterAddress>()) {
+        let address = address.map_err(|e| options.error(name, Cause::Invalid(e.to_string())))?;
+        if !masters.contains(&address) {
+            masters.push(address);
+        }
+    }
+    if masters.is_empty() {
+        return Err(options.invalid(name, "at least one master"));
+    }
+    Ok(masters)
 }

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use salt_proto::Value;
 
-use super::minion::masters;
 use super::read::{self, Read};
 use crate::config::error::Cause;
 use crate::config::options::Entry;
@@ -137,23 +136,18 @@ impl Upstream {
         for value in options.literal("upstream")?.map(one_or_more).unwrap_or_default() {
             let entry = Section::of(options, "upstream", value)?;
             entry.allow_only(&["master", "master_port", "publish_port", "transport", "ssl"])?;
-            let written = entry.read("master", read::texts)?.unwrap_or_default();
-            for master in masters(&entry.options, &entry.name("master"), &written)? {
-                let default = Self::new(master);
-                upstreams.push(Self {
-                    master_port: entry
-                        .read("master_port", read::port)?
-                        .unwrap_or(default.master_port),
-                    publish_port: entry
-                        .read("publish_port", read::port)?
-                        .unwrap_or(default.publish_port),
-                    transport: entry
-                        .read("transport", read::transport)?
-                        .unwrap_or(default.transport),
-                    ssl: ssl(&entry.options, &entry.name("ssl"))?,
-                    ..default
-                });
-            }
+            let masters = read::masters(&entry.options, &entry.name("master"))?;
+            let master_port = entry.read("master_port", read::port)?;
+            let publish_port = entry.read("publish_port", read::port)?;
+            let transport = entry.read("transport", read::transport)?;
+            let ssl = ssl(&entry.options, &entry.name("ssl"))?;
+            upstreams.extend(masters.into_iter().map(Self::new).map(|default| Self {
+                master_port: master_port.unwrap_or(default.master_port),
+                publish_port: publish_port.unwrap_or(default.publish_port),
+                transport: transport.unwrap_or(default.transport),
+                ssl: ssl.clone(),
+                ..default
+            }));
         }
         Ok(upstreams)
     }

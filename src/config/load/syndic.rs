@@ -1,7 +1,6 @@
 use std::path::Path;
 
 use super::location::Location;
-use super::minion::masters;
 use super::paths::{self, MASTER_CACHEDIR, MASTER_PKI_DIR, Root};
 use super::{files, read};
 use crate::config::{ConfigError, MinionConfig};
@@ -33,8 +32,7 @@ impl MinionConfig {
                 options.entries.insert(name.to_owned(), entry.clone());
             }
         }
-        let written = options.read("syndic_master", read::texts)?.unwrap_or_default();
-        let above = masters(&options, "syndic_master", &written)?;
+        let above = read::masters(&options, "syndic_master")?;
         let port = options.read("syndic_master_port", read::port)?;
         let finger = options.read("syndic_finger", read::fingerprint)?.flatten();
 

@@ -1,7 +1,7 @@
 //! The options of a minion.
 
-use super::When::{Enabled, False, NoId, Not, OtherUser, Set};
-use super::{
+use super::row::When::{Enabled, False, NoId, Not, OtherUser, Set};
+use super::row::{
     ALWAYS_AES, NO_FIPS, NO_ID_FUNCTION, NO_PYTHON, NO_TELEMETRY, OWN_PROCESS, PYTHON, Row,
     SAME_USER, TUNING, UNUSED, error, implemented, loaded, no_bearing, warning,
 };

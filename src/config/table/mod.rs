@@ -2,57 +2,13 @@
 
 mod master;
 mod minion;
+mod row;
 #[cfg(test)]
 mod tests;
 
+pub(super) use row::{Class, Row, When};
+
 use super::Part;
-
-pub(super) struct Row {
-    pub(super) part: Part,
-    pub(super) class: Class,
-    /// Among the options without bearing, `*` stands for any text.
-    names: &'static str,
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Class {
-    /// Implemented, and read into a typed field while the files are loaded.
-    Loaded,
-    /// Implemented, and read from [`Options`](super::Options) when its part starts.
-    Implemented,
-    /// Implemented by sending it to minions, which apply it to their states.
-    Forwarded,
-    /// No value of it could change what this library does, for this reason.
-    NoBearing(#[cfg_attr(not(test), expect(dead_code, reason = "for the manual"))] &'static str),
-    /// Ignoring it loses a feature, or keeps a rule that it would relax.
-    Warning(When, &'static str),
-    /// Ignoring it would widen access or serve wrong data.
-    Error(When, &'static str),
-}
-
-/// The values that matter. Null never does.
-#[derive(Clone, Copy)]
-pub(super) enum When {
-    /// Any but false, zero and empty ones.
-    Set,
-    /// False, for an option that is on by default.
-    False,
-    /// Any that is set, except these or a list of these.
-    Not(&'static [&'static str]),
-    Below(i64),
-    /// A map whose `enabled` is set.
-    Enabled,
-    /// A user other than the running one and Salt's default, root.
-    OtherUser,
-    /// Judged on loading, which alone knows whether an id has to be found.
-    NoId,
-}
-
-impl Row {
-    pub(super) fn names(&self) -> impl Iterator<Item = &'static str> {
-        self.names.split_whitespace()
-    }
-}
 
 /// The rows of every part of the role that `part` belongs to.
 pub(super) fn of_role(part: Part) -> &'static [Row] {
@@ -64,40 +20,3 @@ pub(super) fn bears_on_master(name: &str) -> bool {
     let rows = master::ROWS.iter().filter(|row| !matches!(row.class, Class::NoBearing(_)));
     rows.flat_map(Row::names).any(|listed| listed == name)
 }
-
-const fn loaded(part: Part, names: &'static str) -> Row {
-    Row { part, names, class: Class::Loaded }
-}
-
-const fn implemented(part: Part, names: &'static str) -> Row {
-    Row { part, names, class: Class::Implemented }
-}
-
-const fn forwarded(part: Part, names: &'static str) -> Row {
-    Row { part, names, class: Class::Forwarded }
-}
-
-const fn no_bearing(part: Part, reason: &'static str, names: &'static str) -> Row {
-    Row { part, names, class: Class::NoBearing(reason) }
-}
-
-const fn warning(part: Part, names: &'static str, when: When, reason: &'static str) -> Row {
-    Row { part, names, class: Class::Warning(when, reason) }
-}
-
-const fn error(part: Part, names: &'static str, when: When, reason: &'static str) -> Row {
-    Row { part, names, class: Class::Error(when, reason) }
-}
-
-const NO_FIPS: &str = "algorithms outside FIPS would stay in use";
-const NO_ID_FUNCTION: &str = "set `id` instead";
-const NO_PYTHON: &str = "Salt's Python modules are not run";
-const NO_TELEMETRY: &str = "the application collects metrics and traces; see docs/observing.md";
-const ALWAYS_AES: &str =
-    "messages are always encrypted with AES too; unset it at the other end as well";
-const SAME_USER: &str = "the process keeps its user; start it as the one that you want";
-
-const OWN_PROCESS: &str = "The application sets up its process and its log";
-const TUNING: &str = "They tune Salt's processes, queues and caches";
-const PYTHON: &str = "Only Salt's Python modules read them";
-const UNUSED: &str = "Salt itself does not use them in this role";

@@ -1,17 +1,48 @@
 //! From what an id holds and what the policy ruled, to an answer and a write.
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tracing::{info, warn};
 
-use super::Admission;
 use super::rules::Ruling;
 use crate::Pool;
 use crate::keys::files;
 use crate::keys::ledger::Edit;
 use crate::keys::record::Entry;
 use crate::keys::{KeyError, KeyRecord, KeyState, Keys};
+
+/// The answer to a sign-in. It displays as the reason, for the log.
+#[derive(Debug)]
+pub(crate) enum Admission {
+    Accepted,
+    Pending,
+    Rejected,
+    /// The id has a different key, which is in this state.
+    Denied(KeyState),
+    /// The limit that this setting sets was reached.
+    Full(&'static str),
+    /// The store failed, or the id's stored key is damaged. Trying again later may work.
+    Failed(KeyError),
+}
+
+impl fmt::Display for Admission {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Accepted => f.write_str("its key is accepted"),
+            Self::Pending => f.write_str("its key is pending, and waits to be accepted"),
+            Self::Rejected => f.write_str("its id is rejected"),
+            Self::Denied(held) => write!(
+                f,
+                "its key differs from the {held} key of that id; if the machine was rebuilt, \
+                 delete the old key"
+            ),
+            Self::Full(setting) => write!(f, "the master has reached {setting}"),
+            Self::Failed(error) => crate::runtime::failure::write_chain(error, f),
+        }
+    }
+}
 
 /// One sign-in, with what the policy made of it.
 pub(super) struct Case {

@@ -5,12 +5,12 @@ mod hook;
 mod minion_limit;
 mod rules;
 
-use std::fmt;
 use std::sync::Arc;
 
 use salt_crypto::PublicKey;
 use salt_proto::{Map, MinionId};
 
+pub(crate) use self::case::Admission;
 use self::case::{Case, Quota};
 pub(crate) use self::hook::AcceptHook;
 pub use self::hook::{Applicant, Verdict};
@@ -19,37 +19,6 @@ use self::rules::{Rules, Ruling};
 use super::{KeyError, KeyRecord, KeyState, Keys};
 use crate::config::MasterConfig;
 use crate::runtime::pool::{Class, Pool};
-
-/// The answer to a sign-in. It displays as the reason, for the log.
-#[derive(Debug)]
-pub(crate) enum Admission {
-    Accepted,
-    Pending,
-    Rejected,
-    /// The id has a different key, which is in this state.
-    Denied(KeyState),
-    /// The limit that this setting sets was reached.
-    Full(&'static str),
-    /// The store failed, or the id's stored key is damaged. Trying again later may work.
-    Failed(KeyError),
-}
-
-impl fmt::Display for Admission {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Accepted => f.write_str("its key is accepted"),
-            Self::Pending => f.write_str("its key is pending, and waits to be accepted"),
-            Self::Rejected => f.write_str("its id is rejected"),
-            Self::Denied(held) => write!(
-                f,
-                "its key differs from the {held} key of that id; if the machine was rebuilt, \
-                 delete the old key"
-            ),
-            Self::Full(setting) => write!(f, "the master has reached {setting}"),
-            Self::Failed(error) => crate::runtime::failure::write_chain(error, f),
-        }
-    }
-}
 
 /// A master's acceptance policy over its keys.
 pub(crate) struct Gate {

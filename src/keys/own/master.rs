@@ -1,15 +1,14 @@
 //! A master's `pki_dir`.
 
-use std::fs;
 use std::path::Path;
 
 use salt_crypto::{MasterIdentity, PrivateKey};
 
+use super::master_files::MasterFiles;
 use super::pair::{self, Pair};
 use super::signing::Signing;
 use crate::config::MasterConfig;
 use crate::keys::KeyError;
-use crate::keys::files;
 use crate::runtime::tasks::blocking;
 
 /// Without a `pki_dir` nothing is read or kept. A write that has begun completes even if its future
@@ -27,7 +26,7 @@ impl MasterPki {
     pub(crate) async fn load_or_create(&self) -> Result<MasterIdentity, KeyError> {
         let config = self.config.clone();
         let key = blocking(move || match &config.pki_dir {
-            Some(folder) => Places::find(folder, &config.id).load_or_create(config.keysize),
+            Some(folder) => MasterFiles::find(folder, &config.id).load_or_create(config.keysize),
             None => pair::generate(config.keysize),
         });
         self.adopt(key.await?).await
@@ -38,7 +37,7 @@ impl MasterPki {
         let (Some(folder), id) = (self.config.pki_dir.clone(), self.config.id.clone()) else {
             return Ok(None);
         };
-        blocking(move || Places::find(&folder, &id).main.read()).await
+        blocking(move || MasterFiles::find(&folder, &id).main.read()).await
     }
 
     /// The identity of a key pair that the application keeps by itself.
@@ -65,7 +64,7 @@ impl MasterPki {
             let signer = signing.as_ref().map(Signing::existing_key).transpose()?;
             let key = key.map_or_else(|| pair::generate(config.keysize), Ok)?;
             if let Some(folder) = &config.pki_dir {
-                Places::find(folder, &config.id).replace(&key)?;
+                MasterFiles::find(folder, &config.id).replace(&key)?;
             }
             let Some((signing, signer)) = signing.zip(signer) else {
                 return Ok(MasterIdentity::new(key));
@@ -111,76 +110,4 @@ impl MasterPki {
 /// Blocks.
 pub(crate) fn write_master_pair(folder: &Path, key: &PrivateKey) -> Result<(), KeyError> {
     Pair::new(folder, "master").replace(key)
-}
-
-/// Where the master's pair is. Everything here blocks.
-///
-/// Salt 3006 and 3007 read `master.pem`. 3008 moves it to `<id>.pem`, prefers that from then on, and
-/// leaves an absolute link, which goes stale when the folder is copied or moved.
-pub(super) struct Places {
-    main: Pair,
-    /// Further files that some version of Salt would read.
-    copies: Vec<Pair>,
-    /// `master.pem` and `master.pub`, if they are 3008's links to `main`.
-    links: Option<Pair>,
-}
-
-impl Places {
-    pub(super) fn find(folder: &Path, id: &str) -> Self {
-        let plain = Pair::new(folder, "master");
-        let beside = |name: &str| {
-            let pair = Pair::new(folder, name);
-            pair.private.symlink_metadata().is_ok_and(|file| file.is_file()).then_some(pair)
-        };
-        let target = fs::read_link(&plain.private).ok();
-        let linked =
-            target.and_then(|path| beside(path.file_name()?.to_str()?.strip_suffix(".pem")?));
-        let named = beside(id.strip_suffix("_master").unwrap_or(id));
-        let (main, links) = match (linked, &named) {
-            (Some(linked), _) => (linked, Some(plain)),
-            (None, Some(named)) if plain.private.symlink_metadata().is_err() => {
-                (named.clone(), None)
-            }
-            (None, _) => (plain, None),
-        };
-        let copies = named.into_iter().filter(|named| *named != main).collect();
-        Self { main, copies, links }
-    }
-
-    pub(super) fn main(&self) -> &Pair {
-        &self.main
-    }
-
-    pub(super) fn load_or_create(&self, bits: u32) -> Result<PrivateKey, KeyError> {
-        let key = self.main.load_or_create(bits)?;
-        for copy in &self.copies {
-            if copy.read()?.is_some_and(|other| other.public_key() != key.public_key()) {
-                let reason = format!(
-                    "Salt 3008 uses it, but earlier versions use {}, which holds a different key; \
-                     remove the one that the minions do not know",
-                    self.main.private.display()
-                );
-                return Err(KeyError::unusable(&copy.private, reason));
-            }
-        }
-        Ok(key)
-    }
-
-    fn replace(&self, key: &PrivateKey) -> Result<(), KeyError> {
-        self.main.replace(key)?;
-        self.copies.iter().try_for_each(|copy| copy.replace(key))?;
-        if let Some(links) = &self.links {
-            point(&links.private, &self.main.private)?;
-            point(&links.public, &self.main.public)?;
-        }
-        Ok(())
-    }
-}
-
-fn point(link: &Path, target: &Path) -> Result<(), KeyError> {
-    let target = fs::canonicalize(target).map_err(KeyError::io("find", target))?;
-    if fs::canonicalize(link).is_ok_and(|present| present == target) {
-        return Ok(());
-    }
-    files::relink(link, &target).map_err(KeyError::io("link", link))
 }

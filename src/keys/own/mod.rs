@@ -1,6 +1,7 @@
 //! The key pairs of a master or minion itself, in a `pki_dir` that stock Salt can share.
 
 mod master;
+mod master_files;
 mod minion;
 mod pair;
 mod signing;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use salt_crypto::{KeySignatureError, MasterIdentity, PrivateKey, PublicKey};
 use tracing::warn;
 
-use super::master::Places;
+use super::master_files::MasterFiles;
 use super::pair::{self, Pair};
 use crate::config::{MasterConfig, Part};
 use crate::keys::KeyError;
@@ -61,10 +61,10 @@ pub async fn sign_master_key(
             let reason = "it belongs to a different signing key; remove that pair to change keys";
             return Err(KeyError::unusable(&signing.pair.public, reason));
         }
-        let places = Places::find(signing.folder, &config.id);
-        let master = match (places.main().private.exists(), &places.main().public) {
+        let stored = MasterFiles::find(signing.folder, &config.id);
+        let master = match (stored.main.private.exists(), &stored.main.public) {
             (false, public) if let Some(master) = pair::read_public(public)? => master,
-            _ => places.load_or_create(config.keysize)?.public_key().clone(),
+            _ => stored.load_or_create(config.keysize)?.public_key().clone(),
         };
         if known.is_none() {
             pair::write_public(&signing.pair.public, signer.public_key())?;

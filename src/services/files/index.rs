@@ -120,14 +120,12 @@ impl Index {
         let (index, name) = (Arc::clone(&self), saltenv.to_owned());
         let list = move |outdated: Option<&Listing>| {
             let server = &index.settings;
-            let listing =
-                server.with_filter(|filter| Listing::read(&server.roots, &name, filter))?;
+            let listing = server.with_filter(|filter| server.roots.list(&name, filter))?;
             listing.warn_of_gaps(&name, outdated);
             Ok(listing)
         };
         let listing = self.cache.listing(saltenv, list).await?;
-        let gap = listing.gaps(prefix).next();
-        gap.map_or(Ok(listing), Err)
+        listing.check_complete(prefix).map(|()| listing)
     }
 
     /// The file in the first root that has it. Blocks.

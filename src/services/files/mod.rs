@@ -139,7 +139,7 @@ impl FileServer {
         work(Filter {
             skip_links: self.ignore_symlinks,
             follow_links: self.follow_symlinks,
-            hides: &|_, path| self.ignores(path),
+            hides: &|path| self.ignores(path),
         })
     }
 }

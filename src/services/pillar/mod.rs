@@ -8,7 +8,9 @@ mod jinja;
 mod json;
 mod merge;
 mod options;
+mod page;
 mod render;
+mod renderer;
 mod syntax;
 mod top;
 mod tree;
@@ -21,6 +23,7 @@ use salt_proto::{Map, MinionId};
 
 use super::roots::{Filter, Roots};
 use crate::Failure;
+use crate::config::{ConfigError, MasterConfig};
 use crate::master::{Request, Service, Setup};
 use crate::runtime::pool::Pool;
 use compile::Compiled;
@@ -56,6 +59,11 @@ impl PillarFiles {
     /// Compiles from these folders, with Salt's defaults.
     pub fn new(roots: Roots) -> Self {
         Self { settings: Arc::new(Settings::new(roots)), pool: Pool::new() }
+    }
+
+    /// Compiles from `pillar_roots` as Salt's options say. Blocks, to expand wildcards in them.
+    pub fn from_config(config: &MasterConfig) -> Result<Self, ConfigError> {
+        Ok(Self { settings: Arc::new(Settings::from_config(config)?), pool: Pool::new() })
     }
 
     /// Sets the nodegroups that top files can name. A service without any takes its master's.

@@ -1,13 +1,10 @@
 //! Salt's options for pillar.
 
-use std::sync::Arc;
-
 use salt_proto::Map;
 use salt_proto::target::Nodegroups;
 
-use super::PillarFiles;
 use super::merge::{MergeStrategy, Merging};
-use super::render::{Format, Renderer};
+use super::renderer::{Format, Renderer};
 use super::syntax::Syntax;
 use crate::config::{ConfigError, MasterConfig, Options, Part};
 use crate::services::release::SaltRelease;
@@ -57,16 +54,12 @@ impl Settings {
             options: None,
         }
     }
-}
 
-impl PillarFiles {
-    /// Compiles from `pillar_roots` as Salt's options say. Blocks, to expand wildcards in them.
-    pub fn from_config(config: &MasterConfig) -> Result<Self, ConfigError> {
+    pub(super) fn from_config(config: &MasterConfig) -> Result<Self, ConfigError> {
         let options = &config.options;
         let roots =
             Roots::from_options(options, "pillar_roots", ["/srv/pillar", "/srv/spm/pillar"])?;
-        let mut files = Self::new(roots).nodegroups(config.nodegroups.clone());
-        let settings = Arc::make_mut(&mut files.settings);
+        let mut settings = Self { nodegroups: config.nodegroups.clone(), ..Self::new(roots) };
         settings.merging =
             Merging { strategy: strategy(options)?, lists: flag(options, "pillar_merge_lists")? };
         settings.includes_override_sls = flag(options, "pillar_includes_override_sls")?;
@@ -90,7 +83,7 @@ impl PillarFiles {
         settings.release = SaltRelease::of(config)?;
         settings.options = Some(options.clone());
         options.check(Part::PillarFiles)?;
-        Ok(files)
+        Ok(settings)
     }
 }
 

@@ -1,112 +1,17 @@
 //! From a file's text to its data.
 
-use std::borrow::Cow;
-use std::fmt;
-use std::sync::Arc;
-
-use salt_proto::{Excerpt, Map, MinionId, Value};
+use salt_proto::{Excerpt, Map, Value};
 
 use super::error::{PillarErrorKind as Kind, Problem};
 #[cfg(feature = "jinja")]
-pub(super) use super::jinja::{Exposure, Templates};
+pub(super) use super::jinja::Templates;
 use super::json;
 use super::options::Settings;
+use super::page::{Exposure, Page, Rendered, Script};
+use super::renderer::Renderer;
 use super::syntax::Syntax;
-use super::tree::{Source, Tree};
-use crate::config::{is_set, parse_yaml};
-#[cfg(not(feature = "jinja"))]
-pub(super) use without_jinja::{Exposure, Templates};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Renderer {
-    pub(super) is_template: bool,
-    pub(super) format: Format,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Format {
-    Yaml,
-    Json,
-}
-
-impl Renderer {
-    /// Reads a pipe, as in the `renderer` option or after `#!`.
-    pub(super) fn named(pipe: &str) -> Option<Self> {
-        let (is_template, format) = match pipe.split('|').map(str::trim).collect::<Vec<_>>()[..] {
-            ["jinja", "yaml"] | ["yaml_jinja"] => (true, Format::Yaml),
-            ["jinja", "json"] | ["json_jinja"] => (true, Format::Json),
-            ["yaml"] => (false, Format::Yaml),
-            ["json"] => (false, Format::Json),
-            _ => return None,
-        };
-        Some(Self { is_template, format })
-    }
-}
-
-impl Format {
-    pub(super) fn parse(self, file: &str, text: &str) -> Result<Value, Problem> {
-        match self {
-            Self::Yaml => parse_yaml(text).map_err(|error| {
-                let kind = if error.is_unsupported() { Kind::Unsupported } else { Kind::Invalid };
-                Problem::of_kind(kind, file, error)
-            }),
-            Self::Json => json::parse(file, text),
-        }
-    }
-
-    /// As [`Self::parse`], for a whole SLS file. In YAML, its `#!` line is a comment anyway.
-    pub(super) fn parse_sls(self, file: &str, text: &str) -> Result<Value, Problem> {
-        let body = match self {
-            Self::Json if text.starts_with("#!") => text.trim_start_matches(|c| c != '\n'),
-            _ => text,
-        };
-        if body.trim_ascii().is_empty() { Ok(Value::Nil) } else { self.parse(file, body) }
-    }
-}
-
-impl fmt::Display for Format {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::Yaml { "YAML" } else { "JSON" })
-    }
-}
-
-/// What templates can know of the minion.
-#[cfg_attr(not(feature = "jinja"), expect(dead_code, reason = "only templates read it"))]
-pub(super) struct Facts {
-    pub(super) id: MinionId,
-    pub(super) grains: Arc<Map>,
-    pub(super) saltenv: Option<String>,
-    pub(super) pillarenv: Option<String>,
-}
-
-/// One file to render.
-#[cfg_attr(not(feature = "jinja"), expect(dead_code, reason = "only templates read the rest"))]
-pub(super) struct Page<'a> {
-    pub(super) tree: &'a Arc<Tree>,
-    pub(super) source: &'a Source,
-    /// Empty for a top file.
-    pub(super) sls: &'a str,
-    /// The variables that an `include` gave it.
-    pub(super) defaults: &'a Map,
-    /// What the minion may have put into them.
-    pub(super) exposure: Exposure,
-}
-
-/// A file's text as Jinja gets it.
-pub(super) struct Script<'a> {
-    pub(super) text: Cow<'a, str>,
-    /// 2 if the `#jinja2:` line has been taken out.
-    pub(super) first_line: usize,
-    pub(super) syntax: Syntax,
-}
-
-pub(super) struct Rendered<T = Value> {
-    pub(super) data: T,
-    /// What the minion may have put into the data.
-    pub(super) exposure: Exposure,
-    /// What the data was parsed from.
-    pub(super) text: Arc<str>,
-}
+use super::tree::Source;
+use crate::config::is_set;
 
 pub(super) fn render(
     settings: &Settings,
@@ -177,34 +82,22 @@ fn script<'a>(source: &'a Source, has_pipe: bool, syntax: &Syntax) -> Result<Scr
 }
 
 #[cfg(not(feature = "jinja"))]
-mod without_jinja {
-    use super::{Arc, Facts, Format, Kind, Page, Problem, Rendered, Script, Settings};
+pub(super) struct Templates;
 
-    #[derive(Clone, Copy, Default)]
-    pub(crate) struct Exposure {}
-
-    impl Exposure {
-        pub(crate) fn and(self, _: Self) -> Self {
-            self
-        }
+#[cfg(not(feature = "jinja"))]
+impl Templates {
+    pub(super) fn new(_: &std::sync::Arc<Settings>, _: super::page::Facts) -> Self {
+        Self
     }
 
-    pub(crate) struct Templates;
-
-    impl Templates {
-        pub(in super::super) fn new(_: &Arc<Settings>, _: Facts) -> Self {
-            Self
-        }
-
-        pub(in super::super) fn render(
-            &self,
-            page: &Page<'_>,
-            script: Script<'_>,
-            _: Format,
-        ) -> Result<Rendered, Problem> {
-            let line = script.syntax.first_tag(&page.source.text).unwrap_or(1);
-            let cause = format!("line {line}: Jinja needs a master built with the feature `jinja`");
-            Err(Problem::of_kind(Kind::Unsupported, &page.source.path, cause))
-        }
+    fn render(
+        &self,
+        page: &Page<'_>,
+        script: Script<'_>,
+        _: super::renderer::Format,
+    ) -> Result<Rendered, Problem> {
+        let line = script.syntax.first_tag(&page.source.text).unwrap_or(1);
+        let cause = format!("line {line}: Jinja needs a master built with the feature `jinja`");
+        Err(Problem::of_kind(Kind::Unsupported, &page.source.path, cause))
     }
 }

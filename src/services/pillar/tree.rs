@@ -10,7 +10,7 @@ use salt_proto::target::Glob;
 
 use super::error::{PillarErrorKind as Kind, Problem};
 use crate::services::Roots;
-use crate::services::roots::{self, Folder, Listing, Lookup};
+use crate::services::roots::{self, Filter, Folder, Gap, Lookup};
 
 /// Names times the length of patterns: a hundred wildcards over 20,000 files stay below it.
 const MAX_WILDCARD_WORK: usize = 100_000_000;
@@ -99,11 +99,12 @@ impl Tree {
     }
 
     fn list(&self) -> Result<BTreeSet<String>, Problem> {
-        let listing = Listing::of(&self.roots, &self.saltenv, false, &|_, _| false);
+        let listing = self.roots.list(&self.saltenv, Filter::EVERYTHING);
         let listing = listing.map_err(|error| unreadable(".", &error))?;
         // A wildcard would otherwise miss what is behind the link, and say nothing.
-        match listing.outside.first() {
-            Some(link) => Err(leads_out(link)),
+        match listing.gaps.first() {
+            Some(Gap::Outside(link)) => Err(leads_out(link)),
+            Some(gap) => Err(unreadable(".", &gap.error())),
             None => Ok(listing.files.iter().filter_map(|path| sls_name(path)).collect()),
         }
     }

@@ -9,7 +9,7 @@ use cap_std::ambient_authority;
 use cap_std::fs::{Dir, OpenOptions};
 
 use super::links::real_path;
-use super::{about, is_absence};
+use super::paths::{about, is_absence};
 
 pub(crate) struct Folder {
     dir: Dir,

@@ -3,11 +3,12 @@
 mod folder;
 mod links;
 mod listing;
+mod paths;
 mod stamp;
 mod walk;
 
 use std::collections::BTreeSet;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fs, io};
@@ -17,15 +18,15 @@ use salt_proto::{Excerpt, Map, Value};
 use crate::config::{ConfigError, Options, expand_wildcards};
 pub(super) use folder::{Folder, Lookup};
 pub(super) use links::leads_out;
-pub(super) use listing::{Filter, Listing};
+pub(super) use listing::{Filter, Gap, Listing};
+use paths::is_absence;
+pub(super) use paths::{MAX_PATH_BYTES, about, is_file_name, relative};
 pub(super) use stamp::{Stamp, stat};
 
 /// Stands for every environment that is not named, and for its name within a folder's path.
 const ANY_ENV: &str = "__env__";
 /// The longest file name on common file systems.
 const MAX_ENV_BYTES: usize = 255;
-/// The longest path that systems take. It also bounds the work of the patterns that hide files.
-pub(super) const MAX_PATH_BYTES: usize = 4096;
 
 /// Folders by environment: Salt's `file_roots` or `pillar_roots`.
 ///
@@ -138,6 +139,17 @@ impl Roots {
         roots.into_iter().filter_map(move |root| root.open(links_out).transpose()).chain(refusal)
     }
 
+    /// Fails if any folder cannot be read. The caller must also heed the listing's gaps, because
+    /// minions delete whatever a listing lacks. Blocks.
+    pub(super) fn list(&self, saltenv: &str, filter: Filter<'_>) -> io::Result<Listing> {
+        let mut listing = Listing::default();
+        self.paths(saltenv).into_iter().for_each(|path| listing.record_stamp(path));
+        for root in self.open(saltenv) {
+            walk::add_root(&mut listing, &root?, filter)?;
+        }
+        Ok(listing)
+    }
+
     /// Notes which folders exist, and warns of whatever will make requests fail. Blocks.
     pub(super) fn check(&self, filter: Filter<'_>) -> io::Result<()> {
         for saltenv in self.names().filter(|name| *name != ANY_ENV) {
@@ -148,7 +160,7 @@ impl Roots {
         }
         let on_disk = self.named(ANY_ENV).unwrap_or_default().iter().flat_map(Root::names_on_disk);
         for saltenv in self.names().map(str::to_owned).chain(on_disk).collect::<BTreeSet<_>>() {
-            match Listing::read(self, &saltenv, filter) {
+            match self.list(&saltenv, filter) {
                 Ok(listing) => listing.warn_of_gaps(&saltenv, None),
                 Err(error) => tracing::warn!(?saltenv, "listings will fail: {error}"),
             }
@@ -235,42 +247,4 @@ fn is_plain_env(name: &str) -> bool {
     let is_plain_step =
         |step: &str| !step.is_empty() && !step.starts_with('.') && step.chars().all(is_plain);
     name.len() <= MAX_ENV_BYTES && name.split('/').all(is_plain_step)
-}
-
-/// Whether the text names one entry of a folder, on this system.
-pub(super) fn is_file_name(name: &str) -> bool {
-    let mut components = Path::new(name).components();
-    matches!(components.next(), Some(Component::Normal(first)) if first == name)
-        && !name.contains('\0')
-        && !(cfg!(windows) && name.contains(':'))
-}
-
-/// A path from a peer without its `.` and empty steps, unless it is absolute, empty or has `..`.
-pub(super) fn relative(path: &str) -> Option<String> {
-    let steps: Vec<_> = path.split('/').filter(|step| !matches!(*step, "" | ".")).collect();
-    let is_inside = !path.starts_with('/') && steps.iter().all(|step| is_file_name(step));
-    (is_inside && !steps.is_empty()).then(|| steps.join("/"))
-}
-
-/// Whether the error says that nothing is there, as opposed to that it could not be read.
-fn is_absence(error: &io::Error) -> bool {
-    use io::ErrorKind::{InvalidFilename, NotADirectory, NotFound};
-    matches!(error.kind(), NotFound | NotADirectory | InvalidFilename) || is_loop(error)
-}
-
-/// Whether the system gave up following links.
-#[cfg(unix)]
-fn is_loop(error: &io::Error) -> bool {
-    rustix::io::Errno::from_io_error(error) == Some(rustix::io::Errno::LOOP)
-}
-
-#[cfg(not(unix))]
-fn is_loop(_: &io::Error) -> bool {
-    false
-}
-
-/// Adds the path, of which a peer may have chosen a part.
-pub(super) fn about(path: &Path, error: &io::Error) -> io::Error {
-    let path = Excerpt::of(path.as_os_str().as_encoded_bytes());
-    io::Error::new(error.kind(), format!("{path}: {error}"))
 }

@@ -7,7 +7,8 @@ use std::{fs, io};
 use cap_std::fs::Dir;
 
 use super::links::{is_reported, real_path};
-use super::{Filter, Folder, Listing, Lookup, MAX_PATH_BYTES, about, is_absence, is_loop};
+use super::paths::{MAX_PATH_BYTES, about, is_absence, is_loop};
+use super::{Filter, Folder, Gap, Listing, Lookup};
 use crate::runtime::disk::if_found;
 
 /// Stock minions take no longer list. A few links to folders can otherwise multiply without end.
@@ -50,16 +51,9 @@ struct Unread {
     behind: Option<Gap>,
 }
 
-/// An entry that cannot be served.
-#[derive(Clone)]
-enum Gap {
-    Outside(String),
-    NotUtf8(String),
-}
-
 impl Walk<'_> {
     fn folder(&mut self, folder: &Unread) -> io::Result<()> {
-        if folder.behind.as_ref().is_some_and(|gap| self.has_gap(gap)) {
+        if folder.behind.as_ref().is_some_and(|gap| self.listing.gaps.contains(gap)) {
             return Ok(());
         }
         let full_path = self.root.path().join(&folder.path);
@@ -73,7 +67,7 @@ impl Walk<'_> {
             // These two mean that it was removed or replaced a moment ago.
             Lookup::Absent => return Ok(()),
             Lookup::Outside => {
-                self.add_gap(Gap::Outside(listed(&folder.path)));
+                self.listing.gaps.insert(Gap::Outside(listed(&folder.path)));
                 return Ok(());
             }
         };
@@ -97,10 +91,9 @@ impl Walk<'_> {
             return Ok(());
         };
         let is_link = metadata.is_symlink();
-        let is_hidden =
-            (is_link && self.filter.skip_links) || (self.filter.hides)(self.root.path(), &path)?;
+        let is_hidden = (is_link && self.filter.skip_links) || (self.filter.hides)(&path)?;
         if is_link || metadata.is_dir() {
-            self.listing.witness(full_path.clone());
+            self.listing.record_stamp(full_path.clone());
         }
         let gap = match &parent.behind {
             Some(gap) => Some(gap.clone()),
@@ -109,7 +102,7 @@ impl Walk<'_> {
             None => None,
         };
         if !is_hidden && let Some(gap) = gap {
-            self.add_gap(gap);
+            self.listing.gaps.insert(gap);
             return Ok(());
         }
 
@@ -167,23 +160,12 @@ impl Walk<'_> {
     }
 
     fn add_link(&mut self, path: &str, full_path: &Path, target: &Path) {
-        let Some(target) = target.to_str() else { return self.add_gap(Gap::NotUtf8(path.into())) };
+        let Some(target) = target.to_str() else {
+            self.listing.gaps.insert(Gap::NotUtf8(path.into()));
+            return;
+        };
         if !self.filter.follow_links || is_reported(&self.real_root, full_path, target) {
             self.listing.links.insert(path.to_owned(), target.to_owned());
-        }
-    }
-
-    fn add_gap(&mut self, gap: Gap) {
-        match gap {
-            Gap::Outside(path) => self.listing.outside.insert(path),
-            Gap::NotUtf8(path) => self.listing.not_utf8.insert(path),
-        };
-    }
-
-    fn has_gap(&self, gap: &Gap) -> bool {
-        match gap {
-            Gap::Outside(path) => self.listing.outside.contains(path),
-            Gap::NotUtf8(path) => self.listing.not_utf8.contains(path),
         }
     }
 }

@@ -20,6 +20,11 @@ pub(super) fn unsupported(construct: impl Display) -> Error {
     Error::new(Kind::Unsupported, format!("{construct} is not supported"))
 }
 
+/// Python's integers have no limit.
+pub(super) fn too_large() -> Error {
+    unsupported("an integer of this size")
+}
+
 impl Error {
     pub(super) fn new(kind: Kind, cause: impl Display) -> Self {
         Self(Box::new(Problem::of_kind(kind, "", cause)))

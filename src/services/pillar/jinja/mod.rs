@@ -3,6 +3,7 @@
 //! Templates are Python programs in all but syntax, so this is an interpreter of our own over
 //! [Python's values](python). An expression gives what it gives in Salt, or an error.
 
+mod document;
 mod error;
 mod eval;
 mod filters;
@@ -16,11 +17,13 @@ mod text;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use salt_proto::{Excerpt, Value as Data};
+use salt_proto::Excerpt;
 
-use super::error::{PillarErrorKind, Problem};
+use super::error::Problem;
 use super::options::Settings;
-use super::render::{Facts, Format, Page, Rendered, Script};
+use super::page::{Facts, Page, Rendered, Script};
+use super::renderer::Format;
+use document::read_document;
 use error::{Result, invalid, unsupported};
 use eval::{Environment, ParsedFiles, Variables};
 pub(super) use guard::Exposure;
@@ -76,33 +79,6 @@ impl Templates {
         out.syntax(if text.ends_with('\n') { "\n" } else { "" })?;
         Ok(out.finish())
     }
-}
-
-/// Parses text, unless a minion's words have become syntax among the author's.
-fn read_document(
-    text: &Text,
-    format: Format,
-    parse: fn(Format, &str, &str) -> Result<Data, Problem>,
-) -> Result<Data, Problem> {
-    let (true_text, disarmed) = (text.peek(), text.mixed().filter(|it| *it != text.peek()));
-    let data = parse(format, "", true_text);
-    let Some(disarmed) = disarmed else { return data };
-    let is_safe = match (&data, parse(format, "", disarmed)) {
-        (Ok(data), Ok(copy)) => {
-            guard::agrees(&copy, data) && copy.get(guard::DISARMED_INCLUDE).is_none()
-        }
-        // The fault is the author's.
-        (Err(problem), Err(other)) => problem.kind == other.kind,
-        _ => false,
-    };
-    if is_safe {
-        return data;
-    }
-    let line = guard::first_disarmed_line(disarmed);
-    let cause = format!(
-        "near line {line}: a grain would be read as {format} syntax; pass it through `| json`"
-    );
-    Err(Problem::of_kind(PillarErrorKind::UnsafeGrain, "", cause))
 }
 
 /// A file's place in the tree, and the `defaults` that an `include` gave it.

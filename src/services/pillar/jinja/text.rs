@@ -35,6 +35,11 @@ pub(super) fn reserve_text(bytes: usize) -> Result<()> {
     if bytes > MAX_OUTPUT_BYTES { Err(too_long()) } else { reserve(bytes) }
 }
 
+pub(super) fn repeat(text: &str, count: usize) -> Result<String> {
+    reserve_text(text.len().saturating_mul(count))?;
+    Ok(text.repeat(count))
+}
+
 fn too_long() -> Error {
     Error::new(PillarErrorKind::Limit, format!("a text is over {} MiB", MAX_OUTPUT_BYTES >> 20))
 }

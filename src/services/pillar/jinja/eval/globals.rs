@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::super::error::{Result, invalid, unsupported};
 use super::super::python::{Args, Dict, Flavor, Function, Object, SeqKind, Value};
 use super::super::runtime::{allocate, reserve};
-use super::scope::Variables;
+use super::variables::{Namespace, Variables};
 
 /// The most that Jinja's sandbox allows.
 const MAX_RANGE: i128 = 100_000;
@@ -52,8 +52,6 @@ fn dict(flavor: Flavor, args: Args) -> Result<Rc<Dict>> {
     dict.update(args).map(|()| dict)
 }
 
-pub(super) struct Namespace(pub(super) Rc<Variables>);
-
 fn namespace(args: Args) -> Result<Value> {
     let attributes = allocate(Variables::default());
     for (name, value) in dict(Flavor::Plain, args)?.entries()? {
@@ -63,17 +61,6 @@ fn namespace(args: Args) -> Result<Value> {
         }
     }
     Ok(Value::object(Namespace(attributes)))
-}
-
-impl Object for Namespace {
-    fn type_name(&self) -> &'static str {
-        "a namespace"
-    }
-
-    /// Jinja's sandbox hides what starts with an underscore.
-    fn attribute(&self, name: &str) -> Result<Option<Value>> {
-        Ok(self.0.get(name).filter(|_| !name.starts_with('_')))
-    }
 }
 
 #[derive(Clone)]

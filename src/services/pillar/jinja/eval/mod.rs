@@ -1,5 +1,6 @@
 //! Running a template's tree.
 
+mod environment;
 mod expressions;
 mod globals;
 mod loops;
@@ -7,6 +8,7 @@ mod macros;
 mod modules;
 mod scope;
 mod statements;
+mod variables;
 
-pub(super) use modules::{Environment, Module, ParsedFiles};
-pub(super) use scope::Variables;
+pub(super) use environment::{Environment, ParsedFiles};
+pub(super) use variables::Variables;

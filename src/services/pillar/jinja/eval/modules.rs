@@ -1,125 +1,24 @@
 //! Templates that use other templates: `include`, `import` and `extends`.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use salt_proto::Excerpt;
 
-use super::super::super::syntax::Syntax;
-use super::super::super::tree::{Tree, normalize};
 use super::super::error::{Error, Result, invalid, unsupported};
 use super::super::filters;
 use super::super::python::{Args, Function, Object, Value};
-use super::super::runtime::{Container, allocate, reserve, step};
-use super::super::salt::Minion;
-use super::super::syntax::{Block, Expr, Name, Source, StatementKind as Kind, Template, parse};
+use super::super::runtime::{allocate, reserve, step};
+use super::super::syntax::{Block, Expr, Name, Source, StatementKind as Kind, Template};
 use super::super::text::{Builder, Text};
-use super::scope::{Context, Scope, Variables};
-
-/// What looking for a file is charged, in bytes' worth of fuel.
-const OPEN_COST: usize = 4 << 10;
-
-/// The files that one pillar has imported, by environment and path. Many SLS files share a few.
-#[derive(Default)]
-pub(crate) struct ParsedFiles(RefCell<HashMap<(String, String), Parsed>>);
-
-/// A template, and the syntax that it was read in.
-type Parsed = (Syntax, Arc<Template>);
-
-/// What one SLS file and all the templates that it uses have in common.
-pub(crate) struct Environment {
-    minion: Rc<Minion>,
-    tree: Arc<Tree>,
-    syntax: Syntax,
-    parsed: Rc<ParsedFiles>,
-    /// Salt changes the `tpl…` ones whenever it loads a template.
-    globals: Variables,
-    /// By the name as written, as in Jinja.
-    loaded: RefCell<HashMap<Arc<str>, Arc<Template>>>,
-    /// Without context, a template runs only once.
-    modules: RefCell<HashMap<Arc<str>, Value>>,
-}
-
-impl Container for Environment {
-    fn clear(&self) {
-        self.globals.clear();
-        self.modules.take();
-    }
-}
+use super::environment::Environment;
+use super::scope::{Context, Scope};
+use super::variables::Variables;
 
 impl Environment {
-    pub(crate) fn new(
-        minion: Rc<Minion>,
-        tree: Arc<Tree>,
-        syntax: Syntax,
-        parsed: Rc<ParsedFiles>,
-        globals: Variables,
-    ) -> Rc<Self> {
-        let (loaded, modules) = Default::default();
-        allocate(Self { minion, tree, syntax, parsed, globals, loaded, modules })
-    }
-
     pub(crate) fn render(self: &Rc<Self>, template: Template) -> Result<Builder> {
         let mut out = Builder::default();
         self.run(Arc::new(template), self.current_globals(), &mut out).map(|_| out)
-    }
-
-    pub(super) fn global(&self, name: &str) -> Result<Option<Value>> {
-        self.minion.variable(name)
-    }
-
-    fn current_globals(&self) -> Rc<Variables> {
-        let copy = allocate(Variables::default());
-        copy.inherit(&self.globals);
-        copy
-    }
-
-    fn load(&self, name: &Text) -> Result<Option<Arc<Template>>> {
-        if let Some(template) = self.loaded.borrow().get(name.peek()) {
-            return Ok(Some(Arc::clone(template)));
-        }
-        let written = name.peek();
-        let is_relative = matches!(written.split('/').next(), Some("." | ".."));
-        let (path, folder) = if is_relative {
-            let folder = self.globals.get("tpldir").unwrap_or_default().text()?.clone();
-            (format!("{}/{written}", folder.peek()), folder)
-        } else {
-            (
-                written.to_owned(),
-                name.part(written.rsplit_once('/').map_or("", |(folder, _)| folder)),
-            )
-        };
-        let path = normalize(&path).ok_or_else(|| {
-            invalid(format!("the template {} is outside the root", Excerpt::of(written)))
-        })?;
-        // Salt does this even for a file that turns out to be missing.
-        self.globals.set(&"tplfile".into(), name.clone().into());
-        self.globals.set(&"tpldot".into(), folder.part(&folder.peek().replace('/', ".")).into());
-        self.globals.set(
-            &"tpldir".into(),
-            if folder.is_empty() { folder.part(".") } else { folder }.into(),
-        );
-        let template = self.parse(path)?;
-        self.loaded.borrow_mut().extend(template.clone().map(|template| (name.shared(), template)));
-        Ok(template)
-    }
-
-    fn parse(&self, path: String) -> Result<Option<Arc<Template>>> {
-        let key = (self.tree.saltenv.clone(), path);
-        if let Some((syntax, template)) = self.parsed.0.borrow().get(&key)
-            && *syntax == self.syntax
-        {
-            return Ok(Some(Arc::clone(template)));
-        }
-        reserve(OPEN_COST)?;
-        let source =
-            self.tree.read(&key.1).map_err(|problem| Error::new(problem.kind, &problem))?;
-        let Some(source) = source else { return Ok(None) };
-        let template = Arc::new(parse(&source.path, &source.text, 1, &self.syntax)?);
-        self.parsed.0.borrow_mut().insert(key, (self.syntax.clone(), Arc::clone(&template)));
-        Ok(Some(template))
     }
 
     fn run(
@@ -258,7 +157,7 @@ fn missing(name: &Text) -> Error {
 }
 
 /// What `import` gives: a template's variables and macros, and the text that it printed.
-pub(crate) struct Module {
+struct Module {
     context: Rc<Context>,
     text: Text,
 }

@@ -1,4 +1,4 @@
-//! Variables, and where a name is looked up.
+//! Where a name is looked up.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -8,43 +8,11 @@ use salt_proto::Excerpt;
 
 use super::super::error::{Error, Result, invalid, unsupported};
 use super::super::python::Value;
-use super::super::runtime::{Container, allocate, charge, retain, step};
+use super::super::runtime::{allocate, charge, retain, step};
 use super::super::syntax::{Block, Name, Target, Template};
-use super::globals::{self, Namespace};
-use super::modules::Environment;
-
-/// A scope has few variables, so searching beats hashing.
-#[derive(Default)]
-pub(crate) struct Variables(RefCell<Vec<(Name, Value)>>);
-
-impl Variables {
-    pub(crate) fn get(&self, name: &str) -> Option<Value> {
-        let variables = self.0.borrow();
-        charge(variables.len());
-        variables.iter().find(|(known, _)| **known == *name).map(|(_, value)| value.clone())
-    }
-
-    pub(crate) fn set(&self, name: &Name, value: Value) {
-        let mut variables = self.0.borrow_mut();
-        charge(variables.len() + size_of::<Value>());
-        match variables.iter_mut().find(|(known, _)| known == name) {
-            Some((_, known)) => *known = value,
-            None => variables.push((Arc::clone(name), value)),
-        }
-    }
-
-    /// Adds those of an outer scope, which its own hide.
-    pub(super) fn inherit(&self, outer: &Self) {
-        charge(size_of_val(outer.0.borrow().as_slice()));
-        self.0.borrow_mut().extend_from_slice(&outer.0.borrow());
-    }
-}
-
-impl Container for Variables {
-    fn clear(&self) {
-        self.0.take();
-    }
-}
+use super::environment::Environment;
+use super::globals;
+use super::variables::{Namespace, Variables};
 
 /// One run of a template, with those that it extends.
 pub(super) struct Context {

@@ -9,7 +9,7 @@ use super::super::python::{
     parse_int, python_attribute, sorted, string_method,
 };
 use super::super::runtime::{reserve, step};
-use super::{Table, whole_number};
+use super::table::{Table, whole_number};
 use crate::yaml::parse_yaml_word;
 
 pub(super) const FILTERS: Table = &[
@@ -36,7 +36,7 @@ pub(super) const FILTERS: Table = &[
     ("avg", |value, args| match args.none().map(|()| is_hashable(&value))? {
         true => value.to_float()?.map(Value::Float).ok_or_else(|| value.is_not("a number")),
         false => {
-            let sum = super::apply("sum", value.clone(), Args::default())?;
+            let sum = super::lists::sum(value.clone(), Args::default())?;
             Operator::Divide.apply(&sum, &value.len()?.into())
         }
     }),

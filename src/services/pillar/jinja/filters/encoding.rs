@@ -6,15 +6,14 @@ use salt_proto::Value as Data;
 use sha1::{Digest, Sha1};
 
 use super::super::super::error::PillarErrorKind;
-use super::super::super::render::Format;
+use super::super::super::renderer::Format;
+use super::super::document::read_document;
 use super::super::error::{Error, Result, unsupported};
-use super::super::eval::Module;
 use super::super::guard::Exposure;
 use super::super::python::{Args, Flavor, Value, too_large};
-use super::super::read_document;
 use super::super::runtime::{reserve, step};
 use super::super::text::{Text, expose};
-use super::Table;
+use super::table::Table;
 use crate::runtime::digest::HashType;
 
 /// The namespace of Salt's `uuid` filter.
@@ -35,9 +34,10 @@ pub(super) const FILTERS: Table = &[
 ];
 
 fn loaded_text(value: &Value) -> Result<Value> {
-    match value.downcast::<Module>() {
-        Some(_) => value.to_text().map(Value::Str),
-        None => value.usable().cloned(),
+    match value {
+        // An imported template gives the text that it printed.
+        Value::Object(object) if let Ok(text) = object.text() => Ok(text.into()),
+        _ => value.usable().cloned(),
     }
 }
 

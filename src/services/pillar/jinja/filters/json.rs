@@ -7,7 +7,7 @@ use super::super::guard::Quoting;
 use super::super::python::{Args, Optional, SeqKind, Value, float_repr, repeat, sorted};
 use super::super::runtime::step;
 use super::super::text::{Builder, Text};
-use super::Table;
+use super::table::Table;
 
 pub(super) const FILTERS: Table = &[
     ("json", |value, args| {

@@ -8,8 +8,8 @@ use super::super::python::{
     sorted,
 };
 use super::super::runtime::reserve;
-use super::super::text::{Text, operation};
-use super::{Table, apply, test};
+use super::super::text::Text;
+use super::table::Table;
 
 pub(super) const FILTERS: Table = &[
     ("d", default),
@@ -48,21 +48,16 @@ pub(super) const FILTERS: Table = &[
     ("groupby", group_by),
     ("batch", batch),
     ("slice", slice),
-    ("map", map),
-    ("select", |value, args| Ok(select(value, args, false, true))),
-    ("reject", |value, args| Ok(select(value, args, false, false))),
-    ("selectattr", |value, args| Ok(select(value, args, true, true))),
-    ("rejectattr", |value, args| Ok(select(value, args, true, false))),
 ];
 
 /// The `attribute` of a filter, such as `address.0.host`.
-struct Path {
+pub(super) struct Path {
     steps: Vec<Value>,
     default: Option<Value>,
 }
 
 impl Path {
-    fn new(attribute: Option<&Value>, default: Option<&Value>) -> Result<Self> {
+    pub(super) fn new(attribute: Option<&Value>, default: Option<&Value>) -> Result<Self> {
         let step = |text: &Text, step: &str| {
             reserve(size_of::<Value>())?;
             let index =
@@ -78,7 +73,7 @@ impl Path {
         Ok(Self { steps, default: default.cloned() })
     }
 
-    fn follow(&self, start: &Value) -> Result<Value> {
+    pub(super) fn follow(&self, start: &Value) -> Result<Value> {
         self.steps.iter().try_fold(start.clone(), |value, step| {
             let found = value.item(step)?;
             Ok(self.default.clone().filter(|_| found.is_undefined()).unwrap_or(found))
@@ -134,7 +129,7 @@ fn reverse(value: Value, args: Args) -> Result<Value> {
     })
 }
 
-fn sum(value: Value, args: Args) -> Result<Value> {
+pub(super) fn sum(value: Value, args: Args) -> Result<Value> {
     let [attribute, start] = args.optional(["attribute", "start"])?;
     let (path, start) = (Path::new(attribute.given(), None)?, start.unwrap_or(Value::Int(0)));
     if start.text().is_ok() {
@@ -232,44 +227,4 @@ fn slice(value: Value, args: Args) -> Result<Value> {
             Ok(Value::list(own.chain(fill.given().filter(|_| !is_longer).cloned()).collect()))
         })))
     }))
-}
-
-fn map(value: Value, mut args: Args) -> Result<Value> {
-    Ok(Generator::lazy(move || {
-        if !value.is_true()? {
-            return Ok(Box::new(std::iter::empty()));
-        }
-        if let Some(name) = args.shift() {
-            let filter =
-                move |item: Result<Value>| apply(name.text()?.peek(), item?, paid_copy(&args)?);
-            return Ok(Box::new(value.iter()?.map(filter)));
-        }
-        let ([attribute], [default]) = args.bind(["attribute"], ["default"])?;
-        let path = Path::new(Some(attribute).given(), default.given())?;
-        Ok(Box::new(value.iter()?.map(move |item| operation(|| path.follow(&item?)))))
-    }))
-}
-
-fn paid_copy(args: &Args) -> Result<Args> {
-    reserve((args.positional.len() + args.named.len()) * size_of::<Value>()).map(|()| args.clone())
-}
-
-fn select(value: Value, mut args: Args, by_attribute: bool, wanted: bool) -> Value {
-    Generator::lazy(move || {
-        if !value.is_true()? {
-            return Ok(Box::new(std::iter::empty()));
-        }
-        let attribute =
-            by_attribute.then(|| args.shift().ok_or_else(|| invalid("the attribute is missing")));
-        let (path, name) = (Path::new(attribute.transpose()?.given(), None)?, args.shift());
-        let select = move |item: Result<Value>| {
-            let item = item?;
-            let passes = match &name {
-                Some(name) => test(name.text()?.peek(), &path.follow(&item)?, paid_copy(&args)?)?,
-                None => path.follow(&item)?.is_true()?,
-            };
-            Ok((passes == wanted).then_some(item))
-        };
-        Ok(Box::new(value.iter()?.map(select).filter_map(Result::transpose)))
-    })
 }

@@ -2,7 +2,7 @@
 
 use super::super::error::{Result, invalid, unsupported};
 use super::super::python::{Args, Operator, Optional, Value, parse_float, parse_int, too_large};
-use super::Table;
+use super::table::Table;
 
 /// With more digits than these, rounding changes no float.
 const MAX_DIGITS: i64 = 323;

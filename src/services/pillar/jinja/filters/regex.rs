@@ -9,7 +9,7 @@ use super::super::guard::Exposure;
 use super::super::python::{Args, Optional, Value};
 use super::super::runtime::{dialect, reserve};
 use super::super::text::expose;
-use super::Table;
+use super::table::Table;
 use crate::services::release::SaltRelease;
 
 /// As many as a target may take.

@@ -9,7 +9,7 @@ use super::super::python::{
 };
 use super::super::runtime::reserve;
 use super::super::text::Text;
-use super::{Table, whole_number};
+use super::table::{Table, whole_number};
 
 /// Where Python's `pprint` starts to break lines.
 const PRETTY_WIDTH: usize = 80;

@@ -1,19 +1,14 @@
 //! What can follow `is`.
 
-use salt_proto::Excerpt;
-
-use super::super::error::{Result, invalid, unsupported};
-use super::super::python::{Args, Comparison, Key, Operator, SeqKind, Value, string_method};
-use super::super::salt::Opts;
-use super::super::text::operation;
-use super::{check_filter, regex};
+use super::super::error::{Result, unsupported};
+use super::super::python::{Args, Comparison, Operator, SeqKind, Value, string_method};
 
 /// A test without arguments.
 type Property = fn(&Value) -> Result<bool>;
 /// A test with one.
 type Relation = fn(&Value, &Value) -> Result<bool>;
 
-fn property(name: &str) -> Option<Property> {
+pub(super) fn property(name: &str) -> Option<Property> {
     Some(match name {
         "defined" => |value| Ok(!value.is_undefined()),
         "undefined" => |value| Ok(value.is_undefined()),
@@ -26,9 +21,10 @@ fn property(name: &str) -> Option<Property> {
         "number" => |value| Ok(value.as_float().is_some()),
         "string" => |value| Ok(matches!(value, Value::Str(_))),
         "list" => |value| Ok(value.as_list().is_some()),
-        "mapping" => {
-            |value| Ok(matches!(value, Value::Dict(_)) || value.downcast::<Opts>().is_some())
-        }
+        "mapping" => |value| match value {
+            Value::Object(object) => Ok(object.is_mapping()),
+            _ => Ok(matches!(value, Value::Dict(_))),
+        },
         "sequence" => is_sequence,
         "iterable" => Value::is_iterable,
         "callable" => |value| match value {
@@ -43,14 +39,12 @@ fn property(name: &str) -> Option<Property> {
         "upper" => |value| string_method(&value.to_text()?, "isupper", Args::default())?.is_true(),
         "even" => |value| leaves(value, &Value::Int(2), 0),
         "odd" => |value| leaves(value, &Value::Int(2), 1),
-        "filter" => |value| is_name(value, check_filter),
-        "test" => |value| is_name(value, check_test),
         _ => return None,
     })
 }
 
 /// With the name of its argument.
-fn relation(name: &str) -> Option<(&'static str, Relation)> {
+pub(super) fn relation(name: &str) -> Option<(&'static str, Relation)> {
     Some(match name {
         "equalto" => ("other", Value::equals),
         "==" | "eq" => ("", Value::equals),
@@ -66,26 +60,6 @@ fn relation(name: &str) -> Option<(&'static str, Relation)> {
     })
 }
 
-/// Fails if Salt has no such test.
-pub(crate) fn check_test(name: &str) -> Result<()> {
-    match name == "match" || property(name).is_some() || relation(name).is_some() {
-        true => Ok(()),
-        false => Err(invalid(format!("there is no test {}", Excerpt::of(name)))),
-    }
-}
-
-pub(crate) fn test(name: &str, value: &Value, args: Args) -> Result<bool> {
-    check_test(name)?;
-    let result = operation(|| match (property(name), relation(name)) {
-        (Some(property), _) => args.none().and_then(|()| property(value)),
-        (_, Some((parameter, relation))) => {
-            args.required([parameter]).and_then(|[other]| relation(value, &other))
-        }
-        _ => regex::find(value, args, true).map(|found| !found.is_none()),
-    });
-    result.map_err(|error| error.within(name))
-}
-
 fn is_sequence(value: &Value) -> Result<bool> {
     match value {
         Value::Undefined(_) => Ok(value.usable().is_ok()),
@@ -97,11 +71,6 @@ fn is_sequence(value: &Value) -> Result<bool> {
 
 fn leaves(value: &Value, divisor: &Value, remainder: i128) -> Result<bool> {
     Operator::Modulo.apply(value, divisor)?.equals(&Value::Int(remainder))
-}
-
-fn is_name(value: &Value, check: fn(&str) -> Result<()>) -> Result<bool> {
-    Key::of(value)?;
-    Ok(value.read().is_ok_and(|name| check(name).is_ok()))
 }
 
 fn is_same(a: &Value, b: &Value) -> Result<bool> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use salt_proto::Excerpt;
 
 use super::super::error::{Result, invalid, unsupported};
+use super::collections::{find_word, position};
 use super::{Function, Key, SeqKind, Value, collections, strings};
 
 /// The attributes of Python's types, of which we have only the methods of strings and collections.
@@ -13,10 +14,6 @@ const OF_INTEGERS: &str = "as_integer_ratio bit_count bit_length conjugate denom
 const OF_FLOATS: &str = "as_integer_ratio conjugate fromhex hex imag is_integer real";
 const OF_RANGES: &str = "count index start step stop";
 const OF_GENERATORS: &str = "close send throw";
-
-pub(super) fn find_word(words: &'static str, name: &str) -> Option<&'static str> {
-    words.split(' ').find(|word| *word == name)
-}
 
 /// Python's `getattr`.
 pub(crate) fn python_attribute(value: &Value, name: &str) -> Result<Option<Value>> {
@@ -50,12 +47,6 @@ pub(crate) fn python_attribute(value: &Value, name: &str) -> Result<Option<Value
             other => collections::call_on_list(other, method, args),
         })
     }))
-}
-
-/// The place that an index means in a sequence of this length.
-pub(super) fn position(index: i128, length: usize) -> Option<usize> {
-    let index = if index < 0 { index + length as i128 } else { index };
-    usize::try_from(index).ok().filter(|index| *index < length)
 }
 
 impl Value {

@@ -4,7 +4,6 @@ use std::rc::Rc;
 
 use super::super::error::{Result, invalid, unsupported};
 use super::super::runtime::reserve;
-use super::access::{find_word, position};
 use super::{Args, Dict, Flavor, Optional, Value, View, sorted};
 
 pub(super) const LIST_METHODS: &str =
@@ -126,4 +125,37 @@ fn find(list: &Value, wanted: &Value, within: std::ops::Range<usize>) -> Result<
         }
     }
     Err(invalid("the item is not in the list"))
+}
+
+impl Dict {
+    /// Takes what `dict()` takes: a dictionary or pairs, and named values.
+    pub(crate) fn update(&self, mut args: Args) -> Result<()> {
+        let named = std::mem::take(&mut args.named);
+        match args.optional([""])? {
+            [None] => {}
+            [Some(Value::Dict(other))] => {
+                other
+                    .entries()?
+                    .into_iter()
+                    .try_for_each(|(key, value)| self.insert(key, value))?;
+            }
+            [Some(pairs)] => {
+                for pair in pairs.defined()?.iter()? {
+                    let [key, value] = pair?.unpack()?;
+                    self.insert(key, value)?;
+                }
+            }
+        }
+        named.into_iter().try_for_each(|(name, value)| self.insert(name.into(), value))
+    }
+}
+
+pub(super) fn find_word(words: &'static str, name: &str) -> Option<&'static str> {
+    words.split(' ').find(|word| *word == name)
+}
+
+/// The place that an index means in a sequence of this length.
+pub(super) fn position(index: i128, length: usize) -> Option<usize> {
+    let index = if index < 0 { index + length as i128 } else { index };
+    usize::try_from(index).ok().filter(|index| *index < length)
 }

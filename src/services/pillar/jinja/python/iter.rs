@@ -1,43 +1,10 @@
-//! Going through values. As in Python, generators are lazy and can be used once.
+//! Going through values.
 
-use std::cell::RefCell;
 use std::rc::Rc;
 
 use super::super::error::{Result, invalid, unsupported};
-use super::super::runtime::{Container, allocate, charge, reserve, step};
-use super::{Dict, SeqKind, Value, View};
-
-pub(crate) type Items = Box<dyn Iterator<Item = Result<Value>>>;
-
-pub(crate) struct Generator(RefCell<Option<Items>>);
-
-impl Generator {
-    pub(crate) fn new(items: impl Iterator<Item = Result<Value>> + 'static) -> Rc<Self> {
-        charge(size_of_val(&items));
-        allocate(Self(RefCell::new(Some(Box::new(items.fuse())))))
-    }
-
-    /// Does nothing, and so raises no error, until its first item is wanted.
-    pub(crate) fn lazy(start: impl FnOnce() -> Result<Items> + 'static) -> Value {
-        let started = std::iter::once_with(start).flat_map(|items| match items {
-            Ok(items) => items,
-            Err(error) => Box::new(std::iter::once(Err(error))),
-        });
-        Value::Generator(Self::new(started))
-    }
-
-    pub(crate) fn next(&self) -> Result<Option<Value>> {
-        step()?;
-        let mut items = self.0.try_borrow_mut().map_err(|_| invalid("a generator reads itself"))?;
-        items.as_mut().and_then(Iterator::next).transpose()
-    }
-}
-
-impl Container for Generator {
-    fn clear(&self) {
-        self.0.take();
-    }
-}
+use super::super::runtime::reserve;
+use super::{Dict, Items, SeqKind, Value, View};
 
 impl Value {
     pub(crate) fn is_iterable(&self) -> Result<bool> {

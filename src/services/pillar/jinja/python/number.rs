@@ -2,17 +2,9 @@
 
 use std::cmp::Ordering;
 
-use super::super::error::{Error, Result, invalid, unsupported};
+use super::super::error::{Result, invalid, too_large, unsupported};
+use super::value::exact_int;
 use super::{Value, is_space};
-
-/// Python's integers have no limit.
-pub(crate) fn too_large() -> Error {
-    unsupported("an integer of this size")
-}
-
-pub(super) fn exact_int(number: f64) -> Option<i128> {
-    (number.fract() == 0.0 && number.abs() < i128::MAX as f64).then_some(number as i128)
-}
 
 /// `None` unless both are numbers, and `Some(None)` for NaN.
 pub(super) fn compare_numbers(left: &Value, right: &Value) -> Option<Option<Ordering>> {

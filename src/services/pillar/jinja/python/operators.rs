@@ -3,7 +3,7 @@
 use super::super::error::{Error, Result, invalid, unsupported};
 use super::super::guard::Exposure;
 use super::super::runtime::reserve;
-use super::super::text::{Builder, Text, reserve_text};
+use super::super::text::{Builder, Text, repeat};
 use super::{SeqKind, Value, percent, too_large};
 
 /// Up to here, a float holds every integer.
@@ -136,11 +136,6 @@ fn by_zero() -> Error {
 
 fn joinable(value: &Value) -> Option<SeqKind> {
     value.as_list().map(|_| SeqKind::List).or(value.as_tuple().map(|_| SeqKind::Tuple))
-}
-
-pub(crate) fn repeat(text: &str, count: usize) -> Result<String> {
-    reserve_text(text.len().saturating_mul(count))?;
-    Ok(text.repeat(count))
 }
 
 pub(crate) fn join(separator: &Text, pieces: &[Text]) -> Result<Text> {

@@ -12,7 +12,7 @@ use super::super::filters::traverse;
 use super::super::guard::Exposure;
 use super::super::python::{Args, Flavor, Function, Key, Object, Optional, Value, string_method};
 use super::super::text::Text;
-use super::{Minion, Table};
+use super::minion::{Minion, Table};
 use crate::config::{Options, parse_yaml};
 
 /// The modules for which `config` has defaults of its own, such as `redis.port`.
@@ -120,11 +120,15 @@ impl Minion {
     }
 }
 
-pub(crate) struct Opts(pub(super) Rc<Minion>);
+pub(super) struct Opts(pub(super) Rc<Minion>);
 
 impl Object for Opts {
     fn type_name(&self) -> &'static str {
         "`opts` as a whole"
+    }
+
+    fn is_mapping(&self) -> bool {
+        true
     }
 
     fn attribute(&self, name: &str) -> Result<Option<Value>> {

@@ -8,8 +8,8 @@ use super::super::error::{Result, invalid, unsupported};
 use super::super::filters::traverse;
 use super::super::python::{Args, Dict, Flavor, Optional, Value, sorted};
 use super::super::runtime::{dialect, reserve};
+use super::minion::{Minion, Table};
 use super::slsutil::update;
-use super::{Minion, Table};
 use crate::services::release::SaltRelease;
 
 pub(super) const FUNCTIONS: Table = &[

@@ -10,8 +10,8 @@ use super::super::super::top::is_malformed;
 use super::super::error::{Error, Result, invalid, unsupported};
 use super::super::python::{Args, Dict, Optional, Value};
 use super::super::runtime::reserve;
+use super::minion::{Minion, Table};
 use super::slsutil::update;
-use super::{Minion, Table};
 
 /// What a target is charged, in bytes' worth of fuel. Some can hold regular expressions.
 const TARGET_COST: usize = 1 << 10;

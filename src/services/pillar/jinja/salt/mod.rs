@@ -3,27 +3,20 @@
 mod config;
 mod grains;
 mod matching;
+mod minion;
 mod slsutil;
 
-use std::cell::OnceCell;
 use std::rc::Rc;
-use std::sync::Arc;
 
-use salt_proto::{Excerpt, Value as Data};
+use config::Opts;
+pub(super) use minion::Minion;
+use minion::{SaltFunction, Table};
+use salt_proto::Excerpt;
 
-pub(super) use config::Opts;
-
-use super::super::options::Settings;
-use super::super::render::Facts;
 use super::error::{Result, invalid, unsupported};
 use super::filters;
-use super::guard::Exposure;
 use super::python::{Args, Dict, Flavor, Function, Object, Value};
-use super::runtime::{dialect, reserve};
-use crate::services::release::SaltRelease;
-
-type SaltFunction = fn(&Rc<Minion>, Args) -> Result<Value>;
-type Table = &'static [(&'static str, SaltFunction)];
+use super::runtime::reserve;
 
 /// What a line in the master's log is charged, in bytes' worth of fuel.
 const LOG_COST: usize = 16 << 10;
@@ -47,62 +40,15 @@ const FUNCTIONS: Table = &[
     ("test.echo", |_, args| args.required(["text"]).map(|[text]| text)),
 ];
 
-/// The minion whose pillar is being compiled.
-pub(super) struct Minion {
-    settings: Arc<Settings>,
-    facts: Facts,
-    /// Converted when a template first needs them. What one file changes, the next one sees.
-    grains: OnceCell<Value>,
-    /// Before 3008, Salt's functions have a copy of their own.
-    grains_of_functions: OnceCell<Value>,
-}
-
-impl Minion {
-    pub(super) fn new(settings: Arc<Settings>, facts: Facts) -> Rc<Self> {
-        Rc::new(Self {
-            settings,
-            facts,
-            grains: OnceCell::new(),
-            grains_of_functions: OnceCell::new(),
-        })
-    }
-
-    pub(super) fn variable(self: &Rc<Self>, name: &str) -> Result<Option<Value>> {
-        Ok(Some(match name {
-            "grains" => self.converted(&self.grains)?,
-            "salt" => Value::object(Functions { minion: Rc::clone(self), module: None }),
-            "opts" => Value::object(Opts(Rc::clone(self))),
-            // While pillar is compiled, Salt shows templates an empty one.
-            "pillar" | "proxy" => Value::Dict(Dict::new(Flavor::ReadOnly)),
-            _ => return Ok(None),
-        }))
-    }
-
-    fn grains(&self) -> Result<Value> {
-        let is_shared = dialect().release == SaltRelease::V3008;
-        self.converted(if is_shared { &self.grains } else { &self.grains_of_functions })
-    }
-
-    fn converted(&self, cell: &OnceCell<Value>) -> Result<Value> {
-        if let Some(grains) = cell.get() {
-            return Ok(grains.clone());
-        }
-        let convert = |data: &Data| Value::from_data(data, Flavor::Plain, &Exposure::of);
-        let is_text = |(key, _): &(&Data, &Data)| !matches!(key, Data::Bytes(_) | Data::Ext(..));
-        let entries = self
-            .facts
-            .grains
-            .iter()
-            .filter(is_text)
-            .map(|(key, it)| Ok((convert(key)?, convert(it)?)));
-        let grains = Dict::plain(entries.collect::<Result<Vec<_>>>()?)?;
-        Ok(cell.get_or_init(|| grains).clone())
-    }
-
-    fn function(self: &Rc<Self>, name: &'static str, run: SaltFunction) -> Value {
-        let minion = Rc::clone(self);
-        Function::value(name, move |args| run(&minion, args))
-    }
+pub(super) fn variable(minion: &Rc<Minion>, name: &str) -> Result<Option<Value>> {
+    Ok(Some(match name {
+        "grains" => minion.grains_variable()?,
+        "salt" => Value::object(Functions { minion: Rc::clone(minion), module: None }),
+        "opts" => Value::object(Opts(Rc::clone(minion))),
+        // While pillar is compiled, Salt shows templates an empty one.
+        "pillar" | "proxy" => Value::Dict(Dict::new(Flavor::ReadOnly)),
+        _ => return Ok(None),
+    }))
 }
 
 /// `salt`, or one of its modules. A site can have modules of its own, so a name that we do not
@@ -121,7 +67,10 @@ fn all_functions() -> impl Iterator<Item = &'static (&'static str, SaltFunction)
 impl Functions {
     pub(super) fn find(&self, name: &str) -> Result<Value> {
         match all_functions().find(|(known, _)| *known == name) {
-            Some(&(name, run)) => Ok(self.minion.function(name, run)),
+            Some(&(name, run)) => {
+                let minion = Rc::clone(&self.minion);
+                Ok(Function::value(name, move |args| run(&minion, args)))
+            }
             None => Err(unsupported(format!("the function {} of `salt`", Excerpt::of(name)))),
         }
     }

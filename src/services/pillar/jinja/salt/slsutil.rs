@@ -9,7 +9,7 @@ use super::super::filters::{self, wrap};
 use super::super::python::{Args, Dict, Optional, Value, repeat, string_method};
 use super::super::runtime::step;
 use super::super::text::Text;
-use super::{Minion, Table};
+use super::minion::{Minion, Table};
 
 const BANNER_TITLE: &str = "THIS FILE IS MANAGED BY SALT - DO NOT EDIT";
 const BANNER_TEXT: &str = "The contents of this file are managed by Salt. Any changes to this file \

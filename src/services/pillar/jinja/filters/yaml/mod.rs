@@ -7,7 +7,7 @@ use super::super::error::{Result, unsupported};
 use super::super::guard::Quoting;
 use super::super::python::{Args, Dict, Value};
 use super::super::text::{Builder, Text};
-use super::Table;
+use super::table::Table;
 use emitter::Emitter;
 pub(crate) use scalar::double_quoted;
 

@@ -1,0 +1,61 @@
+//! What goes into rendering one file, and what comes out.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use salt_proto::{Map, MinionId, Value};
+
+#[cfg(feature = "jinja")]
+pub(super) use super::jinja::Exposure;
+use super::syntax::Syntax;
+use super::tree::{Source, Tree};
+
+/// What templates can know of the minion.
+#[cfg_attr(not(feature = "jinja"), expect(dead_code, reason = "only templates read it"))]
+pub(super) struct Facts {
+    pub(super) id: MinionId,
+    pub(super) grains: Arc<Map>,
+    pub(super) saltenv: Option<String>,
+    pub(super) pillarenv: Option<String>,
+}
+
+/// One file to render.
+#[cfg_attr(not(feature = "jinja"), expect(dead_code, reason = "only templates read the rest"))]
+pub(super) struct Page<'a> {
+    pub(super) tree: &'a Arc<Tree>,
+    pub(super) source: &'a Source,
+    /// Empty for a top file.
+    pub(super) sls: &'a str,
+    /// The variables that an `include` gave it.
+    pub(super) defaults: &'a Map,
+    /// What the minion may have put into them.
+    pub(super) exposure: Exposure,
+}
+
+/// A file's text as Jinja gets it.
+pub(super) struct Script<'a> {
+    pub(super) text: Cow<'a, str>,
+    /// 2 if the `#jinja2:` line has been taken out.
+    pub(super) first_line: usize,
+    pub(super) syntax: Syntax,
+}
+
+pub(super) struct Rendered<T = Value> {
+    pub(super) data: T,
+    /// What the minion may have put into the data.
+    pub(super) exposure: Exposure,
+    /// What the data was parsed from.
+    pub(super) text: Arc<str>,
+}
+
+/// Without templates, nothing that a minion sends gets into a file.
+#[cfg(not(feature = "jinja"))]
+#[derive(Clone, Copy, Default)]
+pub(super) struct Exposure {}
+
+#[cfg(not(feature = "jinja"))]
+impl Exposure {
+    pub(super) fn and(self, _: Self) -> Self {
+        self
+    }
+}
