@@ -38,6 +38,7 @@
 
 mod acceptor;
 mod backoff;
+mod burst;
 mod capacity;
 mod client;
 mod error;

@@ -15,6 +15,8 @@ pub struct LinkOptions {
     /// How often a quiet peer is pinged. Default 10 s, as in Salt.
     pub heartbeat_interval: Duration,
     /// How long a peer may ignore pings, pause within a message or read nothing. Default 30 s.
+    ///
+    /// A server may leave a request unread for longer, until the request's own time-out.
     pub stall_timeout: Duration,
     /// How long a client keeps an unused request link. Default 30 s: less than balancers and NAT
     /// take to forget it. A server gives a link that never authenticated twice as long.

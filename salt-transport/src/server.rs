@@ -7,7 +7,7 @@ use salt_proto::frame::Route;
 use salt_proto::frame::zmtp::SocketType;
 
 use crate::acceptor::{Acceptor, log_end};
-use crate::capacity::Share;
+use crate::capacity::Charge;
 use crate::link::{Claim, Event, Framing, Link};
 use crate::{Capacity, Error, LinkOptions, Listener};
 
@@ -35,8 +35,8 @@ pub struct Responder {
     framing: Framing,
     route: Route,
     peer: SocketAddr,
-    /// A large request stays paid for until it is answered.
-    _share: Option<Share>,
+    /// A large request counts against the server's limits until it is answered.
+    _charge: Option<Charge>,
 }
 
 impl RequestServer {
@@ -77,13 +77,13 @@ async fn read_requests(
 ) -> Result<(), Error> {
     link.accept().await?;
     while let Some(event) = link.next().await? {
-        let (route, envelope, share) = match event {
-            Event::Message { route, payload, share } => (route, Ok(payload), share),
+        let (route, envelope, charge) = match event {
+            Event::Message { route, payload, charge } => (route, Ok(payload), charge),
             Event::Oversized { route, size } => (route, Err(link.options().too_large(size)), None),
             Event::Control(_) => continue,
         };
         let claim = link.handle().claim();
-        let responder = Responder { claim, framing, route, peer, _share: share };
+        let responder = Responder { claim, framing, route, peer, _charge: charge };
         handler(Incoming { envelope, responder });
     }
     Ok(())

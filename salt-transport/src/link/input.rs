@@ -1,4 +1,4 @@
-//! A link's read buffer: empty while the link is idle, and paid for when it is large.
+//! A link's read buffer: empty while the link is idle, and charged to the server when it is large.
 
 use std::mem::MaybeUninit;
 use std::pin::Pin;
@@ -9,7 +9,7 @@ use tokio::io::ReadBuf;
 use tokio_util::io::poll_read_buf;
 
 use crate::Error;
-use crate::capacity::{Budget, Share};
+use crate::capacity::{Buffers, Charge};
 use crate::net::Stream;
 
 /// What any link may buffer for free: a sign-in, or a pillar request with its grains.
@@ -18,13 +18,22 @@ const ALLOWANCE: usize = 16 << 10;
 #[derive(Default)]
 pub(super) struct Input {
     pub(super) buffer: BytesMut,
-    share: Option<Share>,
-    waiting: Option<Pin<Box<dyn Future<Output = Option<Share>> + Send>>>,
+    charge: Option<Charge>,
+    waiting: Option<Pin<Box<dyn Future<Output = Option<Charge>> + Send>>>,
 }
 
 impl Input {
-    pub(super) fn is_waiting_for_room(&self) -> bool {
+    pub(super) fn is_waiting_for_capacity(&self) -> bool {
         self.waiting.is_some()
+    }
+
+    /// Drives the wait for capacity, if there is one. Other links may be in line behind this one.
+    pub(super) fn poll_capacity(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if let Some(waiting) = &mut self.waiting {
+            self.charge = ready!(waiting.as_mut().poll(cx));
+            self.waiting = None;
+        }
+        Poll::Ready(())
     }
 
     /// Reads once toward a message of at least `size` bytes.
@@ -33,19 +42,19 @@ impl Input {
         stream: &mut Stream,
         cx: &mut Context<'_>,
         size: usize,
-        budget: Option<&Budget>,
+        buffers: Option<&Buffers>,
     ) -> Poll<Result<(), Error>> {
         let read = if size > ALLOWANCE {
             // The slack covers the fields that follow a large load in its envelope.
-            if let Some(budget) = budget {
-                ready!(self.poll_pay(cx, size + ALLOWANCE, budget))?;
+            if let Some(buffers) = buffers {
+                ready!(self.poll_charge(cx, size + ALLOWANCE, buffers))?;
             }
             let missing = size.saturating_sub(self.buffer.len());
             if self.buffer.capacity() < size.max(self.buffer.len() + 1) {
                 self.buffer.reserve(missing + ALLOWANCE);
             }
-            let mut room = (&mut self.buffer).limit(missing + ALLOWANCE);
-            ready!(poll_read_buf(Pin::new(&mut **stream), cx, &mut room))?
+            let mut spare = (&mut self.buffer).limit(missing + ALLOWANCE);
+            ready!(poll_read_buf(Pin::new(&mut **stream), cx, &mut spare))?
         } else {
             if self.buffer.is_empty() {
                 self.buffer = BytesMut::new();
@@ -60,34 +69,27 @@ impl Input {
         Poll::Ready(if read == 0 { Err(Error::Closed) } else { Ok(()) })
     }
 
-    fn poll_pay(
+    fn poll_charge(
         &mut self,
         cx: &mut Context<'_>,
         size: usize,
-        budget: &Budget,
+        buffers: &Buffers,
     ) -> Poll<Result<(), Error>> {
-        match &mut self.share {
-            Some(share) if share.num_permits() * 1024 + ALLOWANCE >= size => {}
-            Some(share) => {
-                if !budget.try_grow(share, size) {
-                    return Poll::Ready(Err(Error::Overloaded("no room to buffer the message")));
-                }
-            }
-            None => {
-                let waiting = self.waiting.get_or_insert_with(|| Box::pin(budget.take(size)));
-                self.share = ready!(waiting.as_mut().poll(cx));
-                self.waiting = None;
-            }
+        if let Some(charge) = &mut self.charge {
+            let fits = charge.bytes() + ALLOWANCE >= size || buffers.try_grow(charge, size);
+            let full = Error::Overloaded("no capacity to buffer the message");
+            return Poll::Ready(if fits { Ok(()) } else { Err(full) });
         }
-        Poll::Ready(Ok(()))
+        self.waiting.get_or_insert_with(|| Box::pin(buffers.charge(size)));
+        self.poll_capacity(cx).map(Ok)
     }
 
-    /// Lets go of a finished message's memory, and hands over what paid for it.
-    pub(super) fn release(&mut self, size: usize) -> Option<Share> {
-        if size > ALLOWANCE || self.share.is_some() {
+    /// Detaches the buffer from a finished message of `size` bytes, and gives the message's charge.
+    pub(super) fn release(&mut self, size: usize) -> Option<Charge> {
+        if size > ALLOWANCE || self.charge.is_some() {
             self.buffer = BytesMut::from(&*self.buffer);
         }
         self.waiting = None;
-        self.share.take()
+        self.charge.take()
     }
 }

@@ -22,7 +22,7 @@ use tokio::io::{copy, split};
 pub(crate) use codec::Framing;
 pub(crate) use handle::{Claim, Handle};
 
-use crate::capacity::{Capacity, Share};
+use crate::capacity::{Capacity, Charge};
 use crate::net::Stream;
 use crate::{Error, LinkOptions};
 use codec::Decoder;
@@ -35,7 +35,7 @@ const MAX_UNREAD_REPLIES: usize = 64 << 10;
 const MAX_FROM_SUBSCRIBER: usize = 8 << 10;
 
 pub(crate) enum Event {
-    Message { route: Route, payload: Bytes, share: Option<Share> },
+    Message { route: Route, payload: Bytes, charge: Option<Charge> },
     Oversized { route: Route, size: u64 },
     Control(Control),
 }
@@ -151,6 +151,9 @@ impl Link {
     ) -> Poll<Result<Option<Event>, Error>> {
         loop {
             let may_read = self.write(cx)? && wants_input;
+            if !may_read {
+                let _ = self.input.poll_capacity(cx);
+            }
             // Before reading, since a peer that never pauses would otherwise stop the clock.
             if self.watchdog.poll_tick(cx) {
                 self.check_timeouts(may_read)?;
@@ -222,16 +225,19 @@ impl Link {
         let event = loop {
             match self.decoder.decode(&mut self.input.buffer)? {
                 Decoded::Incomplete(size) => {
-                    let budget = self.capacity.as_ref().map(|Capacity(pools)| {
+                    let buffers = self.capacity.as_ref().map(|Capacity(pools)| {
                         let authenticated = self.handle.lock().authenticated;
                         if authenticated { &pools.authenticated } else { &pools.anonymous }
                     });
-                    std::task::ready!(self.input.poll_fill(&mut self.stream, cx, size, budget))?;
+                    std::task::ready!(self.input.poll_fill(&mut self.stream, cx, size, buffers))?;
                     self.watchdog.silent.reset();
                 }
                 Decoded::Message(route, payload) => {
-                    let share = self.input.release(payload.len());
-                    break Event::Message { route, payload, share };
+                    let mut charge = self.input.release(payload.len());
+                    if let Some(charge) = &mut charge {
+                        charge.received(payload.len());
+                    }
+                    break Event::Message { route, payload, charge };
                 }
                 Decoded::Oversized(route, size) => {
                     self.input.release(usize::MAX);
@@ -270,10 +276,12 @@ impl Link {
 
     fn check_timeouts(&mut self, may_read: bool) -> Result<(), Error> {
         let (mid_message, options) = (self.is_mid_message(), &*self.options);
-        let listening = may_read && !self.input.is_waiting_for_room();
+        let listening = may_read && !self.input.is_waiting_for_capacity();
         let (mut shared, dog) = (self.handle.lock(), &mut self.watchdog);
         dog.silent.count_if(listening && (self.heartbeats || mid_message));
-        dog.unread.count_if(shared.queued_bytes > 0 || self.unflushed);
+        // A busy server leaves a large request unread, and each request has its own time-out.
+        let must_read = self.role != SocketType::Req;
+        dog.unread.count_if(must_read && (shared.queued_bytes > 0 || self.unflushed));
         dog.receiving.count_if(mid_message && may_read);
         dog.unused
             .count_if(!std::mem::take(&mut shared.used) && shared.claims == 0 && !mid_message);
@@ -294,7 +302,7 @@ impl Link {
                 false => pools.limits.anonymous_message_timeout,
             };
             if dog.exceeds(dog.receiving, limit) {
-                return Err(Error::TimedOut("the end of a message that only trickles in"));
+                return Err(Error::TimedOut("the end of a message"));
             }
         }
         shared.finishing |= match self.role {
