@@ -32,7 +32,7 @@ async fn main() -> ExitCode {
 async fn watch(cli: &Cli) -> Result<(), Failure> {
     let mut stop = std::pin::pin!(common::stop_signal()?);
     let operator = Operator::connect(MasterConfig::load(&cli.options.config_dir)?).await?;
-    let mut events = operator.events();
+    let mut events = operator.subscribe();
     tracing::info!("watching");
     loop {
         tokio::select! {

@@ -3,17 +3,21 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
+use parking_lot::Mutex;
+use salt_proto::commands::PackedReturn;
 use salt_proto::frame::event;
-use salt_proto::{BusEvent, EventKind};
+use salt_proto::{BusEvent, PackedMap, msgpack};
 use salt_transport::{Backoff, Error, EventReader};
 use tokio_util::sync::CancellationToken;
 
-use super::{ConnectError, Listening};
+use super::ConnectError;
+use crate::Pool;
 use crate::config::MasterConfig;
-use crate::master::Returned;
-use crate::runtime::tasks::{map_weight, sized};
+use crate::master::{Followers, Returned};
+use crate::runtime::events::Bus;
 
-/// What an [`Operator`](super::Operator) hears.
+/// An event of an [`Operator`](super::Operator).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum OperatorEvent {
@@ -38,7 +42,22 @@ pub(super) async fn connect(config: &MasterConfig) -> Result<EventReader, Connec
     reader.map_err(|source| ConnectError::Bus { folder, source })
 }
 
-impl Listening {
+/// What the task that reads the bus shares with the rest of an operator.
+pub(super) struct BusListener {
+    pub(super) config: MasterConfig,
+    pub(super) events: Bus<OperatorEvent>,
+    pub(super) followers: Followers,
+    pub(super) pool: Pool,
+    /// Cancelled when the present connection to the bus ends.
+    pub(super) connection: Mutex<CancellationToken>,
+}
+
+impl BusListener {
+    pub(super) fn new(config: MasterConfig) -> Self {
+        let (followers, pool, connection) = Default::default();
+        Self { config, events: Bus::new(OperatorEvent::Missed), followers, pool, connection }
+    }
+
     pub(super) async fn read(self: Arc<Self>, mut reader: EventReader) {
         loop {
             let error = self.read_to_end(reader).await;
@@ -59,41 +78,45 @@ impl Listening {
 
     async fn read_to_end(&self, mut reader: EventReader) -> Error {
         loop {
-            let event = match reader.next().await {
-                Ok(body) => {
-                    sized(body.len(), move || event::unpack(&body)).await.map_err(Error::from)
-                }
+            let outcome = match reader.next().await {
+                Ok(body) => self.dispatch(body).await.map_err(Error::from),
                 Err(error @ Error::TooLarge { .. }) => Err(error),
                 Err(error) => return error,
             };
-            match event {
-                Ok(event) => {
-                    self.deliver(&event);
-                    let size = map_weight(&event.data);
-                    self.events.emit_sized(OperatorEvent::Bus(Arc::new(event)), size);
-                }
-                Err(error) => {
-                    tracing::warn!(%error, "skipped an event");
-                    self.events.emit(OperatorEvent::Missed(1));
-                }
+            if let Err(error) = outcome {
+                tracing::warn!(%error, "skipped an event");
+                self.events.emit(OperatorEvent::Missed(1));
             }
         }
     }
 
-    fn deliver(&self, event: &BusEvent) {
-        if let Some((_syndic, jid)) =
-            event.tag.strip_prefix("syndic/").and_then(|t| t.split_once('/'))
-            && let (Ok(jid), Some(names)) = (jid.parse(), event.data.get("minions"))
+    /// A return stays packed for those who follow its job, and is unpacked only for event streams.
+    async fn dispatch(&self, body: Bytes) -> Result<(), msgpack::Error> {
+        let size = body.len();
+        let (tag, data) = self.pool.sized(size, move || event::unpack_load(&body)).await?;
+        self.notify_followers(&tag, &data);
+        if self.events.has_readers() {
+            let data = self.pool.sized(size, move || data.into_map()).await;
+            let (weight, _guard) = (data.weight(), self.events.capacity().await);
+            self.events.emit_sized(OperatorEvent::Bus(BusEvent::new(tag, data).into()), weight);
+        }
+        Ok(())
+    }
+
+    fn notify_followers(&self, tag: &str, data: &PackedMap) {
+        if let Some((_syndic, jid)) = tag.strip_prefix("syndic/").and_then(|t| t.split_once('/'))
+            && let (Ok(jid), Some(names)) = (jid.parse(), data.fields().get("minions"))
         {
             let names = names.as_list().unwrap_or_default().iter();
             let minions: Vec<_> = names.filter_map(|name| name.try_into().ok()).collect();
             self.followers.expect(&jid, &minions);
         }
-        let jid = event.tag.strip_prefix("salt/job/").and_then(|rest| rest.split_once("/ret/"));
-        if jid.is_some_and(|(jid, _)| self.followers.follows(jid))
-            && let EventKind::Returned { minion, result, .. } = event.kind()
+        if let Some((jid, rest)) = tag.strip_prefix("salt/job/").and_then(|t| t.split_once('/'))
+            && self.followers.follows(jid)
+            && let Some(Ok(minion)) = rest.strip_prefix("ret/").map(str::parse)
+            && let Ok(result) = PackedReturn::from_load(data.clone())
         {
-            self.followers.deliver(&Arc::new(Returned::new(minion, result)));
+            self.followers.deliver(&Arc::new(Returned::new(minion, result.into())));
         }
     }
 }

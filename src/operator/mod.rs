@@ -7,21 +7,16 @@ mod error;
 mod publish;
 
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
 pub use bus::OperatorEvent;
 pub use error::ConnectError;
-use parking_lot::Mutex;
 pub use salt_proto::{BusEvent, EventKind, KeyAction};
-use salt_transport::RequestClient;
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
 
 use crate::config::MasterConfig;
-use crate::master::{Followers, JidSource, Outcomes, PublishError};
-use crate::runtime::events::Bus;
+use crate::master::{Outcomes, PublishError};
 use crate::{Events, Job};
+use publish::Client;
 
 /// Runs jobs on a master and reads its events, through its request port and its local sockets.
 /// Clones are cheap, and the last one disconnects when its jobs' outcomes are dropped too.
@@ -42,43 +37,13 @@ use crate::{Events, Job};
 #[derive(Clone)]
 pub struct Operator(Arc<Client>);
 
-struct Client {
-    requests: RequestClient,
-    jids: JidSource,
-    listening: Arc<Listening>,
-    _reader: AbortOnDropHandle<()>,
-}
-
-/// What the task that reads the bus shares with the rest.
-struct Listening {
-    config: MasterConfig,
-    events: Bus<OperatorEvent>,
-    followers: Followers,
-    /// Cancelled when the present connection to the bus ends.
-    connection: Mutex<CancellationToken>,
-}
-
 impl Operator {
     /// Connects to the event bus of the master that has this configuration. If the master restarts,
     /// it connects again by itself.
     ///
     /// Dropping the future gives up connecting.
     pub async fn connect(config: MasterConfig) -> Result<Self, ConnectError> {
-        let host = match config.interface {
-            IpAddr::V4(any) if any.is_unspecified() => Ipv4Addr::LOCALHOST.into(),
-            IpAddr::V6(any) if any.is_unspecified() => Ipv6Addr::LOCALHOST.into(),
-            address => address,
-        };
-        let requests = publish::client(&config, host).await?;
-        let reader = bus::connect(&config).await?;
-        let listening = Arc::new(Listening {
-            config,
-            events: Bus::new(OperatorEvent::Missed),
-            followers: Followers::default(),
-            connection: Mutex::default(),
-        });
-        let _reader = AbortOnDropHandle::new(tokio::spawn(Arc::clone(&listening).read(reader)));
-        Ok(Self(Arc::new(Client { requests, jids: JidSource::default(), listening, _reader })))
+        Ok(Self(Arc::new(Client::connect(config).await?)))
     }
 
     /// Sends a job as the running user, and gives its outcomes as they come.
@@ -88,9 +53,19 @@ impl Operator {
         Outcomes::of(&self.0, job).await
     }
 
-    /// What happens on the master from now on.
+    /// What happens on the master from now on, for a reader that only observes: if it falls far
+    /// behind it gets [`OperatorEvent::Missed`], and it delays nothing.
     pub fn events(&self) -> Events<OperatorEvent> {
-        self.0.listening.events.observe()
+        self.0.listener.events.observe()
+    }
+
+    /// What happens on the master from now on, for a reader that must see every event.
+    ///
+    /// While this reader is 16 MiB behind, further events wait at the master, and so do the returns
+    /// of this operator's own jobs. If it then reads nothing for 30 seconds, it is treated like a
+    /// reader of [`events`](Self::events) until it reads again.
+    pub fn subscribe(&self) -> Events<OperatorEvent> {
+        self.0.listener.events.subscribe()
     }
 }
 

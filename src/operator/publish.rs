@@ -2,19 +2,20 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use salt_proto::{Envelope, Excerpt, Jid, Load, Map, MinionId, Publication, Value, msgpack};
 use salt_transport::RequestClient;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::{Client, ConnectError};
+use super::ConnectError;
+use super::bus::{self, BusListener};
 use crate::config::MasterConfig;
-use crate::master::{Followers, Presence, PublishError, Selection, Sender};
+use crate::master::{Followers, JidSource, Presence, PublishError, Selection, Sender};
 use crate::runtime::accounts;
-use crate::runtime::tasks::blocking;
 use crate::{Failure, Job};
 
 /// Salt's `publish_timeout`. A job is never sent twice.
@@ -22,23 +23,34 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 /// The fields of a job that a master takes from the request itself. The rest go under `kwargs`.
 const OWN_FIELDS: [&str; 8] = ["tgt", "tgt_type", "fun", "arg", "jid", "ret", "to", "user"];
 
-pub(super) async fn client(
-    config: &MasterConfig,
-    host: IpAddr,
-) -> Result<RequestClient, ConnectError> {
-    Ok(RequestClient::new(
-        config.dialer().await?.endpoint(&host.to_string(), config.ret_port),
-        config.link_options(),
-    ))
+pub(super) struct Client {
+    pub(super) requests: RequestClient,
+    pub(super) listener: Arc<BusListener>,
+    jids: JidSource,
+    _reader: AbortOnDropHandle<()>,
 }
 
 impl Client {
+    pub(super) async fn connect(config: MasterConfig) -> Result<Self, ConnectError> {
+        let host = match config.interface {
+            IpAddr::V4(any) if any.is_unspecified() => Ipv4Addr::LOCALHOST.into(),
+            IpAddr::V6(any) if any.is_unspecified() => Ipv6Addr::LOCALHOST.into(),
+            address => address,
+        };
+        let endpoint = config.dialer().await?.endpoint(&host.to_string(), config.ret_port);
+        let requests = RequestClient::new(endpoint, config.link_options());
+        let reader = bus::connect(&config).await?;
+        let listener = Arc::new(BusListener::new(config));
+        let _reader = AbortOnDropHandle::new(tokio::spawn(Arc::clone(&listener).read(reader)));
+        Ok(Self { requests, listener, jids: JidSource::default(), _reader })
+    }
+
     /// Read for each job, since a master may make a new key when it starts.
     async fn credentials(&self) -> Result<(String, String), Failure> {
-        let MasterConfig { cachedir, options, .. } = &self.listening.config;
+        let MasterConfig { cachedir, options, .. } = &self.listener.config;
         let cachedir = cachedir.clone().ok_or_else(|| options.invalid("cachedir", "a folder"))?;
         let master_user = options.get::<String>("user")?.unwrap_or_else(|| "root".into());
-        blocking(move || {
+        let read = move || {
             let user = accounts::running_user().unwrap_or_else(|| master_user.clone());
             let is_masters = user == "root" || user == master_user;
             let path = accounts::key_file(&cachedir, if is_masters { &master_user } else { &user });
@@ -51,8 +63,8 @@ impl Client {
             })?;
             let sudo = std::env::var("SUDO_USER").ok().filter(|_| is_masters);
             Ok((sudo.map_or(user, |name| format!("sudo_{name}")), key))
-        })
-        .await
+        };
+        self.listener.pool.io(read).await
     }
 
     async fn ask(&self, load: Map) -> Result<Value, PublishError> {
@@ -71,11 +83,11 @@ impl Client {
 
 impl Sender for Client {
     fn config(&self) -> &MasterConfig {
-        &self.listening.config
+        &self.listener.config
     }
 
     fn followers(&self) -> &Followers {
-        &self.listening.followers
+        &self.listener.followers
     }
 
     fn new_jid(&self) -> Jid {
@@ -83,7 +95,7 @@ impl Sender for Client {
     }
 
     fn lost(&self) -> CancellationToken {
-        self.listening.connection.lock().clone()
+        self.listener.connection.lock().clone()
     }
 
     fn presence(&self, _: &MinionId) -> Option<Presence> {

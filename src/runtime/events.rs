@@ -203,6 +203,11 @@ impl<E> Bus<E> {
         Some(guard)
     }
 
+    #[cfg(unix)]
+    pub(crate) fn has_readers(&self) -> bool {
+        self.readers.lock().iter().flatten().any(|reader| reader.strong_count() > 0)
+    }
+
     fn full_subscriber(&self) -> Option<Arc<Mutex<Queue<E>>>> {
         let readers = self.readers.lock();
         readers.iter().flatten().filter_map(Weak::upgrade).find(|queue| queue.lock().pushes_back())

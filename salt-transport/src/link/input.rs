@@ -14,6 +14,8 @@ use crate::net::Stream;
 
 /// What any link may buffer for free: a sign-in, or a pillar request with its grains.
 const ALLOWANCE: usize = 16 << 10;
+/// What a server reads of a request before it knows the size. Each waiting link holds this much.
+const FIRST_READ: usize = 4 << 10;
 
 #[derive(Default)]
 pub(super) struct Input {
@@ -61,7 +63,9 @@ impl Input {
             }
             // Reading through the stack is what lets an idle link hold no buffer.
             let mut scratch = [MaybeUninit::uninit(); ALLOWANCE];
-            let mut scratch = ReadBuf::uninit(&mut scratch);
+            let is_first = buffers.is_some() && self.buffer.is_empty();
+            let (scratch, _) = scratch.split_at_mut(if is_first { FIRST_READ } else { ALLOWANCE });
+            let mut scratch = ReadBuf::uninit(scratch);
             ready!(Pin::new(&mut **stream).poll_read(cx, &mut scratch))?;
             self.buffer.extend_from_slice(scratch.filled());
             scratch.filled().len()

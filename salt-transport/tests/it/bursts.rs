@@ -60,6 +60,25 @@ async fn a_burst_is_read_within_the_budget_and_small_requests_pass_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_link_that_many_minions_share_fills_the_budget_and_stays_within_it() {
+    let budget = ServerLimits::default().burst_budget;
+    let (listener, endpoint) = listen_in(&Network::new(), Transport::Tcp);
+    let (_server, mut requests) = manual(listener, Capacity::default());
+    let (broker, mut calls, mut left) = (client(&endpoint), JoinSet::new(), 250);
+    send(&mut calls, broker.clone(), 0, 100);
+    acknowledge(requests.recv().await.unwrap());
+    (0..left).for_each(|_| send(&mut calls, broker.clone(), 0, HIGHSTATE));
+    while left > 0 {
+        let held = read(&mut requests).await;
+        let bytes: usize = held.iter().map(size).sum();
+        assert!(bytes <= budget && (bytes > budget * 9 / 10 || held.len() == left), "{bytes}");
+        left -= held.len();
+        held.into_iter().for_each(acknowledge);
+    }
+    calls.join_all().await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn requests_are_read_in_order_and_one_over_the_budget_goes_alone() {
     for &transport in TRANSPORTS {
         let (listener, endpoint) = listen_in(&Network::new(), transport);

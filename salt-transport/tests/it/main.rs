@@ -3,6 +3,8 @@
 #![allow(clippy::indexing_slicing, clippy::panic, clippy::unwrap_used, reason = "tests")]
 
 mod bursts;
+#[cfg(unix)]
+mod event_sockets;
 mod libzmq;
 mod liveness;
 mod overload;

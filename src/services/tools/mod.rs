@@ -3,6 +3,7 @@ mod presence;
 mod publish;
 mod replies;
 mod state_errors;
+mod translator;
 mod users;
 
 use std::fs;
@@ -12,9 +13,10 @@ use std::sync::Arc;
 use futures_util::future::OptionFuture;
 use salt_transport::EventServer;
 
-use self::bus::{Bus, Translator};
+use self::bus::Bus;
 use self::presence::Reporter;
-use self::replies::refusal;
+use self::replies::{lacking, refusal};
+use self::translator::Translator;
 use self::users::{Policy, Users};
 use super::SaltRelease;
 use crate::Failure;
@@ -31,6 +33,9 @@ const RUNNING_MARK: &str = "publish_pull.ipc";
 ///
 /// Whoever can read a key file in `cachedir` may send jobs: the master's own user any job, and
 /// the users in `publisher_acl` what their rules allow.
+///
+/// A listener gets every event or is disconnected. What a slow one has yet to read waits in a
+/// temporary file in `cachedir`.
 ///
 /// ```no_run
 /// # use saltstack_sdk::{Master, config::MasterConfig, services::SaltTools};
@@ -97,7 +102,7 @@ impl Service for SaltTools {
                     .map_err(|error| cannot("create", folder, &error))?;
             }
             let users = Users::issue_keys(policy, &cachedir)?;
-            let server = EventServer::bind(&sock_dir, length_prefix, limit)
+            let server = EventServer::bind(&sock_dir, &cachedir, length_prefix, limit)
                 .map_err(|error| cannot("make the event sockets in", &sock_dir, &error))?;
             let bus = Bus { server, release };
             let mark = sock_dir.join(RUNNING_MARK);
@@ -107,13 +112,13 @@ impl Service for SaltTools {
         };
         let (users, sockets) = blocking(prepare).await?;
 
-        let (master, mut events) = (setup.master().clone(), setup.master().events());
+        let (master, mut events) = (setup.master().clone(), setup.master().subscribe());
         let served = Arc::downgrade(&sockets);
         let presence = presence.map(|reporter| (reporter, master.events()));
         setup.spawn(async move {
             let translate = async {
                 while let Some(event) = events.next().await {
-                    translator.fire(&event, &master, &sockets.bus);
+                    translator.fire(&event, &master, &sockets.bus).await;
                 }
             };
             let report = presence.map(|(it, events)| it.run(&master, events, &sockets.bus));
@@ -133,10 +138,4 @@ impl Service for SaltTools {
         });
         Ok(())
     }
-}
-
-fn lacking(what: &str) -> String {
-    format!(
-        "This master does not serve `{what}`: it has no runners, wheel, tokens or external authentication."
-    )
 }

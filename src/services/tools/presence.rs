@@ -49,8 +49,8 @@ impl Reporter {
 
     async fn poll(mut self, master: &Master, bus: &Bus) {
         loop {
-            self.look(master, bus).await;
-            self.fire_list(bus);
+            self.refresh(master, bus).await;
+            self.fire_list(bus).await;
             if timeout(self.interval, master.closing()).await.is_ok() {
                 return;
             }
@@ -63,7 +63,7 @@ impl Reporter {
             let event = tokio::select! {
                 biased;
                 () = sleep_until(not_before), if is_list_due => {
-                    self.fire_list(bus);
+                    self.fire_list(bus).await;
                     let count = u32::try_from(self.present.len()).unwrap_or(u32::MAX);
                     (is_list_due, not_before) = (false, Instant::now() + PAUSE_PER_MINION * count);
                     continue;
@@ -74,14 +74,14 @@ impl Reporter {
                 Some(MasterEvent::PresenceChanged { minion, presence }) => {
                     let is_linked = presence == Presence::Connected;
                     if is_linked && self.present.insert(minion.clone()) {
-                        fire_change([&minion], [], bus);
+                        fire_change([&minion], [], bus).await;
                     } else if !is_linked && self.present.remove(&minion) {
-                        fire_change([], [&minion], bus);
+                        fire_change([], [&minion], bus).await;
                     } else {
                         continue;
                     }
                 }
-                Some(MasterEvent::Missed(_)) => self.look(master, bus).await,
+                Some(MasterEvent::Missed(_)) => self.refresh(master, bus).await,
                 Some(_) => continue,
                 None => return,
             }
@@ -89,25 +89,26 @@ impl Reporter {
         }
     }
 
-    async fn look(&mut self, master: &Master, bus: &Bus) {
+    async fn refresh(&mut self, master: &Master, bus: &Bus) {
         let present = BTreeSet::from_iter(master.present_minions().await);
         if present != self.present {
-            fire_change(present.difference(&self.present), self.present.difference(&present), bus);
+            fire_change(present.difference(&self.present), self.present.difference(&present), bus)
+                .await;
             self.present = present;
         }
     }
 
-    fn fire_list(&self, bus: &Bus) {
+    async fn fire_list(&self, bus: &Bus) {
         let present = Value::from_iter(&self.present);
-        bus.fire("salt/presence/present", Map::new().with("present", present));
+        bus.fire("salt/presence/present", Map::new().with("present", present)).await;
     }
 }
 
-fn fire_change<'a>(
+async fn fire_change<'a>(
     new: impl IntoIterator<Item = &'a MinionId>,
     lost: impl IntoIterator<Item = &'a MinionId>,
     bus: &Bus,
 ) {
     let change = Map::new().with("new", Value::from_iter(new)).with("lost", Value::from_iter(lost));
-    bus.fire("salt/presence/change", change);
+    bus.fire("salt/presence/change", change).await;
 }

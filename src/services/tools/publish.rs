@@ -3,8 +3,7 @@
 use salt_proto::{Calls, Excerpt, Jid, Map, Target, Value};
 
 use super::bus::Bus;
-use super::lacking;
-use super::replies::{announced_refusal, failure, refusal};
+use super::replies::{announced_refusal, failure, lacking, refusal};
 use super::users::Users;
 use crate::access::{EXECUTOR_FIELDS, Rules};
 use crate::master::{ClearRequest, PublishError};
@@ -21,26 +20,26 @@ pub(super) async fn serve(request: ClearRequest, users: &Users, bus: &Bus) -> Va
     };
     let failed = |error| failure(fields, error, master.config().order_masters, bus);
     if option("eauth").or(option("token")).is_some() {
-        return announced_refusal(fields, "AuthenticationError", &lacking("eauth"), bus);
+        return announced_refusal(fields, "AuthenticationError", &lacking("eauth"), bus).await;
     }
     let Some(caller) =
         users.authenticate(fields.get("key"), fields.get("user").and_then(Value::as_str))
     else {
         tracing::warn!(%peer, "refused a job: its key is not one of this master's");
         let message = "Authentication error occurred.";
-        return announced_refusal(fields, "AuthenticationError", message, bus);
+        return announced_refusal(fields, "AuthenticationError", message, bus).await;
     };
     // A stock syndic has the master's own key, and passes on the rules of the user above it.
     let limits = match Rules::delegated(option("auth_list")) {
         Ok(delegated) => caller.rules.or(delegated),
-        Err(cause) => return failed(PublishError::Refused(cause.into_inner())),
+        Err(cause) => return failed(PublishError::Refused(cause.into_inner())).await,
     };
     let field = |name| fields.get(name).cloned().unwrap_or_default();
     let kind = fields.get("tgt_type").and_then(Value::as_str).unwrap_or("glob");
     let delimiter = option("delimiter").and_then(Value::as_str);
     let mut target = match Target::from_wire(&field("tgt"), kind, delimiter) {
         Ok(target) => target,
-        Err(cause) => return failed(cause.into()),
+        Err(cause) => return failed(cause.into()).await,
     };
     let read = || -> Result<_, Failure> {
         let jid = field("jid").decode::<Option<String>>()?.filter(|jid| !jid.is_empty());
@@ -48,7 +47,7 @@ pub(super) async fn serve(request: ClearRequest, users: &Users, bus: &Bus) -> Va
     };
     let (calls, jid) = match read() {
         Ok(parts) => parts,
-        Err(cause) => return failed(PublishError::Unsendable(cause.into_inner())),
+        Err(cause) => return failed(PublishError::Unsendable(cause.into_inner())).await,
     };
 
     let is_banned = users.is_banned(&caller.name, &calls);
@@ -68,7 +67,7 @@ pub(super) async fn serve(request: ClearRequest, users: &Users, bus: &Bus) -> Va
         // Salt fires no event for its blacklist.
         return match is_banned {
             true => refusal(name, message),
-            false => announced_refusal(fields, name, message, bus),
+            false => announced_refusal(fields, name, message, bus).await,
         };
     }
 
@@ -89,6 +88,6 @@ pub(super) async fn serve(request: ClearRequest, users: &Users, bus: &Bus) -> Va
                 .with("missing", outcomes.selection().missing.clone());
             Map::new().with("enc", "clear").with("load", load).into()
         }
-        Err(error) => failed(error),
+        Err(error) => failed(error).await,
     }
 }

@@ -5,7 +5,6 @@ use salt_proto::{Jid, Map, Value};
 use super::bus::Bus;
 use crate::Failure;
 use crate::master::PublishError;
-use crate::runtime::tasks::weight;
 
 /// The fields of a request that its error event repeats. The others may hold credentials, or be
 /// taken by a listener for a return.
@@ -28,9 +27,21 @@ pub(super) fn refusal(name: &str, message: &str) -> Value {
     Map::new().with("error", Map::new().with("name", name).with("message", message)).into()
 }
 
-/// A [`refusal`] of a job, which listeners hear of too.
-pub(super) fn announced_refusal(request: &Map, name: &str, message: &str, bus: &Bus) -> Value {
-    fire_error(request, name, message, bus);
+/// The message for a command or an option that only a stock master has.
+pub(super) fn lacking(what: &str) -> String {
+    format!(
+        "This master does not serve `{what}`: it has no runners, wheel, tokens or external authentication."
+    )
+}
+
+/// A [`refusal`] of a job, which also goes to the event bus.
+pub(super) async fn announced_refusal(
+    request: &Map,
+    name: &str,
+    message: &str,
+    bus: &Bus,
+) -> Value {
+    fire_error(request, name, message, bus).await;
     refusal(name, message)
 }
 
@@ -45,7 +56,12 @@ fn no_match(reason: String) -> Map {
 /// `salt` prints the text of a master's error and then exits with 0. It fails only if no minion
 /// matched, or if that text is empty. So the reason travels beside it, where our operator reads it,
 /// and goes to the log and the event bus.
-pub(super) fn failure(request: &Map, error: PublishError, has_syndics: bool, bus: &Bus) -> Value {
+pub(super) async fn failure(
+    request: &Map,
+    error: PublishError,
+    has_syndics: bool,
+    bus: &Bus,
+) -> Value {
     let outcome = match error {
         PublishError::NoMatch => return no_match(error.to_string()).into(),
         PublishError::Target(_) => "invalid_target",
@@ -61,16 +77,16 @@ pub(super) fn failure(request: &Map, error: PublishError, has_syndics: bool, bus
     let reply = if outcome == "invalid_target" && !has_syndics {
         no_match(reason.clone())
     } else {
-        fire_error(request, "PublishError", &reason, bus);
+        fire_error(request, "PublishError", &reason, bus).await;
         Map::new().with("error", "")
     };
     reply.with("reason", reason).with("outcome", outcome).into()
 }
 
-fn fire_error(request: &Map, name: &str, message: &str, bus: &Bus) {
+async fn fire_error(request: &Map, name: &str, message: &str, bus: &Bus) {
     let pick = |from: &Map, names: &[&'static str]| -> Map {
         let fields = names.iter().filter_map(|name| Some((*name, from.get(name)?)));
-        let small = fields.filter(|(_, value)| weight(value) <= MAX_SHOWN_BYTES);
+        let small = fields.filter(|(_, value)| value.weight() <= MAX_SHOWN_BYTES);
         small.map(|(name, value)| (name, value.clone())).collect()
     };
     let mut data = pick(request, &SHOWN).with("cmd", "publish");
@@ -79,7 +95,7 @@ fn fire_error(request: &Map, name: &str, message: &str, bus: &Bus) {
     }
     data.insert("error", Map::new().with("name", name).with("message", message));
     match request.get("jid").and_then(Value::as_str).and_then(|jid| Jid::new(jid).ok()) {
-        Some(jid) => bus.fire(&format!("salt/job/{jid}/error"), data),
-        None => bus.fire("salt/job/error", data),
+        Some(jid) => bus.fire(&format!("salt/job/{jid}/error"), data).await,
+        None => bus.fire("salt/job/error", data).await,
     }
 }

@@ -1,3 +1,4 @@
+mod bursts;
 mod caches;
 mod clearing;
 mod events;

@@ -1,6 +1,7 @@
 //! `full_master` with stock minions and stock commands, and the operator examples.
 
 mod arguments;
+mod burst;
 mod day;
 mod parity;
 mod resources;
