@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use salt_proto::{MinionId, Target};
 
-use crate::jobs::tracker::{Sender, Tracker};
-use crate::master::{Job, Outcome, Silence};
+use super::tracker::Tracker;
+use super::{Job, Outcome, Sender, Silence};
 
 pub(crate) struct Batches<S> {
     /// Finds who really matches the target and is up, since each batch goes out as a list.

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use salt_proto::{Jid, MinionId};
 use tokio::sync::mpsc;
 
-use crate::master::Returned;
+use super::Returned;
 
 /// The jobs whose returns somebody is waiting for.
 #[derive(Clone, Debug, Default)]

@@ -8,9 +8,9 @@ use salt_proto::{Jid, MinionId, Target, Value};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+use super::following::{Followers, Following, News};
+use super::{Job, Outcome, Presence, PublishError, Selection, Silence};
 use crate::config::MasterConfig;
-use crate::jobs::following::{Followers, Following, News};
-use crate::master::{Job, Outcome, Presence, PublishError, Selection, Silence};
 use crate::runtime::tasks::{FOREVER, after};
 
 /// By default longer than a cluster's `outage_limit`, for which it holds returns.
@@ -224,7 +224,7 @@ mod tests {
     use parking_lot::Mutex;
 
     use super::*;
-    use crate::master::JidSource;
+    use crate::jobs::JidSource;
 
     /// Minions that never answer.
     struct Silent {

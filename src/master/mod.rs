@@ -20,18 +20,16 @@ mod shared;
 mod sign_in;
 mod start;
 
-#[cfg(unix)]
-pub(crate) use crate::jobs::jid::JidSource;
-pub use crate::jobs::job::Job;
-pub use crate::jobs::outcomes::{Outcome, Outcomes, Silence};
+use crate::jobs::{Followers, Sender};
+pub use crate::jobs::{
+    Job, Outcome, Outcomes, Presence, PublishError, Returned, Selection, Silence,
+};
 pub use builder::MasterBuilder;
-pub use error::{PublishError, ReplaceKeyError, RotateError, StartError};
-pub use event::{Delegated, FiredEvent, MasterEvent, Published, Returned};
+pub use error::{ReplaceKeyError, RotateError, StartError};
+pub use event::{Delegated, FiredEvent, MasterEvent, Published};
 pub use handle::{Master, Ports, Readiness};
 pub use key_tools::{Imported, MasterKeys};
 pub use minions::data::MinionData;
-pub use minions::presence::Presence;
-pub use publish::selection::Selection;
 pub use replica::Replica;
 pub use requests::request::{ClearRequest, Raw, Request};
 pub use requests::router::Next;
@@ -39,4 +37,3 @@ pub use salt_proto::SignInOutcome;
 pub use salt_transport::ServerLimits;
 pub use service::{Service, Setup};
 use shared::Shared;
-pub(crate) use {crate::jobs::following::Followers, crate::jobs::tracker::Sender};

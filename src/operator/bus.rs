@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::ConnectError;
 use crate::Pool;
 use crate::config::MasterConfig;
-use crate::master::{Followers, Returned};
+use crate::jobs::{Followers, Returned};
 use crate::runtime::events::Bus;
 
 /// An event of an [`Operator`](super::Operator).

@@ -14,7 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::ConnectError;
 use super::bus::{self, BusListener};
 use crate::config::MasterConfig;
-use crate::master::{Followers, JidSource, Presence, PublishError, Selection, Sender};
+use crate::jobs::{Followers, JidSource, Presence, PublishError, Selection, Sender};
 use crate::runtime::accounts;
 use crate::{Failure, Job};
 

@@ -1,7 +1,6 @@
 //! Which minions are there.
 
 use std::collections::HashSet;
-use std::fmt;
 use std::mem::discriminant;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
@@ -16,37 +15,11 @@ use salt_transport::SubscriberIdentity;
 use crate::Failure;
 use crate::master::minions::registry::{MinionEntry, State};
 use crate::master::requests::dispatch::Dispatcher;
-use crate::master::{MasterEvent, Shared};
+use crate::master::{MasterEvent, Presence, Shared};
 use crate::runtime::tasks::blocking;
 
 /// A hello holds an id and one RSA block.
 const MAX_HELLO_BYTES: usize = 8 << 10;
-
-/// What a master knows of whether a minion is there.
-///
-/// A sign-in counts for nothing, since anyone can send one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Presence {
-    /// It has a publish link on which it said who it is. Only Salt's TCP transport has those.
-    Connected,
-    /// Its last request came, or its link ended, at this time.
-    LastSeen(SystemTime),
-    /// It has not been heard from since the master started.
-    Unknown,
-}
-
-impl fmt::Display for Presence {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Connected => f.write_str("connected"),
-            Self::LastSeen(at) => {
-                write!(f, "last seen {} s ago", at.elapsed().unwrap_or_default().as_secs())
-            }
-            Self::Unknown => f.write_str("not seen since the master started"),
-        }
-    }
-}
 
 impl State {
     pub(crate) fn presence(&self) -> Presence {
