@@ -29,8 +29,8 @@ impl<S: Sender> Batches<S> {
                 None => self.roll_call = None,
             }
         }
-        let room = self.size.saturating_sub(self.tracker.waiting());
-        let batch: Vec<_> = std::iter::from_fn(|| self.queued.pop_first()).take(room).collect();
+        let capacity = self.size.saturating_sub(self.tracker.waiting());
+        let batch: Vec<_> = std::iter::from_fn(|| self.queued.pop_first()).take(capacity).collect();
         if !batch.is_empty()
             && let Err(reason) = self.send(&batch).await
         {

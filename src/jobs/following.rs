@@ -16,12 +16,12 @@ pub(crate) struct Followers(Arc<Mutex<HashMap<Jid, Vec<Follower>>>>);
 #[derive(Debug)]
 struct Follower {
     /// Bounded by the sets below: at most twice for each minion.
-    returns: mpsc::UnboundedSender<News>,
+    returns: mpsc::UnboundedSender<Update>,
     heard: HashSet<MinionId>,
     expected: HashSet<MinionId>,
 }
 
-pub(crate) enum News {
+pub(crate) enum Update {
     Returned(Arc<Returned>),
     /// A syndic sent the job on to this minion, which has yet to return.
     Expected(MinionId),
@@ -44,7 +44,7 @@ impl Followers {
     pub(crate) fn deliver(&self, returned: &Arc<Returned>) {
         for follower in self.0.lock().get_mut(&returned.result.jid).into_iter().flatten() {
             if follower.heard.insert(returned.minion.clone()) {
-                let _ = follower.returns.send(News::Returned(Arc::clone(returned)));
+                let _ = follower.returns.send(Update::Returned(Arc::clone(returned)));
             }
         }
     }
@@ -53,7 +53,7 @@ impl Followers {
         for follower in self.0.lock().get_mut(jid).into_iter().flatten() {
             for minion in minions.iter().filter(|minion| !follower.heard.contains(*minion)) {
                 if follower.expected.insert(minion.clone()) {
-                    let _ = follower.returns.send(News::Expected(minion.clone()));
+                    let _ = follower.returns.send(Update::Expected(minion.clone()));
                 }
             }
         }
@@ -64,7 +64,7 @@ impl Followers {
 pub(crate) struct Following {
     followers: Followers,
     pub(crate) jid: Jid,
-    pub(crate) returns: mpsc::UnboundedReceiver<News>,
+    pub(crate) returns: mpsc::UnboundedReceiver<Update>,
 }
 
 impl Drop for Following {

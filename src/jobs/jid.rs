@@ -11,23 +11,23 @@ pub(crate) struct JidSource(Mutex<Clock>);
 #[derive(Debug, Default)]
 struct Clock {
     last: Timestamp,
-    /// Of every so many microseconds, this one is ours.
+    /// An index and a count: only the microseconds whose remainder by the count is the index are used.
     share: Option<(i64, i64)>,
 }
 
 impl JidSource {
-    /// Keeps clear of the jids of a cluster's other members, which each have another `turn`.
+    /// Avoids the jids of a cluster's other members, each of which has another `index`.
     #[cfg(feature = "nats")]
-    pub(crate) fn share(&self, turn: usize, of: usize) {
-        self.0.lock().share = Some((turn as i64, of.max(1) as i64));
+    pub(crate) fn share(&self, index: usize, count: usize) {
+        self.0.lock().share = Some((index as i64, count.max(1) as i64));
     }
 
     pub(crate) fn next(&self) -> Jid {
         let Clock { last, share } = &mut *self.0.lock();
         let after_last = last.checked_add(SignedDuration::from_micros(1)).unwrap_or(*last);
         *last = Timestamp::now().max(after_last);
-        if let Some((turn, of)) = *share {
-            let wait = (turn - last.as_microsecond()).rem_euclid(of);
+        if let Some((index, count)) = *share {
+            let wait = (index - last.as_microsecond()).rem_euclid(count);
             *last = last.checked_add(SignedDuration::from_micros(wait)).unwrap_or(*last);
         }
         let utc = Offset::UTC.to_datetime(*last);

@@ -89,10 +89,13 @@ impl Job {
         Self { batch: Some(size.max(1)), ..self }
     }
 
-    /// A job that the master sends for this one's sake, in the same user's name.
-    pub(crate) fn aside(user: Option<&Value>, target: Target, function: &str) -> Self {
-        user.into_iter()
-            .fold(Self::new(target, function), |job, user| job.field("user", user.clone()))
+    /// A job that the master sends to support another, such as a ping, in the same user's name.
+    pub(crate) fn auxiliary(user: Option<&Value>, target: Target, function: &str) -> Self {
+        let job = Self::new(target, function);
+        match user {
+            Some(user) => job.field("user", user.clone()),
+            None => job,
+        }
     }
 
     fn with_arguments(mut self, change: impl FnOnce(&mut Arguments)) -> Self {

@@ -39,7 +39,7 @@ pub enum Silence {
     #[error("it is up, but is not running the job")]
     NotRunning,
     /// It did not answer when asked about the job either.
-    #[error("it does not answer{}", aside(.0))]
+    #[error("it does not answer{}", in_brackets(.0))]
     Unresponsive(Presence),
     /// The job's [deadline](crate::Job::deadline) passed.
     #[error("the job's deadline passed")]
@@ -53,6 +53,6 @@ pub enum Silence {
 }
 
 /// An operator, or a master above a syndic, does not know when a minion was last seen.
-fn aside(presence: &Presence) -> String {
+fn in_brackets(presence: &Presence) -> String {
     if *presence == Presence::Unknown { String::new() } else { format!(" ({presence})") }
 }

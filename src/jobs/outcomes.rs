@@ -35,7 +35,7 @@ impl Outcomes {
                 (tracker.send(job).await?, stream::unfold(tracker, next).boxed())
             }
             Some(size) => {
-                let ping = Job::aside(job.fields.get("user"), job.target.clone(), "test.ping");
+                let ping = Job::auxiliary(job.fields.get("user"), job.target.clone(), "test.ping");
                 let ping = Job { timeout: job.timeout, deadline: job.deadline, ..ping };
                 let mut roll_call = Tracker::new(sender, &ping);
                 let selection = roll_call.send(ping).await?;

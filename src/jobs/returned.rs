@@ -1,7 +1,5 @@
 use salt_proto::MinionId;
-use salt_proto::commands::JobReturn;
-
-use crate::runtime::tasks::{map_weight, weight};
+use salt_proto::commands::PackedReturn;
 
 /// A return, and who sent it.
 #[derive(Clone, Debug, PartialEq)]
@@ -9,20 +7,20 @@ use crate::runtime::tasks::{map_weight, weight};
 pub struct Returned {
     /// The minion.
     pub minion: MinionId,
-    /// What it made of the job.
-    pub result: JobReturn,
+    /// What it made of the job. Its `value` is unpacked when it is first read.
+    pub result: PackedReturn,
     /// Whether the minion ran this by itself, from `salt-call` or a schedule. The jid is then new.
     pub unprompted: bool,
 }
 
 impl Returned {
     /// The return of a job that a master sent.
-    pub fn new(minion: MinionId, result: JobReturn) -> Self {
-        Self { minion, result, unprompted: false }
+    pub fn new(minion: MinionId, result: impl Into<PackedReturn>) -> Self {
+        Self { minion, result: result.into(), unprompted: false }
     }
 
-    /// About how much memory it takes, which can be many times its size on the wire.
+    /// About how much memory it takes while it is packed.
     pub(crate) fn weight(&self) -> usize {
-        weight(&self.result.value) + map_weight(&self.result.fields)
+        self.result.weight()
     }
 }

@@ -8,12 +8,13 @@ use salt_proto::{Jid, MinionId, Target, Value};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::following::{Followers, Following, News};
+use super::following::{Followers, Following, Update};
 use super::{Job, Outcome, Presence, PublishError, Selection, Silence};
 use crate::config::MasterConfig;
 use crate::runtime::tasks::{FOREVER, after};
 
-/// By default longer than a cluster's `outage_limit`, for which it holds returns.
+/// How many rounds of `saltutil.find_job` in a row may fail to go out. With default settings they
+/// outlast `outage_limit`, for which a cluster member that has lost NATS holds returns.
 const MAX_UNSENT_PROBES: u32 = 30;
 
 /// Where jobs are sent from: a master, or the client of one.
@@ -43,8 +44,8 @@ pub(crate) struct Tracker<S> {
     /// The rounds of questions in a row that could not be sent.
     unsent_probes: u32,
     lost: CancellationToken,
-    /// Each with the time from which it may be asked about the job. A stock minion that has only
-    /// just got one says that it is idle.
+    /// The minions that have yet to return, and when each may first be asked about the job. A stock
+    /// minion that is asked too soon says that it is idle.
     waiting: BTreeMap<MinionId, Instant>,
     given_up: BTreeSet<MinionId>,
     ready: VecDeque<(MinionId, Silence)>,
@@ -136,15 +137,15 @@ impl<S: Sender> Tracker<S> {
             // Whatever has arrived is read before any timer, so a slow reader loses nothing.
             tokio::select! {
                 biased;
-                Some(news) = self.following.returns.recv() => match news {
-                    News::Returned(returned) => {
+                Some(update) = self.following.returns.recv() => match update {
+                    Update::Returned(returned) => {
                         self.waiting.remove(&returned.minion);
                         if !self.given_up.contains(&returned.minion) {
                             return Some(Outcome::Returned(returned));
                         }
                     }
-                    News::Expected(minion) if self.given_up.contains(&minion) => {}
-                    News::Expected(minion) => _ = self.waiting.entry(minion).or_insert_with(Instant::now),
+                    Update::Expected(minion) if self.given_up.contains(&minion) => {}
+                    Update::Expected(minion) => _ = self.waiting.entry(minion).or_insert_with(Instant::now),
                 },
                 () = Probe::hear(&mut self.probe) => {}
                 () = self.lost.cancelled() => self.give_up(|_| Some(Silence::MasterStopped)),
@@ -187,7 +188,7 @@ impl<S: Sender> Tracker<S> {
             return;
         }
         let question =
-            Job::aside(self.user.as_ref(), Target::list(&unanswered), "saltutil.find_job")
+            Job::auxiliary(self.user.as_ref(), Target::list(&unanswered), "saltutil.find_job")
                 .arg(self.jid());
         let following = sender.followers().follow(&sender.new_jid());
         let sent = sender.send_job(following.jid.clone(), question).await;
@@ -208,9 +209,9 @@ impl<S: Sender> Tracker<S> {
 impl Probe {
     async fn hear(probe: &mut Option<Self>) {
         let Some(Self { following, unanswered, idle }) = probe else { return pending().await };
-        let Some(news) = following.returns.recv().await else { return pending().await };
-        let News::Returned(answer) = news else { return };
-        let at_work = answer.result.value.as_map().is_some_and(|job| !job.is_empty());
+        let Some(update) = following.returns.recv().await else { return pending().await };
+        let Update::Returned(answer) = update else { return };
+        let at_work = answer.result.packed_value().entries().next().is_some();
         if unanswered.remove(&answer.minion) && !at_work {
             idle.insert(answer.minion.clone());
         }

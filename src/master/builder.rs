@@ -8,10 +8,10 @@ use salt_proto::{Command, Value};
 use salt_transport::ServerLimits;
 use serde::Serialize;
 
-use super::{Master, MasterEvent, Next, Raw, Request, Service, Setup, StartError};
+use super::{Master, MasterEvent, Next, Raw, Request, Service, Setup};
 use crate::config::{ConfigError, Faults, MasterConfig};
 use crate::keys::{AcceptHook, AnyKeyStore, Applicant, KeyStore, Verdict};
-use crate::master::requests::router::{Route, Router};
+use crate::master::requests::{Route, Router};
 use crate::runtime::events::Bus;
 use crate::runtime::failure::BoxFuture;
 use crate::runtime::hook::hook;
@@ -39,21 +39,22 @@ type StartService =
 /// ```
 #[must_use]
 pub struct MasterBuilder {
-    pub(crate) config: MasterConfig,
-    pub(crate) limits: ServerLimits,
-    pub(crate) listeners: Option<[TcpListener; 2]>,
-    pub(crate) key_pair: Option<PrivateKey>,
-    pub(crate) key_store: Option<AnyKeyStore>,
-    pub(crate) accept_hook: Option<AcceptHook>,
-    pub(crate) router: Router,
-    pub(crate) services: Vec<StartService>,
-    pub(crate) events: Bus<MasterEvent>,
-    pub(crate) faults: Faults,
+    pub(super) config: MasterConfig,
+    pub(super) limits: ServerLimits,
+    pub(super) listeners: Option<[TcpListener; 2]>,
+    pub(super) key_pair: Option<PrivateKey>,
+    pub(super) key_store: Option<AnyKeyStore>,
+    pub(super) accept_hook: Option<AcceptHook>,
+    pub(super) router: Router,
+    pub(super) services: Vec<StartService>,
+    pub(super) events: Bus<MasterEvent>,
+    pub(super) faults: Faults,
 }
 
-impl MasterBuilder {
-    pub(crate) fn new(config: MasterConfig) -> Self {
-        Self {
+impl Master {
+    /// Begins to put a master together.
+    pub fn builder(config: MasterConfig) -> MasterBuilder {
+        MasterBuilder {
             config,
             limits: ServerLimits::default(),
             listeners: None,
@@ -66,7 +67,9 @@ impl MasterBuilder {
             faults: Faults::default(),
         }
     }
+}
 
+impl MasterBuilder {
     /// Handles a command, in place of any service's or built-in handler for it.
     ///
     /// A request that comes again is answered from memory, within limits, so a handler runs *at
@@ -167,13 +170,6 @@ impl MasterBuilder {
     /// The events of the master to come, from its very first.
     pub fn events(&self) -> Events<MasterEvent> {
         self.events.observe()
-    }
-
-    /// Loads the keys, opens the ports and starts the services.
-    ///
-    /// If it fails or the future is dropped, nothing is left running.
-    pub async fn start(self) -> Result<Master, StartError> {
-        super::start::start(self).await
     }
 }
 

@@ -5,7 +5,6 @@ use salt_proto::{Jid, KeyAction, Map, MinionId, Publication, SignInOutcome, Valu
 
 use crate::jobs::{Presence, Returned, Selection};
 use crate::keys::KeyState;
-use crate::runtime::tasks::{map_weight, weight};
 
 /// Something that happened on a [`Master`](super::Master).
 #[derive(Clone, Debug)]
@@ -112,7 +111,7 @@ impl FiredEvent {
 
     /// About how much memory it takes.
     pub(crate) fn weight(&self) -> usize {
-        weight(&self.data) + map_weight(&self.fields)
+        self.data.weight() + self.fields.weight()
     }
 }
 

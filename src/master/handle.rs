@@ -4,15 +4,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use salt_crypto::{PrivateKey, PublicKey};
+use salt_proto::commands::PackedReturn;
 use salt_proto::target::TargetError;
-use salt_proto::{Jid, MinionId, Target, Transport};
+use salt_proto::{Jid, MinionId, Target};
 
-use super::shared::AbortOnDrop;
-use super::{Job, MasterBuilder, MasterEvent, MinionData, Outcomes, Presence};
-use super::{PublishError, ReplaceKeyError, RotateError, Selection, Shared};
-use crate::Events;
+use super::context::Context;
+use super::core::{AbortOnDrop, Core};
+use super::node::Node;
+use super::requests::tags;
+use super::{Delegated, FiredEvent, Job, MasterEvent, MinionData, Outcomes, Ports, Presence};
+use super::{PublishError, Readiness, ReplaceKeyError, Returned, RotateError, Selection};
 use crate::config::MasterConfig;
 use crate::keys::Keys;
+use crate::{Events, Failure, Pool};
 
 /// A running master. Clones are cheap, and dropping the last one stops it at once.
 ///
@@ -35,64 +39,42 @@ use crate::keys::Keys;
 /// ```
 #[derive(Clone)]
 pub struct Master {
-    pub(crate) shared: Arc<Shared>,
+    pub(super) core: Arc<Core>,
     /// Absent from the handles that the master's own handlers and services get.
-    pub(crate) _owner: Option<Arc<AbortOnDrop>>,
-}
-
-/// Where a master listens with one transport.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Ports {
-    /// The transport.
-    pub transport: Transport,
-    /// For requests: Salt's `ret_port`, which minions call `master_port`.
-    pub requests: SocketAddr,
-    /// For publishes.
-    pub publishes: SocketAddr,
-}
-
-/// How fit a master is to be sent minions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Readiness {
-    /// It does everything.
-    Ready,
-    /// It is out of touch with its cluster. It serves known minions, holds their returns, and
-    /// refuses jobs and key changes.
-    Degraded,
-    /// It serves nobody: it is stopping, or has been out of touch for longer than `outage_limit`.
-    Unavailable,
+    pub(super) _owner: Option<Arc<AbortOnDrop>>,
 }
 
 impl Master {
-    /// Begins to put a master together.
-    pub fn builder(config: MasterConfig) -> MasterBuilder {
-        MasterBuilder::new(config)
+    pub(super) fn node(&self) -> &Node {
+        &self.core.node
+    }
+
+    pub(super) fn context(&self) -> &Context {
+        &self.core.node.context
     }
 
     /// Sends a job, and gives its outcomes as they come.
     ///
     /// If the future is dropped, the job has gone out either on every transport or on none.
     pub async fn publish(&self, job: Job) -> Result<Outcomes, PublishError> {
-        Outcomes::of(&self.shared, job).await
+        Outcomes::of(&self.core, job).await
     }
 
     /// Predicts who would answer a job for this target. Dropping the future changes nothing.
     pub async fn select(&self, target: &Target) -> Result<Selection, TargetError> {
-        self.shared.select(target).await
+        self.node().selector.select(target).await
     }
 
     /// An id that no other job of this master has.
     pub fn new_jid(&self) -> Jid {
-        self.shared.jids.next()
+        self.node().jids.next()
     }
 
     /// What happens from now on, for a reader that only observes: if it falls far behind it gets
     /// [`MasterEvent::Missed`], and it slows nobody. To start earlier, use
     /// [`MasterBuilder::events`](super::MasterBuilder::events).
     pub fn events(&self) -> Events<MasterEvent> {
-        self.shared.events.observe()
+        self.context().events.observe()
     }
 
     /// What happens from now on, for a reader that must see every return and event.
@@ -101,23 +83,22 @@ impl Master {
     /// reads nothing for 30 seconds, the master logs an error and treats it like a reader of
     /// [`events`](Self::events) until it reads again.
     pub fn subscribe(&self) -> Events<MasterEvent> {
-        self.shared.events.subscribe()
+        self.context().events.subscribe()
     }
 
     /// The pool on which this master and its services do their blocking work.
-    pub fn pool(&self) -> &crate::Pool {
-        &self.shared.pool
+    pub fn pool(&self) -> &Pool {
+        &self.context().pool
     }
 
     /// The minions' keys.
-    #[expect(clippy::misnamed_getters, reason = "the application gets the observed handle")]
     pub fn keys(&self) -> &Keys {
-        &self.shared.managed_keys
+        &self.core.managed_keys
     }
 
     /// What is known of whether a minion is there.
     pub fn presence(&self, minion: &MinionId) -> Presence {
-        self.shared.roster.presence(minion.as_str())
+        self.node().minions.presence(minion.as_str())
     }
 
     /// The minions that Salt would call present, sorted. Dropping the future changes nothing.
@@ -126,50 +107,46 @@ impl Master {
     /// link is open from the address of its last request, or from one in its grains. Minions that
     /// share an address count until the last of them has gone.
     pub async fn present_minions(&self) -> Vec<MinionId> {
-        self.shared.present().await
+        let anonymous = self.node().publisher.anonymous_subscribers().await;
+        let minions = Arc::clone(&self.node().minions);
+        self.pool().compute(move || minions.present(&anonymous)).await
     }
 
     /// The grains and pillar last seen for a minion, by which targets are predicted.
     pub fn minion_data(&self, minion: &MinionId) -> Option<MinionData> {
-        self.shared.roster.data(minion.as_str())
+        self.node().minions.data(minion.as_str())
     }
 
     /// Supplies grains and pillar that were saved before a restart. They are ignored if the
     /// minion's key is not accepted, or it has fetched its pillar since.
     pub fn restore_minion_data(&self, minion: &MinionId, data: MinionData) {
-        if let Some(member) = self.shared.member(minion.as_str()) {
-            member.state().data.get_or_insert(data);
+        if let Some(entry) = self.core.accepted(minion.as_str()) {
+            entry.state().data.get_or_insert(data);
         }
     }
 
     /// Replaces `outdated`, which came from [`minion_data`](Self::minion_data), as when an operator
     /// has cleared a part of it. Nothing happens if the minion has fetched its pillar since.
     pub fn replace_minion_data(&self, minion: &MinionId, outdated: &MinionData, data: MinionData) {
-        let Some(member) = self.shared.known_member(minion.as_str()) else { return };
-        let mut state = member.state();
-        if state.data.as_ref().is_some_and(|known| known.is_clone_of(outdated) && *known != data) {
-            (state.data, state.data_is_unshared) = (Some(data), true);
-            self.shared.events.emit(MasterEvent::MinionDataChanged(minion.clone()));
-        }
+        self.node().minions.replace_data(minion, outdated, data);
     }
 
     /// What to tell a balancer's health check.
     pub fn readiness(&self) -> Readiness {
-        match &self.shared.cluster {
-            _ if self.shared.life.closing.is_cancelled() => Readiness::Unavailable,
-            Some(cluster) => cluster.readiness(),
-            None => Readiness::Ready,
+        if self.context().closing.is_cancelled() {
+            return Readiness::Unavailable;
         }
+        self.core.backplane.readiness()
     }
 
     /// The settings that it was started with.
     pub fn config(&self) -> &MasterConfig {
-        &self.shared.config
+        &self.context().config
     }
 
     /// Where it listens: first with `transport`, then with each of `transport_opts`.
     pub fn ports(&self) -> &[Ports] {
-        &self.shared.ports
+        &self.context().ports
     }
 
     /// Where it listens for requests with its first transport.
@@ -179,7 +156,7 @@ impl Master {
 
     /// The key by which minions know it.
     pub fn public_key(&self) -> PublicKey {
-        self.shared.vault.secrets().identity.key().public_key().clone()
+        self.node().vault.secrets().identity.key().public_key().clone()
     }
 
     /// Replaces the publish key and every session key, as happens each `publish_session`.
@@ -188,7 +165,7 @@ impl Master {
     /// overtaken by two rotations.
     /// If the future is dropped, the keys were either replaced or not.
     pub async fn rotate_session_keys(&self) -> Result<(), RotateError> {
-        self.shared.rotate_epoch().await.map_err(|error| match error {
+        self.core.rotate_epoch().await.map_err(|error| match error {
             PublishError::MasterStopped => RotateError::MasterStopped,
             other => RotateError::Unavailable(other.into()),
         })
@@ -199,10 +176,10 @@ impl Master {
     ///
     /// If the future is dropped, the replacement goes on in the background.
     pub async fn replace_key_pair(&self, key: Option<PrivateKey>) -> Result<(), ReplaceKeyError> {
-        let shared = Arc::clone(&self.shared);
-        let replacement = async move { shared.replace_key_pair(key).await };
+        let backplane = Arc::clone(&self.core.backplane);
+        let replacement = async move { backplane.replace_key_pair(key).await };
         let stopped = Err(ReplaceKeyError::MasterStopped);
-        self.shared.life.requests.run(replacement).await.unwrap_or(stopped)
+        self.context().requests.run(replacement).await.unwrap_or(stopped)
     }
 
     /// Closes the ports, gives requests, publishes and services up to `grace` to finish, and then
@@ -210,17 +187,49 @@ impl Master {
     ///
     /// If the future is dropped, the master stops at once.
     pub async fn shutdown(&self, grace: Duration) {
-        self.shared.shutdown(grace).await;
+        self.core.shutdown(grace).await;
     }
 
     /// Resolves when the master begins to stop. Dropping the future changes nothing.
     pub async fn closing(&self) {
-        self.shared.life.closing.cancelled().await;
+        self.context().closing.cancelled().await;
     }
 
     /// Resolves when the master has stopped. Dropping the future changes nothing.
     pub async fn closed(&self) {
-        self.shared.life.closed.cancelled().await;
+        self.context().closed.cancelled().await;
+    }
+}
+
+/// What a master takes on the word of a syndic, for minions that never sign in to it.
+///
+/// These methods check nothing about the minion that they name. The caller decides who may speak for
+/// whom, as [`Syndics`](crate::services::Syndics) does.
+impl Master {
+    /// Stores and announces a return as if `minion` had sent it. A recent repeat is not announced.
+    ///
+    /// If the future is dropped, it may be stored and not announced.
+    pub async fn report_return(
+        &self,
+        minion: MinionId,
+        result: impl Into<PackedReturn>,
+    ) -> Result<(), Failure> {
+        self.core.take_return(Returned::new(minion, result), true).await
+    }
+
+    /// Announces an event as if its minion had fired it. It fails if the tag is not that minion's
+    /// to use.
+    pub fn report_event(&self, event: FiredEvent) -> Result<(), Failure> {
+        let announced = tags::announce(&self.context().events, event);
+        Ok(announced.map_err(|tag| format!("the tag {tag} is not the minion's to use"))?)
+    }
+
+    /// Notes that a syndic has sent a job on to these minions, so that its sender waits for them.
+    pub fn report_delegation(&self, syndic: MinionId, jid: Jid, minions: Vec<MinionId>) {
+        self.node().intake.followers.expect(&jid, &minions);
+        let size = minions.iter().map(|minion| size_of::<MinionId>() + minion.as_str().len()).sum();
+        let delegated = Arc::new(Delegated { syndic, jid, minions });
+        self.context().events.emit_sized(MasterEvent::Delegated(delegated), size);
     }
 }
 

@@ -5,7 +5,8 @@ use std::path::Path;
 use salt_crypto::{PrivateKey, PublicKey};
 use salt_proto::{MinionId, Value};
 
-use crate::config::{ClusterConfig, MasterConfig, Part, is_set};
+use super::backplane;
+use crate::config::{MasterConfig, Part, is_set};
 use crate::keys::{DirectoryKeyStore, KeyError, KeyState, Keys, MasterPki, write_master_pair};
 use crate::runtime::tasks::blocking;
 
@@ -41,8 +42,8 @@ impl MasterKeys {
     /// future may leave empty key folders behind.
     pub async fn open(config: &MasterConfig) -> Result<Self, KeyError> {
         if let Some(cluster) = &config.nats_cluster {
-            cluster.check(&config.options)?;
-            return Self::of_cluster(config, cluster).await;
+            let (minions, key_pair) = backplane::visit(config, cluster).await?;
+            return Ok(Self::new(minions, Some(key_pair)));
         }
         if config.options.get::<Value>("cluster_id")?.is_some_and(|id| is_set(&id)) {
             let expected =
@@ -120,19 +121,5 @@ impl MasterKeys {
         }
         let Some(key) = self.key_pair.clone() else { return Ok(()) };
         blocking(move || write_master_pair(&folder, &key)).await
-    }
-
-    #[cfg(feature = "nats")]
-    async fn of_cluster(config: &MasterConfig, cluster: &ClusterConfig) -> Result<Self, KeyError> {
-        use crate::master::backplane::nats::jetstream::{self as cluster, ClusterKeyStore, Role};
-        let opened = cluster::open(config, cluster, Role::Visitor).await;
-        let (cluster, ..) = opened.map_err(|error| KeyError::store(error.into()))?;
-        let key_pair = cluster.key_pair.clone();
-        Ok(Self::new(Keys::open(ClusterKeyStore(cluster.into())).await?, Some(key_pair)))
-    }
-
-    #[cfg(not(feature = "nats"))]
-    async fn of_cluster(_: &MasterConfig, _: &ClusterConfig) -> Result<Self, KeyError> {
-        Err(KeyError::store(ClusterConfig::NEEDS_FEATURE.into()))
     }
 }

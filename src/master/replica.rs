@@ -3,15 +3,15 @@ use std::sync::Arc;
 
 use salt_proto::{MinionId, Value};
 
-use super::backplane::nats::Membership;
+use super::backplane::Backplane;
 use crate::Failure;
 
 /// Changes a service's data on every member of a cluster. See
 /// [`Setup::replicate`](super::Setup::replicate).
 #[derive(Clone)]
 pub struct Replica {
-    pub(crate) name: String,
-    pub(crate) membership: Arc<Membership>,
+    pub(super) name: String,
+    pub(super) backplane: Arc<dyn Backplane>,
 }
 
 impl Replica {
@@ -24,7 +24,7 @@ impl Replica {
         minion: &MinionId,
         next: impl Fn() -> Result<Value, Failure> + Send + Sync,
     ) -> Result<(), Failure> {
-        self.membership.update_datum(&self.name, minion, next).await
+        self.backplane.replicate(&self.name, minion, &next).await
     }
 }
 

@@ -1,240 +1,205 @@
-//! The master's secrets, and when they change.
+//! The master's secrets: how they rotate, and which minions were given each publish key.
 
+use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use parking_lot::{Mutex, RwLock};
-use salt_crypto::{EpochSecret, MasterIdentity, PrivateKey, SymmetricKey};
-use salt_proto::{Call, Calls, Publication, Target};
-use salt_transport::Audience;
-use tokio::sync::Notify;
-use tokio::time::{Instant, sleep_until};
+use parking_lot::Mutex;
+use salt_crypto::{EpochSecret, KeyId, MasterIdentity, SymmetricKey};
+use salt_proto::MinionId;
+use tokio::sync::watch;
+use tokio::time::Instant;
 
-use super::{Job, MasterEvent, PublishError, ReplaceKeyError, Sender, Shared};
-use crate::Events;
-use crate::config::MasterConfig;
-use crate::keys::{DropFile, KeyError, MasterPki};
-use crate::runtime::disk::{self, PUBLIC_FOLDER};
-use crate::runtime::tasks::{FOREVER, blocking};
+use crate::runtime::tasks::FOREVER;
 
 /// How long the last epoch's session keys still work: longer than a request takes with all its
 /// retries. After it a minion is told to sign in again, and resends.
-pub(crate) const EPOCH_OVERLAP: Duration = Duration::from_mins(5);
-/// How long after removing a key `salt-key` may take to leave its request for a rotation.
-const DROP_FILE_LAG: Duration = Duration::from_mins(1);
+const EPOCH_OVERLAP: Duration = Duration::from_mins(5);
+/// For how many publish keys the holders are remembered. A cluster can rotate more than once before
+/// all its members have reported theirs.
+const MAX_KEYS: usize = 4;
 
 /// The secrets at one moment. A single master stores only the key pair.
 #[derive(Clone)]
-pub(crate) struct Secrets {
-    pub(crate) identity: MasterIdentity,
-    pub(crate) publish_key: SymmetricKey,
+pub(super) struct Secrets {
+    pub(super) identity: MasterIdentity,
+    pub(super) publish_key: SymmetricKey,
     /// A subscriber may have signed in just before a rotation, and say hello just after.
-    pub(crate) earlier_publish_key: Option<SymmetricKey>,
-    pub(crate) epoch: EpochSecret,
-    pub(crate) earlier_epoch: Option<EpochSecret>,
-    pub(crate) epoch_began: Instant,
+    pub(super) earlier_publish_key: Option<SymmetricKey>,
+    pub(super) epoch: EpochSecret,
+    pub(super) earlier_epoch: Option<EpochSecret>,
+    pub(super) epoch_began: Instant,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Rotation {
+    PublishKey,
+    /// Replaces the publish key and every session key.
+    Epoch,
+    /// Erases the last epoch, so that its session keys stop working.
+    EndOverlap,
 }
 
 impl Secrets {
-    pub(crate) fn epochs(&self) -> impl Iterator<Item = &EpochSecret> {
-        [&self.epoch].into_iter().chain(&self.earlier_epoch)
-    }
-
-    pub(crate) fn hello_keys(&self) -> impl Iterator<Item = &SymmetricKey> {
-        [&self.publish_key].into_iter().chain(&self.earlier_publish_key)
-    }
-}
-
-pub(crate) struct Vault {
-    secrets: RwLock<Arc<Secrets>>,
-    /// Someone who should not holds the publish key.
-    retired: AtomicBool,
-    /// When a removed key last retired it, until a request of `salt-key` is put down to that.
-    last_removal: Mutex<Option<Instant>>,
-    /// Held while a request of `salt-key` is being dealt with.
-    drop_file: tokio::sync::Mutex<()>,
-    new_epoch: Notify,
-    pki: MasterPki,
-}
-
-impl Vault {
-    pub(crate) async fn open(
-        config: &MasterConfig,
-        key: Option<PrivateKey>,
-    ) -> Result<Self, KeyError> {
-        let pki = MasterPki::new(config);
-        let identity = match key {
-            Some(key) => pki.adopt(key).await?,
-            None => pki.load_or_create().await?,
-        };
-        let secrets = Secrets {
+    pub(super) fn generate(identity: MasterIdentity) -> Self {
+        Self {
             identity,
             publish_key: SymmetricKey::generate(),
             earlier_publish_key: None,
             epoch: EpochSecret::generate(),
             earlier_epoch: None,
             epoch_began: Instant::now(),
-        };
-        Ok(Self::holding(config, secrets))
-    }
-
-    pub(crate) fn holding(config: &MasterConfig, secrets: Secrets) -> Self {
-        Self {
-            secrets: Arc::new(secrets).into(),
-            retired: false.into(),
-            last_removal: Mutex::default(),
-            drop_file: tokio::sync::Mutex::default(),
-            new_epoch: Notify::new(),
-            pki: MasterPki::new(config),
         }
     }
 
-    pub(crate) fn secrets(&self) -> Arc<Secrets> {
-        Arc::clone(&self.secrets.read())
+    pub(super) fn epochs(&self) -> impl Iterator<Item = &EpochSecret> {
+        [&self.epoch].into_iter().chain(&self.earlier_epoch)
     }
 
-    /// Has the publish key replaced before its next use, so that many removals cost one rotation.
-    pub(crate) fn retire_publish_key(&self) {
-        self.retired.store(true, Ordering::SeqCst);
-        *self.last_removal.lock() = Some(Instant::now());
+    pub(super) fn hello_keys(&self) -> impl Iterator<Item = &SymmetricKey> {
+        [&self.publish_key].into_iter().chain(&self.earlier_publish_key)
     }
 
-    pub(crate) fn change(&self, change: impl FnOnce(&mut Secrets)) {
-        change(Arc::make_mut(&mut self.secrets.write()));
+    /// The secrets after a rotation. `None` if what `seen` held has been replaced already, so that
+    /// asking twice, or on two members at once, rotates once.
+    pub(super) fn rotated(&self, rotation: Rotation, seen: &Self) -> Option<Self> {
+        let is_due = match rotation {
+            Rotation::PublishKey => self.publish_key == seen.publish_key,
+            Rotation::Epoch => self.epoch == seen.epoch,
+            Rotation::EndOverlap => self.epoch == seen.epoch && self.earlier_epoch.is_some(),
+        };
+        is_due.then(|| self.after(rotation))
+    }
+
+    pub(super) fn after(&self, rotation: Rotation) -> Self {
+        let (identity, earlier_publish_key) =
+            (self.identity.clone(), Some(self.publish_key.clone()));
+        match rotation {
+            Rotation::PublishKey => {
+                Self { publish_key: SymmetricKey::generate(), earlier_publish_key, ..self.clone() }
+            }
+            Rotation::Epoch => {
+                let earlier_epoch = Some(self.epoch.clone());
+                Self { earlier_publish_key, earlier_epoch, ..Self::generate(identity) }
+            }
+            Rotation::EndOverlap => Self { earlier_epoch: None, ..self.clone() },
+        }
+    }
+
+    /// The next rotation on the schedule, and when it is due. `lifetime` is `publish_session`.
+    pub(super) fn next_rotation(&self, lifetime: Option<Duration>) -> (Instant, Rotation) {
+        let lifetime = lifetime.unwrap_or(FOREVER).min(FOREVER);
+        if self.earlier_epoch.is_some() && EPOCH_OVERLAP < lifetime {
+            (self.epoch_began + EPOCH_OVERLAP, Rotation::EndOverlap)
+        } else {
+            (self.epoch_began + lifetime, Rotation::Epoch)
+        }
     }
 }
 
-impl Shared {
-    /// The secrets to seal a single master's next publish with.
-    pub(crate) fn secrets_for_publish(&self) -> Arc<Secrets> {
-        if self.vault.retired.load(Ordering::SeqCst) {
-            self.rotate_publish_key(|_| ());
+/// The secrets in force.
+pub(super) struct Vault {
+    secrets: watch::Sender<Arc<Secrets>>,
+    /// Oldest key first. It is locked while the secrets are handed out or replaced.
+    holders: Mutex<VecDeque<Holders>>,
+}
+
+/// The minions that signed in under one publish key. No other can have run a job sealed with it.
+struct Holders {
+    key: KeyId,
+    minions: HashSet<MinionId>,
+    /// False if a master may have handed the key out without this one learning of it.
+    is_complete: bool,
+    /// Those that signed in here, and that the rest of a cluster has yet to hear of.
+    unreported: Vec<MinionId>,
+}
+
+impl Vault {
+    pub(super) fn new(secrets: Secrets) -> Self {
+        let mut holders = VecDeque::new();
+        holders_of(&mut holders, secrets.publish_key.id()).is_complete = true;
+        Self { secrets: watch::Sender::new(Arc::new(secrets)), holders: holders.into() }
+    }
+
+    pub(super) fn secrets(&self) -> Arc<Secrets> {
+        Arc::clone(&self.secrets.borrow())
+    }
+
+    pub(super) fn changes(&self) -> watch::Receiver<Arc<Secrets>> {
+        self.secrets.subscribe()
+    }
+
+    /// The secrets for a sign-in. From now on the minion counts as holding the publish key.
+    pub(super) fn hand_out(&self, minion: &MinionId) -> Arc<Secrets> {
+        let mut all = self.holders.lock();
+        let secrets = self.secrets();
+        let holders = holders_of(&mut all, secrets.publish_key.id());
+        if holders.minions.insert(minion.clone()) {
+            holders.unreported.push(minion.clone());
         }
-        self.vault.secrets()
+        secrets
     }
 
-    fn rotate_publish_key(&self, along_with: impl FnOnce(&mut Secrets)) {
-        self.vault.change(|secrets| {
-            self.vault.retired.store(false, Ordering::SeqCst);
-            let earlier = std::mem::replace(&mut secrets.publish_key, SymmetricKey::generate());
-            secrets.earlier_publish_key = Some(earlier);
-            along_with(secrets);
-        });
-        tracing::info!("rotated the publish key");
-        self.events.emit(MasterEvent::PublishKeyRotated);
-    }
-
-    pub(crate) async fn rotate_epoch(&self) -> Result<(), PublishError> {
-        self.running()?;
-        if let Some(cluster) = &self.cluster {
-            return cluster.rotate_epoch().await;
+    /// Replace a publish key only through the publisher, which keeps jobs and keys in order.
+    pub(super) fn install(&self, secrets: Secrets) {
+        let mut all = self.holders.lock();
+        if secrets.publish_key != self.secrets().publish_key {
+            holders_of(&mut all, secrets.publish_key.id()).is_complete = true;
         }
-        // A publish that is sealed already goes out first, while minions can still get its key.
-        let _turn = self.serial.turn().await;
-        self.rotate_publish_key(|secrets| {
-            secrets.earlier_epoch =
-                Some(std::mem::replace(&mut secrets.epoch, EpochSecret::generate()));
-            secrets.epoch_began = Instant::now();
-        });
-        self.vault.new_epoch.notify_one();
-        Ok(())
+        self.secrets.send_replace(Arc::new(secrets));
     }
 
-    /// Begins an epoch each `publish_session`, and erases the last one after the overlap.
-    pub(crate) async fn rotate_on_time(self: Arc<Self>) {
-        let lifetime = self.config.publish_session.unwrap_or(FOREVER).min(FOREVER);
-        loop {
-            let (epoch_began, overlaps) = {
-                let secrets = self.vault.secrets();
-                (secrets.epoch_began, secrets.earlier_epoch.is_some())
-            };
-            tokio::select! {
-                biased;
-                () = self.vault.new_epoch.notified() => {}
-                () = sleep_until(epoch_began + EPOCH_OVERLAP), if overlaps => {
-                    self.vault.change(|secrets| secrets.earlier_epoch = None);
-                }
-                () = sleep_until(epoch_began + lifetime) => {
-                    let Ok(()) = self.rotate_epoch().await else { return };
-                }
-            }
-        }
-    }
-
-    /// Makes minions fetch each new publish key at once, instead of when the next job comes.
-    pub(crate) async fn ping_on_rotate(self: Arc<Self>, mut events: Events<MasterEvent>) {
-        while let Some(event) = events.next().await {
-            if matches!(event, MasterEvent::PublishKeyRotated) {
-                let ping = Job::new(Target::glob("*"), "test.ping");
-                match self.send_job(self.jids.next(), ping).await {
-                    Ok(_) | Err(PublishError::NoMatch) => {}
-                    Err(error) => {
-                        tracing::warn!(%error, "cannot send the ping of `ping_on_rotate`")
-                    }
-                }
-            }
+    /// Whoever gets a revoked id next must not be sent the jobs of its last holder.
+    pub(super) fn exclude_from_resends(&self, minion: &MinionId) {
+        for holders in self.holders.lock().iter_mut() {
+            holders.minions.insert(minion.clone());
         }
     }
 
-    /// Puts a removal that `salt-key` has reported into force, if it has yet to be noticed. The next
-    /// job would otherwise go out under a key that the removed minion holds.
-    pub(crate) async fn catch_up_with_salt_key(&self) -> Result<(), PublishError> {
-        let Some(path) = self.config.cachedir.as_ref().map(|dir| dir.join(DropFile::NAME)) else {
-            return Ok(());
-        };
-        let _guard = self.vault.drop_file.lock().await;
-        if blocking(move || path.exists()).await {
-            self.keys.reload().await.map_err(|error| PublishError::Unavailable(error.into()))?;
-        }
-        Ok(())
+    /// Those of `minions` that never signed in under a key. `None` if that is not known for sure.
+    pub(super) fn never_held(&self, key: KeyId, minions: &[MinionId]) -> Option<Vec<MinionId>> {
+        let all = self.holders.lock();
+        let holders = all.iter().find(|holders| holders.key == key && holders.is_complete)?;
+        Some(minions.iter().filter(|id| !holders.minions.contains(*id)).cloned().collect())
     }
 
-    /// Follows the requests that stock `salt-key` leaves in the cache folder.
-    pub(crate) async fn rotate_on_request(self: Arc<Self>) {
-        let Some(cachedir) = self.config.cachedir.clone() else { return };
-        let folder = cachedir.clone();
-        if let Err(error) = blocking(move || disk::create_folder(&folder, PUBLIC_FOLDER)).await {
-            tracing::warn!(%error, "cannot create {}", cachedir.display());
-        }
-        let mut drop_file = DropFile::watch(&cachedir, &self.config.id).await;
-        loop {
-            let _guard = drop_file.requested(&self.vault.drop_file).await;
-            // The removal behind it rotates too, and a second rotation would cost minions a job.
-            let is_current = self.keys.reload().await.is_ok();
-            let removal = self.vault.last_removal.lock().take();
-            if is_current && removal.is_some_and(|at| at.elapsed() < DROP_FILE_LAG) {
-                tracing::debug!("a removed key has caused the rotation that salt-key asks for");
-            } else {
-                self.vault.retired.store(true, Ordering::SeqCst);
-            }
-        }
+    /// Whether the minion has signed in under an earlier publish key, and not under this one.
+    pub(super) fn holds_only_earlier(&self, key: KeyId, minion: &MinionId) -> bool {
+        let all = self.holders.lock();
+        let latest = all.iter().rev().find(|holders| holders.minions.contains(minion));
+        latest.is_some_and(|holders| holders.key != key)
+    }
+}
+
+/// The members of a cluster tell each other whom they gave a key.
+#[cfg(feature = "nats")]
+impl Vault {
+    /// The key in force, and the holders that are new since the last call.
+    pub(super) fn take_unreported(&self) -> (KeyId, Vec<(KeyId, Vec<MinionId>)>) {
+        let mut all = self.holders.lock();
+        let with_new = all.iter_mut().filter(|holders| !holders.unreported.is_empty());
+        let new = with_new.map(|it| (it.key, std::mem::take(&mut it.unreported)));
+        (self.secrets().publish_key.id(), new.collect())
     }
 
-    pub(crate) async fn replace_key_pair(
-        &self,
-        key: Option<PrivateKey>,
-    ) -> Result<(), ReplaceKeyError> {
-        if self.cluster.is_some() {
-            return Err(ReplaceKeyError::InCluster);
-        }
-        if !self.config.master_sign_pubkey {
-            return Err(ReplaceKeyError::NotSigned);
-        }
-        let mut turn = self.serial.turn().await;
-        let known = self.vault.secrets().identity.clone();
-        let identity = self.vault.pki.replace(key).await?;
-        self.rotate_publish_key(|secrets| secrets.identity = identity);
-        tracing::info!("replaced the master's key pair");
-
-        // A stock minion signs in again when it cannot decrypt a publish, but only if it could
-        // verify the signature first. The job is for nobody.
-        let secrets =
-            Arc::new(Secrets { identity: known, ..Secrets::clone(&self.vault.secrets()) });
-        let ping = Call::new("test.ping", Default::default());
-        let nudge = Publication::new(self.jids.next(), Target::glob(""), Calls::One(ping));
-        let sent =
-            self.send(&mut turn, vec![(nudge.to_load(), Audience::Everyone)], secrets, || ()).await;
-        sent.map_err(ReplaceKeyError::NotAnnounced)
+    pub(super) fn add_holders(&self, key: KeyId, minions: Vec<MinionId>) {
+        holders_of(&mut self.holders.lock(), key).minions.extend(minions);
     }
+
+    /// Notes that some holders of the keys so far may never be reported.
+    pub(super) fn doubt_holders(&self) {
+        self.holders.lock().iter_mut().for_each(|holders| holders.is_complete = false);
+    }
+}
+
+fn holders_of(all: &mut VecDeque<Holders>, key: KeyId) -> &mut Holders {
+    let at = all.iter().position(|holders| holders.key == key).unwrap_or_else(|| {
+        if all.len() >= MAX_KEYS {
+            all.pop_front();
+        }
+        let (minions, unreported) = Default::default();
+        all.push_back(Holders { key, minions, is_complete: false, unreported });
+        all.len() - 1
+    });
+    &mut all[at]
 }

@@ -1,4 +1,3 @@
-use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -8,9 +7,10 @@ use serde::Serialize;
 
 use super::{ClearRequest, Master, Next, Published, Raw, Replica, Request, Returned};
 use crate::Failure;
-use crate::master::requests::router::{Route, Router};
+use crate::master::hooks::Hooks;
+use crate::master::requests::{Route, Router};
 use crate::runtime::failure::BoxFuture;
-use crate::runtime::hook::{Hook, hook};
+use crate::runtime::hook::hook;
 
 /// A set of handlers and tasks that is added to a master as one.
 ///
@@ -41,42 +41,14 @@ pub trait Service: Send + 'static {
 /// Handlers are async closures, whose captures are cloned for each call. A route replaces that of
 /// an earlier service, and those given to the builder replace any service's.
 pub struct Setup {
-    pub(crate) master: Master,
-    pub(crate) router: Router,
-    pub(crate) hooks: Hooks,
-    pub(crate) tasks: Vec<BoxFuture<'static, ()>>,
-}
-
-#[derive(Default)]
-pub(crate) struct Hooks {
-    pub(crate) clear: HashMap<String, Hook<ClearRequest, Value>>,
-    pub(crate) before_publish: Vec<Hook<Arc<Published>, ()>>,
-    pub(crate) store_jobs: Vec<Hook<Arc<Published>, ()>>,
-    pub(crate) replicas: HashMap<String, Hook<(MinionId, Value), ()>>,
-    pub(crate) seeds: HashMap<String, Hook<MinionId, Option<Value>>>,
-    pub(crate) store_returns: Vec<Hook<Arc<Returned>, ()>>,
-    pub(crate) forward_returns: Vec<Hook<Arc<Returned>, ()>>,
-    pub(crate) check_minion_data: Vec<Hook<(), ()>>,
-    /// `None` if any minion may be one.
-    pub(crate) syndics: Option<Vec<MinionId>>,
-}
-
-impl Hooks {
-    /// Refuses a handler that no request could ever reach.
-    pub(crate) fn check(&self) -> Result<(), Failure> {
-        let Some(name) =
-            self.clear.keys().find(|name| !ClearRequest::NAMES.contains(&name.as_str()))
-        else {
-            return Ok(());
-        };
-        let served = ClearRequest::NAMES.join(", ");
-        Err(format!("`clear_route` cannot serve {name:?}: only {served} travel in the clear")
-            .into())
-    }
+    pub(super) master: Master,
+    pub(super) router: Router,
+    pub(super) hooks: Hooks,
+    pub(super) tasks: Vec<BoxFuture<'static, ()>>,
 }
 
 impl Setup {
-    pub(crate) fn new(master: Master) -> Self {
+    pub(super) fn new(master: Master) -> Self {
         Self { master, router: Router::default(), hooks: Hooks::default(), tasks: Vec::new() }
     }
 
@@ -126,7 +98,7 @@ impl Setup {
         F: FnOnce(ClearRequest) -> Fut + Clone + Send + Sync + 'static,
         Fut: Future<Output = Result<Value, Failure>> + Send + 'static,
     {
-        self.hooks.clear.insert(name.to_owned(), hook(handler));
+        self.router.clear.insert(name.to_owned(), hook(handler));
         self
     }
 
@@ -144,9 +116,10 @@ impl Setup {
         self
     }
 
-    /// Stores each job that is about to go out. On a single master, a failure stops the job.
+    /// Stores each job that is about to go out. A failure stops the job.
     ///
-    /// In a cluster, it is called as [`store_returns`](Self::store_returns) is.
+    /// The other members of a cluster call it when they learn of the job, and again after a failure
+    /// or a restart, so storing a job twice must do no harm.
     pub fn store_jobs<F, Fut>(&mut self, handler: F) -> &mut Self
     where
         F: FnOnce(Arc<Published>) -> Fut + Clone + Send + Sync + 'static,
@@ -166,9 +139,10 @@ impl Setup {
         F: FnOnce(MinionId, Value) -> Fut + Clone + Send + Sync + 'static,
         Fut: Future<Output = Result<(), Failure>> + Send + 'static,
     {
-        let (name, membership) = (format!("service {name}"), self.master.shared.cluster.clone()?);
+        let backplane = Some(&self.master.core.backplane).filter(|it| it.keeps_service_data());
+        let (name, backplane) = (format!("service {name}"), Arc::clone(backplane?));
         self.hooks.replicas.insert(name.clone(), hook(move |(minion, value)| apply(minion, value)));
-        Some(Replica { name, membership })
+        Some(Replica { name, backplane })
     }
 
     /// Gives the cluster what a service had stored before this master joined it.
@@ -184,11 +158,13 @@ impl Setup {
         self
     }
 
-    /// Stores each return before it is acknowledged or reported. After a failure the minion may
-    /// send it again, so storing one twice must do no harm.
+    /// Stores each return before it is acknowledged. Many calls can be under way at once.
     ///
-    /// In a cluster, NATS stores it first. Every member then calls this, one return at a time, and
-    /// on starting also for those that it missed. A failure is only logged.
+    /// After a failure it is called again, with growing pauses, while the minion waits for up to two
+    /// minutes. Listeners get the return meanwhile. A minion may also send a return again after a
+    /// restart of the master, so storing one twice must do no harm.
+    ///
+    /// Every member of a cluster calls it for every return, on starting also for those that it missed.
     pub fn store_returns<F, Fut>(&mut self, handler: F) -> &mut Self
     where
         F: FnOnce(Arc<Returned>) -> Fut + Clone + Send + Sync + 'static,

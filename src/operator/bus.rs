@@ -116,7 +116,7 @@ impl BusListener {
             && let Some(Ok(minion)) = rest.strip_prefix("ret/").map(str::parse)
             && let Ok(result) = PackedReturn::from_load(data.clone())
         {
-            self.followers.deliver(&Arc::new(Returned::new(minion, result.into())));
+            self.followers.deliver(&Arc::new(Returned::new(minion, result)));
         }
     }
 }

@@ -1,4 +1,5 @@
 use super::failure::{BoxFuture, Failure};
+use super::tasks::catch_panic;
 
 /// A user's async function with its type erased. Its captures are cloned for each call.
 pub(crate) type Hook<A, T> = Box<dyn Fn(A) -> BoxFuture<'static, Result<T, Failure>> + Send + Sync>;
@@ -9,4 +10,17 @@ where
     Fut: Future<Output = Result<T, Failure>> + Send + 'static,
 {
     Box::new(move |argument| Box::pin(handler.clone()(argument)))
+}
+
+/// Calls a hook, and turns its panic into a failure.
+pub(crate) async fn call<A, T>(hook: &Hook<A, T>, argument: A) -> Result<T, Failure> {
+    catch_panic(async { hook(argument).await }).await
+}
+
+/// Calls hooks in order, until one fails.
+pub(crate) async fn call_all<A: Clone>(hooks: &[Hook<A, ()>], argument: &A) -> Result<(), Failure> {
+    for hook in hooks {
+        call(hook, argument.clone()).await?;
+    }
+    Ok(())
 }

@@ -186,7 +186,7 @@ impl Report<'_> {
                     let digest = self.memory.hasher.hash_one((&minion, &result.jid));
                     let is_unique = !result.is_uncached();
                     if self.may_speak_for(&minion) && !self.memory.returns.contains(&digest) {
-                        match self.master.report_return(minion, result.into()).await {
+                        match self.master.report_return(minion, result).await {
                             Ok(()) if is_unique => self.memory.remember(digest),
                             Ok(()) => {}
                             // The batch comes again, and this one must hold up no other.

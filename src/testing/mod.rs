@@ -113,7 +113,7 @@ impl Pair {
     /// still run.
     pub async fn run(&self, job: Job) -> Result<JobReturn, Failure> {
         match self.master.publish(job).await?.next().await.ok_or("the job had no outcome")? {
-            Outcome::Returned(returned) => Ok(returned.result.clone()),
+            Outcome::Returned(returned) => Ok(returned.result.unpack()),
             Outcome::NoAnswer { reason, .. } => Err(reason.into()),
         }
     }

@@ -6,7 +6,7 @@ use salt_proto::target::Matcher;
 use salt_proto::{Map, Value};
 
 /// The most that is remembered of one minion's grains. Stock grains take about 10 KiB.
-pub(crate) const MAX_GRAINS_BYTES: usize = 1 << 20;
+pub(super) const MAX_GRAINS_BYTES: usize = 1 << 20;
 
 /// The grains that a minion last sent, and the pillar that it got. Cheap to clone.
 ///

@@ -1,6 +1,17 @@
 //! What a master knows of its minions.
 
-pub(crate) mod data;
-pub(crate) mod presence;
-pub(crate) mod registry;
-pub(crate) mod resources;
+mod allowance;
+mod data;
+mod entry;
+mod recent_returns;
+mod registry;
+mod replay;
+mod resources;
+
+pub(super) use allowance::MAX_IN_FLIGHT;
+pub use data::MinionData;
+pub(super) use entry::{InFlight, MinionEntry};
+pub(super) use recent_returns::Stage;
+pub(super) use registry::Registry;
+pub(super) use replay::{Answer, Sighting};
+pub(super) use resources::Resources;

@@ -1,121 +1,171 @@
-//! What the master remembers of each accepted minion that it has heard from.
+//! The entries of all accepted minions: who is there, and with what grains and pillar.
 
-use std::collections::HashMap;
-use std::net::IpAddr;
+use std::collections::{HashMap, HashSet};
+use std::mem::discriminant;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
-use parking_lot::{Mutex, MutexGuard, RwLock};
-use salt_crypto::{MinionCache, PublicKey};
-use salt_proto::MinionId;
+use parking_lot::RwLock;
+use salt_proto::{Map, MinionId, Value};
+use tracing::warn;
 
-use crate::master::requests::in_flight::Allowance;
-use crate::master::requests::replay::ReplayWindow;
-use crate::master::requests::returns::RecentReturns;
-use crate::master::{MinionData, Presence, Shared};
+use super::data::{MAX_GRAINS_BYTES, MinionData};
+use super::entry::{MinionEntry, State};
+use crate::keys::Keys;
+use crate::master::context::Context;
+use crate::master::{MasterEvent, Presence};
 
-/// Bounded by the accepted keys.
-#[derive(Default)]
-pub(crate) struct Roster {
-    members: RwLock<HashMap<MinionId, Arc<MinionEntry>>>,
-    /// If nothing keeps grains and pillar across a restart, the minions that may have fetched their
-    /// pillar before it. Sorted.
-    pub(crate) forgotten: OnceLock<Arc<[MinionId]>>,
+pub(crate) struct Registry {
+    pub(crate) keys: Keys,
+    context: Arc<Context>,
+    /// Bounded by the accepted keys. An entry is made when it is first needed.
+    entries: RwLock<HashMap<MinionId, Arc<MinionEntry>>>,
+    /// The minions whose grains and pillar the last restart may have lost. Sorted.
+    forgotten: OnceLock<Arc<[MinionId]>>,
 }
 
-/// One id with one key. A new key starts from nothing.
-pub(crate) struct MinionEntry {
-    pub(crate) id: MinionId,
-    pub(crate) key: PublicKey,
-    pub(crate) cache: MinionCache,
-    pub(crate) allowance: Allowance,
-    state: Mutex<State>,
-}
-
-#[derive(Default)]
-pub(crate) struct State {
-    pub(crate) replay: ReplayWindow,
-    pub(crate) returns: RecentReturns,
-    pub(crate) data: Option<MinionData>,
-    pub(crate) grains_are_too_large: bool,
-    /// Where its last request came from.
-    pub(crate) address: Option<IpAddr>,
-    /// Its publish links that said a valid hello.
-    pub(crate) links: usize,
-    /// The other members of the cluster that have such a link.
-    pub(crate) linked_elsewhere: Vec<u64>,
-    pub(crate) last_seen: Option<SystemTime>,
-    /// What the other members have yet to be told.
-    pub(crate) seen_lately: bool,
-    pub(crate) data_is_unshared: bool,
-}
-
-impl MinionEntry {
-    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock()
+impl Registry {
+    pub(in crate::master) fn new(context: Arc<Context>, keys: Keys) -> Self {
+        Self { keys, context, entries: RwLock::default(), forgotten: OnceLock::new() }
     }
-}
 
-impl Roster {
+    /// The minion, if its key is accepted at this moment.
+    pub(crate) fn accepted(&self, id: &str) -> Option<Arc<MinionEntry>> {
+        let (_, key) = self.keys.accepted(id)?;
+        if let Some(entry) = self.get(id).filter(|entry| entry.key == key) {
+            return Some(entry);
+        }
+        // Looked up again under the lock, so that a removal cannot slip in before the insertion.
+        let mut entries = self.entries.write();
+        let (id, key) = self.keys.accepted(id)?;
+        if entries.get(&id).is_none_or(|entry| entry.key != key) {
+            entries.insert(id.clone(), Arc::new(MinionEntry::new(id.clone(), key)));
+        }
+        entries.get(&id).cloned()
+    }
+
+    fn get(&self, id: &str) -> Option<Arc<MinionEntry>> {
+        self.entries.read().get(id).cloned()
+    }
+
+    pub(crate) fn all(&self) -> Vec<Arc<MinionEntry>> {
+        self.entries.read().values().cloned().collect()
+    }
+
+    pub(crate) fn remove(&self, id: &str) {
+        self.entries.write().remove(id);
+    }
+
     pub(crate) fn presence(&self, id: &str) -> Presence {
-        self.members.read().get(id).map_or(Presence::Unknown, |member| member.state().presence())
+        self.get(id).map_or(Presence::Unknown, |entry| entry.state().presence())
+    }
+
+    /// The minions that have a publish link, or share an address with an `anonymous` one.
+    pub(crate) fn present(&self, anonymous: &HashSet<IpAddr>) -> Vec<MinionId> {
+        let is_present = |id: &&MinionId| {
+            self.presence(id.as_str()) == Presence::Connected || self.is_at_one_of(id, anonymous)
+        };
+        self.keys.accepted_ids().iter().filter(is_present).cloned().collect()
+    }
+
+    fn is_at_one_of(&self, id: &MinionId, addresses: &HashSet<IpAddr>) -> bool {
+        let last = self.get(id.as_str()).and_then(|entry| entry.state().address);
+        if last.is_some_and(|address| addresses.contains(&address)) {
+            return true;
+        }
+        // A stock minion reconnects to a restarted master without a request, so grains count too.
+        let data = self.data(id.as_str()).filter(|_| !addresses.is_empty());
+        let grains = data.map(|data| data.grains()).unwrap_or_default();
+        let lists = ["ipv4", "ipv6"].into_iter().filter_map(|name| grains.get(name)?.as_list());
+        let mut own = lists.flatten().filter_map(Value::as_str).filter_map(|a| a.parse().ok());
+        let on_every_host = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+        own.any(|address| !on_every_host.contains(&address) && addresses.contains(&address))
+    }
+
+    /// Records a request as a sign of life.
+    pub(crate) fn heard_from(&self, entry: &MinionEntry, peer: SocketAddr) {
+        self.saw(entry, |state| state.address = Some(peer.ip().to_canonical()));
+    }
+
+    /// Records a sign of life, together with another change.
+    pub(crate) fn saw(&self, entry: &MinionEntry, change: impl FnOnce(&mut State)) -> Presence {
+        self.change_presence(entry, false, |state| {
+            (state.last_seen, state.seen_lately) = (Some(SystemTime::now()), true);
+            state.signing_in_since = None;
+            change(state);
+        })
+    }
+
+    /// `is_relayed` says that another member of the cluster reported the change.
+    pub(crate) fn change_presence(
+        &self,
+        entry: &MinionEntry,
+        is_relayed: bool,
+        change: impl FnOnce(&mut State),
+    ) -> Presence {
+        let (mut state, events) = (entry.state(), &self.context.events);
+        let before = state.presence();
+        change(&mut state);
+        let presence = state.presence();
+        // Announced under the lock, so that the last event always matches the state.
+        if discriminant(&before) != discriminant(&presence) {
+            let event = MasterEvent::PresenceChanged { minion: entry.id.clone(), presence };
+            if is_relayed { events.relay(event, 0) } else { events.emit(event) }
+        }
+        presence
     }
 
     pub(crate) fn data(&self, id: &str) -> Option<MinionData> {
-        let data = self.members.read().get(id)?.state().data.clone();
+        let data = self.get(id)?.state().data.clone();
         data.filter(|data| data.has_grains() || data.has_pillar())
     }
 
-    pub(crate) fn address(&self, id: &str) -> Option<IpAddr> {
-        self.members.read().get(id)?.state().address
+    /// Notes that nothing has kept the grains and pillar of the minions that are accepted now.
+    pub(crate) fn mark_all_forgotten(&self) {
+        self.forgotten.get_or_init(|| self.keys.accepted_ids());
     }
 
     /// Whether the minion may have sent grains that the master no longer has.
     pub(crate) fn may_have_forgotten(&self, id: &MinionId) -> bool {
         self.forgotten.get().is_some_and(|ids| ids.binary_search(id).is_ok())
-            || self.members.read().get(id).is_some_and(|member| member.state().grains_are_too_large)
+            || self.get(id.as_str()).is_some_and(|entry| entry.state().grains_are_too_large)
     }
 
-    #[cfg(feature = "nats")]
-    pub(crate) fn all(&self) -> Vec<Arc<MinionEntry>> {
-        self.members.read().values().cloned().collect()
-    }
-
-    pub(crate) fn remove(&self, id: &str) {
-        self.members.write().remove(id);
-    }
-}
-
-impl Shared {
-    /// The minion, if its key is accepted at this moment.
-    pub(crate) fn member(&self, id: &str) -> Option<Arc<MinionEntry>> {
-        if self.cluster.as_ref().is_some_and(|cluster| !cluster.may_serve()) {
-            return None;
+    /// Remembers what a pillar request brought. Without a `pillar`, the last one stays.
+    pub(crate) fn remember(&self, entry: &MinionEntry, grains: &Map, pillar: Option<&Map>) {
+        let Ok(mut data) = MinionData::new(grains, pillar.unwrap_or(&Map::new())) else {
+            return warn!("its grains or pillar nest too deep, so targets ignore them");
+        };
+        let is_too_large = data.grains_size() > MAX_GRAINS_BYTES;
+        if is_too_large {
+            warn!("its grains are over {MAX_GRAINS_BYTES} bytes, so it may match any grain target");
+            data = data.without_grains();
         }
-        self.known_member(id)
+        let mut state = entry.state();
+        state.grains_are_too_large = is_too_large;
+        match (pillar, &state.data) {
+            (Some(_), _) => {}
+            (None, Some(known)) => data.keep_pillar_of(known),
+            (None, None) => data = data.without_pillar(),
+        }
+        self.set_data(entry, &mut state, data);
+        self.context.events.emit(MasterEvent::MinionDataRefreshed(entry.id.clone()));
     }
 
-    /// The same, even if the cluster may have deleted the key unnoticed.
-    pub(crate) fn known_member(&self, id: &str) -> Option<Arc<MinionEntry>> {
-        let (_, key) = self.keys.accepted(id)?;
-        if let Some(member) = self.roster.members.read().get(id).filter(|member| member.key == key)
-        {
-            return Some(Arc::clone(member));
+    /// Replaces `outdated`, unless the minion has fetched its pillar since that was read.
+    pub(crate) fn replace_data(&self, id: &MinionId, outdated: &MinionData, data: MinionData) {
+        let Some(entry) = self.accepted(id.as_str()) else { return };
+        let mut state = entry.state();
+        if state.data.as_ref().is_some_and(|known| known.is_clone_of(outdated) && *known != data) {
+            self.set_data(&entry, &mut state, data);
         }
-        // Looked up again under the lock, so that a removal cannot slip in before the insertion.
-        let mut members = self.roster.members.write();
-        let (id, key) = self.keys.accepted(id)?;
-        if let Some(member) = members.get(&id).filter(|member| member.key == key) {
-            return Some(Arc::clone(member));
+    }
+
+    fn set_data(&self, entry: &MinionEntry, state: &mut State, data: MinionData) {
+        if state.data.replace(data) != state.data {
+            state.data_is_unshared = true;
+            self.context.events.emit(MasterEvent::MinionDataChanged(entry.id.clone()));
         }
-        let member = Arc::new(MinionEntry {
-            id: id.clone(),
-            key,
-            cache: MinionCache::new(),
-            allowance: Allowance::new(),
-            state: Mutex::default(),
-        });
-        members.insert(id, Arc::clone(&member));
-        Some(member)
     }
 }

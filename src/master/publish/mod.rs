@@ -1,4 +1,8 @@
 //! From a job to the minions that it targets.
 
-pub(crate) mod publisher;
-pub(crate) mod selection;
+mod publisher;
+mod resend;
+mod selector;
+
+pub(super) use publisher::{PublishGuard, Publisher};
+pub(super) use selector::Selector;

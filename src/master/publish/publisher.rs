@@ -1,141 +1,237 @@
 //! Sending a job: sealed and signed once for many minions, and in the same order to all.
 
+use std::collections::HashSet;
+use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
+use parking_lot::RwLock;
 use salt_crypto::publish;
-use salt_proto::target::Nodegroups;
-use salt_proto::{Jid, Map, MinionId, Publication, Transport, Value};
-use salt_transport::Audience;
+use salt_proto::{Map, MinionId, Transport, Value};
+use salt_transport::{Audience, Publisher as PublishPort};
 use tokio::sync::{Mutex, MutexGuard};
-use tokio_util::sync::CancellationToken;
+use tokio::time::{Instant, sleep};
+use tracing::{debug, info, warn};
 
-use crate::config::MasterConfig;
-use crate::master::secrets::Secrets;
-use crate::master::{
-    Followers, Job, MasterEvent, Ports, Presence, PublishError, Published, Selection, Sender,
-    Shared,
-};
-use crate::runtime::hook::Hook;
-use crate::runtime::tasks::{blocking, catch_panic, weight};
+use super::resend::{RecentJob, RecentJobs};
+use super::selector::Selector;
+use crate::master::context::Context;
+use crate::master::minions::MinionEntry;
+use crate::master::secrets::{Secrets, Vault};
+use crate::master::{MasterEvent, Ports, PublishError, Published};
+use crate::runtime::pool::Class;
 
 /// The ids in one part of a long list.
 const MAX_LISTED: usize = 256;
-/// All parts must fit in the publish backlog at once: with these, in a quarter of its default.
+/// All parts must fit in the publish backlog at once. With these limits they take a quarter of its
+/// default size.
 const MAX_PARTS: usize = 1024;
 const MAX_REPEATED_BYTES: usize = 32 << 10;
+/// How long the reply to a sign-in may take to reach its minion and be put to use.
+const SIGN_IN_TIME: Duration = Duration::from_secs(2);
+const SIGN_IN_POLL: Duration = Duration::from_millis(10);
 
-/// The serial of the last publish. Minions drop one that arrives out of order, so whoever takes
-/// the next holds the lock until it is queued.
-#[derive(Debug, Default)]
-pub(crate) struct Serial(Mutex<u64>);
+pub(in crate::master) struct Publisher {
+    context: Arc<Context>,
+    selector: Arc<Selector>,
+    vault: Arc<Vault>,
+    /// One for each transport, while the master runs.
+    ports: RwLock<Arc<[PublishPort]>>,
+    state: Mutex<State>,
+}
 
-pub(crate) struct Turn<'a>(MutexGuard<'a, u64>);
+#[derive(Default)]
+struct State {
+    /// That of the last publish.
+    serial: u64,
+    recent: RecentJobs,
+    /// When the publish key was last replaced.
+    rotated: Option<Instant>,
+}
 
-#[cfg(feature = "nats")]
-impl Turn<'_> {
-    /// Gives the next publish the serial that the cluster chose.
-    pub(crate) fn skip_to(&mut self, serial: u64) {
-        *self.0 = serial.saturating_sub(1);
+/// The right to publish, and to replace the publish key.
+///
+/// Minions drop a publish whose serial is out of order, and cannot fetch a key that has been
+/// replaced. So the guard is held from choosing the serial and the key until the publish is queued.
+pub(in crate::master) struct PublishGuard<'a> {
+    publisher: &'a Publisher,
+    state: MutexGuard<'a, State>,
+}
+
+impl Publisher {
+    pub(in crate::master) fn new(selector: Arc<Selector>, vault: Arc<Vault>) -> Self {
+        let context = Arc::clone(&selector.context);
+        Self { context, selector, vault, ports: RwLock::default(), state: Mutex::default() }
+    }
+
+    pub(in crate::master) fn open(&self, ports: Arc<[PublishPort]>) {
+        *self.ports.write() = ports;
+    }
+
+    pub(in crate::master) fn ports(&self) -> Arc<[PublishPort]> {
+        Arc::clone(&self.ports.read())
+    }
+
+    pub(in crate::master) fn abort(&self) {
+        let ports = std::mem::take(&mut *self.ports.write());
+        ports.iter().for_each(PublishPort::abort);
+    }
+
+    pub(in crate::master) fn disconnect(&self, minion: &MinionId) {
+        self.ports().iter().for_each(|port| port.disconnect(minion));
+    }
+
+    /// The addresses of the subscribers that do not say who they are.
+    pub(in crate::master) async fn anonymous_subscribers(&self) -> HashSet<IpAddr> {
+        let mut addresses = HashSet::new();
+        for (Ports { transport, .. }, port) in self.context.ports.iter().zip(&*self.ports()) {
+            if *transport != Transport::Tcp {
+                addresses.extend(port.peers().await.iter().map(IpAddr::to_canonical));
+            }
+        }
+        addresses
+    }
+
+    pub(in crate::master) async fn lock(&self) -> PublishGuard<'_> {
+        PublishGuard { publisher: self, state: self.state.lock().await }
+    }
+
+    #[cfg(feature = "nats")]
+    pub(in crate::master) fn try_lock(&self) -> Option<PublishGuard<'_>> {
+        Some(PublishGuard { publisher: self, state: self.state.try_lock().ok()? })
+    }
+
+    /// Whether to give each minion only a part of a list that names it. Every minion would otherwise
+    /// be sent every id, which costs the square of their number.
+    fn may_split(&self, Published { job, selection }: &Published, ids: &[MinionId]) -> bool {
+        let Context { config, ports, .. } = &*self.context;
+        let is_addressed = |ports: &Ports| match ports.transport {
+            Transport::Tcp => true,
+            Transport::ZeroMq => config.zmq_filtering,
+            _ => false,
+        };
+        job.target.listed().is_some()
+            && (MAX_LISTED + 1..=MAX_LISTED * MAX_PARTS).contains(&ids.len())
+            // Syndics and the minions that manage resources need names besides their own.
+            && !config.order_masters
+            && ids == selection.matched
+            && job.calls.arg().weight() <= MAX_REPEATED_BYTES
+            && ports.iter().all(is_addressed)
+    }
+
+    /// Waits for the sign-ins that were answered with the last publish key. If a job reaches a stock
+    /// minion while such a reply is on its way, the minion tries that key on it, and then drops it.
+    async fn await_sign_ins(&self, recipients: &[MinionId]) {
+        let key = self.vault.secrets().publish_key.id();
+        let is_under_way = |entry: &Arc<MinionEntry>| {
+            let since = entry.state().signing_in_since;
+            since.is_some_and(|since| since.elapsed() < SIGN_IN_TIME)
+                && recipients.binary_search(&entry.id).is_ok()
+                && self.vault.holds_only_earlier(key, &entry.id)
+        };
+        let mut entries = self.selector.minions.all();
+        loop {
+            entries.retain(is_under_way);
+            if entries.is_empty() {
+                return;
+            }
+            sleep(SIGN_IN_POLL).await;
+        }
     }
 }
 
-impl Serial {
-    pub(crate) async fn turn(&self) -> Turn<'_> {
-        Turn(self.0.lock().await)
-    }
-}
-
-impl Sender for Shared {
-    fn config(&self) -> &MasterConfig {
-        &self.config
-    }
-
-    fn followers(&self) -> &Followers {
-        &self.followers
-    }
-
-    fn new_jid(&self) -> Jid {
-        self.jids.next()
-    }
-
-    fn lost(&self) -> CancellationToken {
-        self.life.requests.stop_token()
-    }
-
-    fn presence(&self, minion: &MinionId) -> Option<Presence> {
-        self.keys.accepted(minion.as_str()).map(|_| self.roster.presence(minion.as_str()))
-    }
-
-    fn host_of(&self, resource: &MinionId) -> Option<MinionId> {
-        self.hosts_of(resource.as_str()).into_iter().min()
-    }
-
-    async fn send_job(self: &Arc<Self>, jid: Jid, job: Job) -> Result<Selection, PublishError> {
-        let running = self.running()?;
-        let target = job.target.expand(&self.config.nodegroups)?;
-        if let Some(cluster) = &self.cluster {
-            Box::pin(cluster.catch_up()).await?;
-        } else {
-            self.catch_up_with_salt_key().await?;
-        }
-        let mut selection = self.select(&target).await?;
-        let target = self.fit_to_resources(target, &job.calls, &mut selection)?;
-        // Nobody here knows which minions are below the syndics.
-        let has_syndics = self.config.order_masters;
-        if selection.expected().next().is_none() && !has_syndics {
-            return Err(PublishError::NoMatch);
-        }
-        let mut publication = Publication::new(jid, target, job.calls);
-        publication.fields = job.fields;
-        // A job that a syndic passes down keeps the id of the master above.
-        if publication.fields.get("master_id").is_none() {
-            publication.fields.extend(self.master_id.as_deref().map(|id| ("master_id", id)));
-        }
-        let published = Arc::new(Published { job: publication, selection });
-        ask_services(&running.hooks.before_publish, &published, PublishError::Refused).await?;
-
-        if let Some(cluster) = &self.cluster {
-            Box::pin(cluster.send_job(&self.config, &published)).await?;
-        } else {
-            ask_services(&running.hooks.store_jobs, &published, PublishError::NotStored).await?;
-            let mut turn = self.serial.turn().await;
-            self.send_published(&mut turn, &published, self.secrets_for_publish()).await?;
-        }
-        Ok(published.selection.clone())
-    }
-}
-
-/// Any of them can stop the job.
-async fn ask_services(
-    hooks: &[Hook<Arc<Published>, ()>],
-    published: &Arc<Published>,
-    stop: fn(Box<dyn std::error::Error + Send + Sync>) -> PublishError,
-) -> Result<(), PublishError> {
-    for hook in hooks {
-        let allowed = catch_panic(async { hook(Arc::clone(published)).await }).await;
-        allowed.map_err(|failure| stop(failure.into_inner()))?;
-    }
-    Ok(())
-}
-
-impl Shared {
-    /// Sends a job to the minions that subscribe here.
-    pub(crate) async fn send_published(
-        &self,
-        turn: &mut Turn<'_>,
+impl PublishGuard<'_> {
+    /// Sends a job to the minions that subscribe here. A cluster chooses the `serial`.
+    pub(in crate::master) async fn publish(
+        &mut self,
         published: &Arc<Published>,
+        serial: Option<u64>,
+    ) -> Result<(), PublishError> {
+        let Publisher { context, selector, vault, .. } = self.publisher;
+        let Published { job, selection } = &**published;
+        let listed = selector.recipients(published).await?;
+        let everyone = || selector.minions.keys.accepted_ids();
+        let recipients = listed.as_deref().map_or_else(everyone, Arc::from);
+        if self.state.rotated.is_some_and(|at| at.elapsed() < SIGN_IN_TIME) {
+            self.publisher.await_sign_ins(&recipients).await;
+        }
+        let bytes = job.to_load().weight() + size_of_val(&*recipients);
+        let announce =
+            || context.events.emit_sized(MasterEvent::Published(Arc::clone(published)), bytes);
+        self.send_job(published, listed.as_deref(), serial, announce).await?;
+        debug!(jid = %job.jid, target = %job.target, "published a job");
+
+        // No target reaches just some of a job's resources and leaves out the minions that manage them.
+        if !selection.matched.iter().any(|id| selector.is_resource(id.as_str())) {
+            self.state.recent.push(RecentJob {
+                job: job.clone(),
+                serial,
+                key: vault.secrets().publish_key.id(),
+                first_recipients: Arc::clone(&recipients),
+                recipients,
+                sent: Instant::now(),
+                bytes,
+            });
+        }
+        Ok(())
+    }
+
+    /// Puts new secrets in force. Follow it with [`resend`](Self::resend).
+    pub(in crate::master) fn install(&mut self, secrets: Secrets) {
+        let Publisher { context, vault, .. } = self.publisher;
+        let is_new_key = secrets.publish_key != vault.secrets().publish_key;
+        vault.install(secrets);
+        if is_new_key {
+            self.state.rotated = Some(Instant::now());
+            info!("rotated the publish key");
+            context.events.emit(MasterEvent::PublishKeyRotated);
+        }
+    }
+
+    /// Sends the recent jobs again, in order, for the minions that never had the key that sealed them.
+    /// If the future is dropped, the next call goes on where it stopped.
+    pub(in crate::master) async fn resend(&mut self) {
+        let Publisher { context, vault, .. } = self.publisher;
+        let (Ok(hooks), key) = (context.hooks(), vault.secrets().publish_key.id()) else { return };
+        while let Some(mut recent) = self.state.recent.oldest_outdated(key).cloned() {
+            let owed = vault.never_held(recent.key, &recent.recipients).unwrap_or_default();
+            let is_for_a_syndic = hooks.syndics.iter().flatten().any(|id| owed.contains(id));
+            (recent.key, recent.recipients) = (key, owed.into());
+            let narrowed = recent.narrowed(context.config.order_masters, is_for_a_syndic);
+            if let Some(published) = &narrowed {
+                let (jid, recipients) = (&published.job.jid, Some(&*recent.recipients));
+                match self.send_job(published, recipients, recent.serial, || ()).await {
+                    Ok(()) => debug!(%jid, "sent a job again under the new publish key"),
+                    Err(error) => {
+                        warn!(%jid, %error, "minions that are signing in may miss this job")
+                    }
+                }
+            }
+            self.state.recent.replace_outdated(narrowed.map(|_| recent));
+        }
+    }
+
+    /// Sends a load to every subscriber, sealed and signed with these secrets.
+    pub(in crate::master) async fn broadcast(
+        &mut self,
+        load: Map,
         secrets: Arc<Secrets>,
     ) -> Result<(), PublishError> {
-        let Published { job, selection } = &**published;
-        let mut load = job.to_load();
-        let size = load.iter().map(|(_, value)| weight(value)).sum::<usize>()
-            + selection.expected().count() * size_of::<MinionId>();
-        let announce =
-            || self.events.emit_sized(MasterEvent::Published(Arc::clone(published)), size);
-        let recipients = self.recipients(published).await?;
-        let parts = match recipients.as_deref() {
+        self.send(vec![(load, Audience::Everyone)], secrets, || ()).await
+    }
+
+    async fn send_job(
+        &mut self,
+        published: &Published,
+        recipients: Option<&[MinionId]>,
+        serial: Option<u64>,
+        announce: impl FnOnce(),
+    ) -> Result<(), PublishError> {
+        let mut load = published.job.to_load();
+        let parts = match recipients {
             None => vec![(load, Audience::Everyone)],
-            Some(ids) if self.may_split(published, ids) => {
+            // Each part needs a serial of its own.
+            Some(ids) if serial.is_none() && self.publisher.may_split(published, ids) => {
                 load.remove("tgt");
                 let part =
                     |ids| (load.clone().with("tgt", Value::from_iter(ids)), Audience::Minions(ids));
@@ -143,93 +239,37 @@ impl Shared {
             }
             Some(ids) => vec![(load, Audience::Minions(ids))],
         };
-        self.send(turn, parts, secrets, announce).await?;
-        tracing::debug!(jid = %job.jid, target = %job.target, "published a job");
-        Ok(())
-    }
-
-    /// The minions that need to see a job, sorted. `None` is all of them.
-    ///
-    /// Grains and pillar may have changed since the master saw them, so only ids rule a minion out.
-    async fn recipients(
-        &self,
-        published: &Published,
-    ) -> Result<Option<Vec<MinionId>>, PublishError> {
-        let Published { job, selection } = published;
-        let mut ids = match (self.config.order_masters, &self.running()?.hooks.syndics) {
-            (false, _) => Vec::new(),
-            (true, Some(syndics)) => syndics.clone(),
-            (true, None) => return Ok(None),
-        };
-        match job.target.tgt_type() {
-            "glob" | "list" | "pcre" => {}
-            "compound" => {
-                let (target, accepted) = (job.target.clone(), self.keys.accepted_ids());
-                let possible = blocking(move || {
-                    // Nodegroups were written out before the job was accepted.
-                    let matcher = target.compile(&Nodegroups::default())?;
-                    let possible = accepted.iter().filter(|id| matcher.may_match(id.as_str()));
-                    let possible: Vec<_> = possible.cloned().collect();
-                    Ok::<_, PublishError>((possible.len() < accepted.len()).then_some(possible))
-                });
-                let Some(possible) = possible.await? else { return Ok(None) };
-                ids.extend(possible);
-            }
-            _ => return Ok(None),
+        if let Some(serial) = serial {
+            self.state.serial = serial.saturating_sub(1);
         }
-        for id in &selection.matched {
-            match self.hosts_of(id.as_str()) {
-                hosts if hosts.is_empty() => ids.push(id.clone()),
-                hosts => ids.extend(hosts),
-            }
-        }
-        ids.sort_unstable();
-        ids.dedup();
-        Ok(Some(ids))
-    }
-
-    /// Whether to give each minion only a part of a list that names it. Every minion would otherwise
-    /// be sent every id, which costs the square of their number.
-    fn may_split(&self, Published { job, selection }: &Published, ids: &[MinionId]) -> bool {
-        let is_addressed = |ports: &Ports| match ports.transport {
-            Transport::Tcp => true,
-            Transport::ZeroMq => self.config.zmq_filtering,
-            _ => false,
-        };
-        // A cluster gives a job one serial.
-        self.cluster.is_none()
-            && job.target.listed().is_some()
-            && (MAX_LISTED + 1..=MAX_LISTED * MAX_PARTS).contains(&ids.len())
-            // Syndics and the minions that manage resources need names besides their own.
-            && !self.config.order_masters
-            && ids == selection.matched
-            && weight(&job.calls.arg()) <= MAX_REPEATED_BYTES
-            && self.ports.iter().all(is_addressed)
+        self.send(parts, self.publisher.vault.secrets(), announce).await
     }
 
     /// Sends every part on every transport, or nothing. `announce` runs once nothing can fail, and
     /// before any minion can answer.
-    pub(crate) async fn send(
-        &self,
-        Turn(last): &mut Turn<'_>,
+    async fn send(
+        &mut self,
         parts: Vec<(Map, Audience<'_>)>,
         secrets: Arc<Secrets>,
         announce: impl FnOnce(),
     ) -> Result<(), PublishError> {
-        let running = self.running()?;
-        let algorithm =
-            self.config.sign_pub_messages.then_some(self.config.publish_signing_algorithm);
+        let (Context { config, pool, .. }, ports) =
+            (&*self.publisher.context, self.publisher.ports());
+        if ports.is_empty() {
+            return Err(PublishError::MasterStopped);
+        }
+        let algorithm = config.sign_pub_messages.then_some(config.publish_signing_algorithm);
         let mut reservations = Vec::new();
         for (load, audience) in parts {
-            **last += 1;
-            let (serial, secrets) = (**last, Arc::clone(&secrets));
+            self.state.serial += 1;
+            let (serial, secrets) = (self.state.serial, Arc::clone(&secrets));
             let seal = move || {
                 let signer = algorithm.map(|algorithm| (&secrets.identity, algorithm));
                 publish::seal(load, &secrets.publish_key, Some(serial), signer)
             };
-            let envelope = blocking(seal).await.map_err(PublishError::unsendable)?;
-            for publisher in &running.publishers {
-                let reservation = publisher.reserve(envelope.clone()).await;
+            let envelope = pool.run(Class::Jobs, seal).await.map_err(PublishError::unsendable)?;
+            for port in &*ports {
+                let reservation = port.reserve(envelope.clone()).await;
                 let reservation = reservation.map_err(|error| match error {
                     salt_transport::Error::Overloaded(_) => PublishError::Unavailable(error.into()),
                     _ => PublishError::unsendable(error),

@@ -8,36 +8,51 @@ use salt_proto::{Envelope, Excerpt, Load, Map, Value, msgpack};
 use salt_transport::Responder;
 use tokio::sync::Semaphore;
 
+use super::{ClearRequest, Raw, Router};
 use crate::Failure;
+use crate::master::Master;
 use crate::master::metrics::{self, refused};
-use crate::master::requests::dispatch::Dispatcher;
-use crate::master::{ClearRequest, Raw};
-use crate::runtime::tasks::catch_panic;
+use crate::master::sign_in::SignIns;
+use crate::runtime::hook;
 
-/// A sign-in with the largest key takes under 4 KiB, which leaves room for its grains.
+/// A sign-in with the largest key takes under 4 KiB. The rest is for its grains.
 const MAX_SIGN_IN_BYTES: usize = 64 << 10;
+/// How many requests may wait: a large fleet that comes back at once, and a storm of commands.
+const MAX_WAITING_SIGN_INS: usize = 50_000;
+const MAX_WAITING_COMMANDS: usize = 4096;
+/// How many are served at once. Sign-ins outnumber the calls of the acceptance hook that may be under
+/// way, so a slow inventory does not hold up minions that are known.
+const MAX_ACTIVE_SIGN_INS: usize = 128;
+const MAX_ACTIVE_COMMANDS: usize = 32;
+
+pub(super) struct Anonymous {
+    master: Master,
+    router: Arc<Router>,
+    sign_ins: Arc<SignIns>,
+    sign_in_queue: Queue,
+    command_queue: Queue,
+}
 
 /// Requests wait here still packed, since unpacked they can take thirty times the memory.
-pub(crate) struct Queue {
+struct Queue {
     name: &'static str,
-    places: Arc<Semaphore>,
-    turns: Semaphore,
+    waiting: Arc<Semaphore>,
+    active: Semaphore,
 }
 
-impl Queue {
-    /// Holds a large fleet that returns at once. There are more turns than calls of the
-    /// acceptance hook, so a slow inventory does not hold up minions that are known.
-    pub(crate) fn for_sign_ins() -> Self {
-        Self { name: "sign_ins", places: Semaphore::new(50_000).into(), turns: Semaphore::new(128) }
+impl Anonymous {
+    pub(super) fn new(master: Master, router: Arc<Router>, sign_ins: Arc<SignIns>) -> Self {
+        let queue = |name, waiting, active| Queue {
+            name,
+            waiting: Arc::new(Semaphore::new(waiting)),
+            active: Semaphore::new(active),
+        };
+        let sign_in_queue = queue("sign_ins", MAX_WAITING_SIGN_INS, MAX_ACTIVE_SIGN_INS);
+        let command_queue = queue("tools", MAX_WAITING_COMMANDS, MAX_ACTIVE_COMMANDS);
+        Self { master, router, sign_ins, sign_in_queue, command_queue }
     }
 
-    pub(crate) fn for_tools() -> Self {
-        Self { name: "tools", places: Semaphore::new(4096).into(), turns: Semaphore::new(32) }
-    }
-}
-
-impl Dispatcher {
-    pub(crate) fn receive_clear(
+    pub(super) fn receive(
         self: &Arc<Self>,
         load: &Map,
         packed: Bytes,
@@ -52,11 +67,13 @@ impl Dispatcher {
                 responder.send(bad_load());
             }
             "_auth" => self.enqueue(
-                |this| &this.sign_ins,
+                |this| &this.sign_in_queue,
                 packed,
                 responder,
                 async move |this, envelope, responder| {
-                    if let Some(reply) = this.sign_in(envelope, &responder, publish_port).await {
+                    if let Some(reply) =
+                        this.sign_ins.answer(envelope, &responder, publish_port).await
+                    {
                         responder.send(reply);
                     }
                 },
@@ -65,7 +82,7 @@ impl Dispatcher {
             "ping" => responder.send(pack(&Map::new().with("cmd", "ping").into())),
             name if ClearRequest::NAMES.contains(&name) => {
                 self.enqueue(
-                    |this| &this.tools,
+                    |this| &this.command_queue,
                     packed,
                     responder,
                     async move |this, envelope, responder| {
@@ -92,14 +109,14 @@ impl Dispatcher {
         responder: Responder,
         serve: impl FnOnce(Arc<Self>, Envelope, Responder) -> Fut + Send + 'static,
     ) {
-        let Ok(place) = Arc::clone(&queue(self).places).try_acquire_owned() else {
+        let Ok(permit) = Arc::clone(&queue(self).waiting).try_acquire_owned() else {
             tracing::warn!(peer = %responder.peer(), "refused a sign-in or a command: too many are waiting");
             refused("queue_full");
             return responder.send(bad_load());
         };
-        let (this, place) = (Arc::clone(self), (place, metrics::queued(queue(self).name)));
-        self.master.shared.life.requests.spawn(async move {
-            let _turn = (queue(&this).turns.acquire().await, place);
+        let (this, permit) = (Arc::clone(self), (permit, metrics::queued(queue(self).name)));
+        self.master.context().requests.spawn(async move {
+            let _permits = (queue(&this).active.acquire().await, permit);
             if let Ok(envelope) = Envelope::unpack(&packed) {
                 // Boxed, so that a request that waits does not carry the state of one being served.
                 Box::pin(serve(Arc::clone(&this), envelope, responder)).await;
@@ -114,14 +131,14 @@ impl Dispatcher {
     ) -> Result<Value, Failure> {
         let mut fields = if let Load::Clear(fields) = envelope.load { fields } else { Map::new() };
         let name: String = fields.remove("cmd").unwrap_or_default().decode()?;
-        let (running, peer) = (self.master.shared.running()?, responder.peer());
-        let Some(hook) = running.hooks.clear.get(&name) else {
+        let peer = responder.peer();
+        let Some(handler) = self.router.clear.get(&name) else {
             tracing::warn!(%peer, command = name, "refused a command: no service handles Salt's tools");
             return Err("this master does not serve Salt's command-line tools".into());
         };
         let request =
-            ClearRequest { command: Raw { name, fields }, master: self.master.clone(), peer };
-        catch_panic(async { hook(request).await }).await.map_err(|error| {
+            ClearRequest { command: Raw::new(name, fields), master: self.master.clone(), peer };
+        hook::call(handler, request).await.map_err(|error| {
             tracing::warn!(%peer, %error, "a command of Salt's tools failed");
             "the master could not serve the command: see its log".into()
         })

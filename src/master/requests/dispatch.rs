@@ -6,42 +6,38 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 use futures_util::future::OptionFuture;
-use salt_crypto::request::{Checks, OpenError, Opened, ReplySealer, Sealed, SignatureState};
+use salt_crypto::request::{Checks, OpenError, Opened, Sealed, SignatureState};
 use salt_crypto::request::{bad_load, plain_error};
 use salt_proto::commands::{JobReturn, PillarRequest};
-use salt_proto::{Command, Envelope, Excerpt, Jid, Layout, Load, Value};
+use salt_proto::{Command, Envelope, Excerpt, Jid, Load, Value};
 use salt_transport::{Incoming, Responder};
 use tracing::{Instrument, debug, field, info_span, warn};
 
+use super::anonymous::Anonymous;
+use super::reply::{self, REFUSED};
+use super::request::Origin;
+use super::{Raw, Request, Router, pillar};
 use crate::Failure;
-use crate::keys::Gate;
+use crate::master::Master;
 use crate::master::metrics::{self, Stopwatch, refused};
-use crate::master::minions::registry::MinionEntry;
-use crate::master::requests::anonymous::Queue;
-use crate::master::requests::in_flight::{InFlight, MAX_IN_FLIGHT};
-use crate::master::requests::replay::{Answer, Sighting};
-use crate::master::requests::request::Origin;
-use crate::master::requests::router::{REFUSED, Route, Router};
-use crate::master::{Master, Next, Raw, Request, Shared};
-use crate::runtime::tasks::{MAX_INLINE_BYTES, catch_panic, sized, weight};
+use crate::master::minions::{Answer, InFlight, MAX_IN_FLIGHT, MinionEntry, Sighting};
+use crate::master::sign_in::SignIns;
 
-pub(crate) struct Dispatcher {
-    pub(crate) master: Master,
-    pub(crate) router: Arc<Router>,
-    pub(crate) gate: Gate,
-    pub(crate) sign_ins: Queue,
-    pub(crate) tools: Queue,
+pub(in crate::master) struct Dispatcher {
+    master: Master,
+    router: Arc<Router>,
+    anonymous: Arc<Anonymous>,
 }
 
 impl Dispatcher {
-    pub(crate) fn new(master: Master, router: Router, gate: Gate) -> Arc<Self> {
-        Arc::new(Self {
-            master,
-            router: Arc::new(router),
-            gate,
-            sign_ins: Queue::for_sign_ins(),
-            tools: Queue::for_tools(),
-        })
+    pub(in crate::master) fn new(
+        master: Master,
+        router: Router,
+        sign_ins: Arc<SignIns>,
+    ) -> Arc<Self> {
+        let router = Arc::new(router);
+        let anonymous = Arc::new(Anonymous::new(master.clone(), Arc::clone(&router), sign_ins));
+        Arc::new(Self { master, router, anonymous })
     }
 
     /// Runs on the link's task. Every request is answered: a stock minion may hang if one is not.
@@ -58,7 +54,7 @@ impl Dispatcher {
         };
         let sealed = match Envelope::unpack(&packed) {
             Ok(Envelope { load: Load::Clear(load), .. }) => {
-                return self.receive_clear(&load, packed, responder, publish_port);
+                return self.anonymous.receive(&load, packed, responder, publish_port);
             }
             Ok(envelope) => Sealed::parse(envelope).map_err(Failure::from),
             Err(error) => Err(error.into()),
@@ -66,10 +62,10 @@ impl Dispatcher {
         match sealed {
             Ok(sealed) => {
                 let (this, size) = (Arc::clone(self), packed.len());
-                self.master.shared.life.requests.spawn(async move {
+                self.master.context().requests.spawn(async move {
                     match this.serve(sealed, size, &responder).await {
                         // Otherwise a minion that reads no replies could pile them up on new links.
-                        Some((reply, Some(place))) => responder.send_holding(reply, place),
+                        Some((reply, Some(permit))) => responder.send_holding(reply, permit),
                         Some((reply, None)) => responder.send(reply),
                         None => responder.send(bad_load()),
                     }
@@ -90,42 +86,40 @@ impl Dispatcher {
         size: usize,
         link: &Responder,
     ) -> Option<(Bytes, Option<InFlight>)> {
-        let (shared, peer) = (&self.master.shared, link.peer());
-        let accepted = || shared.member(sealed.claimed_id().as_str());
+        let (master, peer) = (&self.master, link.peer());
+        let accepted = || master.core.accepted(sealed.claimed_id().as_str());
         let claimed = accepted();
-        let room = claimed.as_ref().map(|member| {
-            member.allowance.room_for(size, shared.is_sealed_by(member, &sealed, size))
-        });
-        let room = OptionFuture::from(room).await;
+        let reserved = claimed
+            .as_ref()
+            .map(|entry| entry.allowance.reserve(size, self.is_sealed_by(entry, &sealed, size)));
+        let reserved = OptionFuture::from(reserved).await;
         // The key may have been deleted during a wait.
-        let member = if matches!(room, Some(Some(_))) { accepted() } else { claimed.clone() };
-        let Some(member) = member else {
+        let entry = if matches!(reserved, Some(Some(_))) { accepted() } else { claimed.clone() };
+        let Some(entry) = entry else {
             warn!(minion = %sealed.claimed_id(), %peer, "refused a request: the minion's key is not accepted");
             refused("not_accepted");
             return None;
         };
-        let (master, claimed) = (Arc::clone(shared), Arc::clone(&member));
-        let opened = match sized(size, move || master.open_request(&sealed, &claimed)).await {
+        let opened = match self.open(sealed, Arc::clone(&entry), size).await {
             Ok(opened) => opened,
             // Each minion's first request after a restart of the master.
             Err(error @ OpenError::WrongKey) => {
-                debug!(minion = %member.id, %peer, %error, "refused a request");
+                debug!(minion = %entry.id, %peer, %error, "refused a request");
                 refused("wrong_key");
                 return None;
             }
             Err(error) => {
-                warn!(minion = %member.id, %peer, %error, "refused a request");
+                warn!(minion = %entry.id, %peer, %error, "refused a request");
                 refused("invalid");
                 return None;
             }
         };
         link.authenticate();
-        let span = info_span!("request", minion = %member.id, command = %Excerpt::of(&opened.cmd), jid = jid_of(&opened));
-        let origin =
-            Origin { master: self.master.clone(), member: Arc::clone(&member), peer, size };
+        let span = info_span!("request", minion = %entry.id, command = %Excerpt::of(&opened.cmd), jid = jid_of(&opened));
+        let origin = Origin { master: master.clone(), entry: Arc::clone(&entry), peer };
         let (command, stopwatch) = (self.label(&opened.cmd), Stopwatch::start());
-        let place = InFlight::enter(&member);
-        let reply = if place.is_some() {
+        let permit = entry.begin_request();
+        let reply = if permit.is_some() {
             self.answer(origin, opened).instrument(span).await
         } else {
             warn!(parent: &span, "refused a request: the minion has {MAX_IN_FLIGHT} under way");
@@ -133,10 +127,10 @@ impl Dispatcher {
             plain_error("this minion has too many requests under way")
         };
         metrics::request_answered(command, stopwatch);
-        Some((reply, place))
+        Some((reply, permit))
     }
 
-    /// A peer must not be able to make up labels.
+    /// The command's label in metrics. A peer must not be able to make up new ones.
     fn label(&self, command: &str) -> &'static str {
         let known = cfg!(feature = "metrics").then(|| self.router.routes.get_key_value(command));
         known.flatten().map_or("other", |(name, _)| name)
@@ -144,27 +138,27 @@ impl Dispatcher {
 
     async fn answer(&self, origin: Origin, opened: Opened) -> Bytes {
         let Opened { cmd, nonce, signature, load, sealer, .. } = opened;
-        let (shared, member) = (&self.master.shared, Arc::clone(&origin.member));
+        let (context, entry) = (self.master.context(), Arc::clone(&origin.entry));
         let Some(route) = self.router.find(&cmd) else {
             warn!("refused a request: no service handles this command");
             refused("unknown_command");
             return plain_error("this master does not serve the command");
         };
-        if let (JobReturn::NAME, Err(reason)) = (cmd.as_str(), shared.judge_signature(signature)) {
+        if let (JobReturn::NAME, Err(reason)) = (cmd.as_str(), self.check_signature(signature)) {
             warn!("refused a return: {reason}");
             refused("signature");
-            return seal(&sealer, &REFUSED);
+            return reply::checked(context, sealer.seal(&REFUSED));
         }
 
-        let nonce = shared.hasher.hash_one(nonce);
-        let request = Request { origin, body: Raw { name: cmd, fields: load.into_map() } };
+        let nonce = context.hasher.hash_one(nonce);
+        let request = Request { origin, body: Raw::new(cmd, load) };
         if request.name == PillarRequest::NAME {
             // Boxed, so that every other request's task stays small.
-            return Box::pin(self.serve_pillar(route, request, sealer, nonce)).await;
+            return Box::pin(pillar::serve(&self.router, route, request, sealer, nonce)).await;
         }
         let sealer = Arc::new(sealer);
         let sighting =
-            if route.read_only { Sighting::First } else { member.state().replay.see(nonce) };
+            if route.read_only { Sighting::First } else { entry.state().replay.see(nonce) };
         if !matches!(sighting, Sighting::First) {
             metrics::request_repeated();
         }
@@ -172,122 +166,66 @@ impl Dispatcher {
             Sighting::Answered(answer) => answer,
             Sighting::Running(answer) => answer.wait().await.clone(),
             Sighting::First => {
-                shared.heard_from(&member, request.peer());
-                let answer =
-                    self.encode(route.layout, self.run(route, request).await, &sealer).await;
+                self.master.node().minions.heard_from(&entry, request.peer());
+                let result = self.router.run(route, request).await;
+                let answer = reply::encode(context, route.layout, result, &sealer).await;
                 if !route.read_only {
-                    member.state().replay.finish(nonce, &answer);
+                    entry.state().replay.finish(nonce, &answer);
                 }
                 answer
             }
         };
         match answer {
-            Answer::Nil => seal(&sealer, &Value::Nil),
+            Answer::Nil => reply::checked(context, sealer.seal(&Value::Nil)),
             Answer::Packed(reply) => reply,
         }
     }
 
-    pub(crate) async fn run(
-        &self,
-        route: &Arc<Route>,
-        request: Request<Raw>,
-    ) -> Result<Value, Failure> {
-        let result =
-            catch_panic(Next::start(Arc::clone(&self.router), Arc::clone(route)).run(request))
-                .await;
-        result.inspect_err(|error| {
-            warn!(error = %Excerpt::of(error.to_string()), "the request failed");
-            metrics::request_failed();
-        })
-    }
-
-    async fn encode(
-        &self,
-        layout: Layout,
-        result: Result<Value, Failure>,
-        sealer: &Arc<ReplySealer>,
-    ) -> Answer {
-        let reply = match result {
-            Ok(result) => Some(layout.encode_success(result)),
-            Err(error) => layout.encode_failure(&error.to_string()),
-        };
-        let packed = match reply {
-            Some(Value::Nil) => return Answer::Nil,
-            Some(reply) if weight(&reply) <= MAX_INLINE_BYTES => seal(sealer, &reply),
-            Some(reply) => {
-                let sealer = Arc::clone(sealer);
-                self.master.pool().compute(move || seal(&sealer, &reply)).await
-            }
-            // This travels in the clear, so it gives no reason.
-            None => plain_error(SEE_THE_LOG),
-        };
-        Answer::Packed(self.within_limit(packed))
-    }
-
-    pub(crate) fn within_limit(&self, reply: Bytes) -> Bytes {
-        let (size, limit) = (reply.len(), self.master.shared.config.max_message_size);
-        if size <= limit {
-            return reply;
-        }
-        warn!("a reply of {size} bytes is over `max_message_size` ({limit})");
-        refused("reply_too_large");
-        plain_error("the reply is over the master's `max_message_size`")
-    }
-}
-
-const SEE_THE_LOG: &str = "the master could not serve the request: see its log";
-
-fn jid_of(request: &Opened) -> Option<field::DisplayValue<Jid>> {
-    request.load.fields().get("jid")?.as_str()?.parse().ok().map(field::display)
-}
-
-fn seal(sealer: &ReplySealer, reply: &Value) -> Bytes {
-    or_plain_error(sealer.seal(reply))
-}
-
-pub(crate) fn or_plain_error(sealed: Result<Bytes, salt_crypto::SealError>) -> Bytes {
-    sealed.unwrap_or_else(|error| {
-        warn!(%error, "cannot seal the reply");
-        plain_error(SEE_THE_LOG)
-    })
-}
-
-impl Shared {
-    async fn is_sealed_by(&self, member: &Arc<MinionEntry>, sealed: &Sealed, size: usize) -> bool {
-        let (secrets, member, sealed) = (self.vault.secrets(), Arc::clone(member), sealed.clone());
-        sized(size, move || {
-            let mut keys = secrets.epochs().map(|epoch| epoch.session_key(&member.id, &member.key));
+    async fn is_sealed_by(&self, entry: &Arc<MinionEntry>, sealed: &Sealed, size: usize) -> bool {
+        let (secrets, entry, sealed) =
+            (self.master.node().vault.secrets(), Arc::clone(entry), sealed.clone());
+        let check = move || {
+            let mut keys = secrets.epochs().map(|epoch| epoch.session_key(&entry.id, &entry.key));
             keys.any(|key| sealed.is_sealed_with(&key))
-        })
-        .await
+        };
+        self.master.pool().sized(size, check).await
     }
 
-    fn open_request(&self, sealed: &Sealed, member: &MinionEntry) -> Result<Opened, OpenError> {
-        let mut checks = Checks::new().verify_signature(self.checks_signatures());
-        if let Some(ttl) = self.config.request_server_ttl {
+    async fn open(
+        &self,
+        sealed: Sealed,
+        entry: Arc<MinionEntry>,
+        size: usize,
+    ) -> Result<Opened, OpenError> {
+        let (config, secrets) = (self.master.config(), self.master.node().vault.secrets());
+        let verifies = config.require_minion_sign_messages || config.drop_messages_signature_fail;
+        let mut checks = Checks::new().verify_signature(verifies);
+        if let Some(ttl) = config.request_server_ttl {
             checks = checks.ttl(ttl, SystemTime::now());
         }
-        let (secrets, MinionEntry { id, key, cache, .. }) = (self.vault.secrets(), member);
-        let mut attempts = secrets
-            .epochs()
-            .map(|epoch| sealed.open(&epoch.session_key(id, key), key, cache, checks));
-        attempts
-            .find(|opened| !matches!(opened, Err(OpenError::WrongKey)))
-            .unwrap_or(Err(OpenError::WrongKey))
-    }
-
-    fn checks_signatures(&self) -> bool {
-        self.config.require_minion_sign_messages || self.config.drop_messages_signature_fail
+        let open = move || {
+            let MinionEntry { id, key, cache, .. } = &*entry;
+            secrets
+                .epochs()
+                .map(|epoch| sealed.open(&epoch.session_key(id, key), key, cache, checks))
+                .find(|opened| !matches!(opened, Err(OpenError::WrongKey)))
+                .unwrap_or(Err(OpenError::WrongKey))
+        };
+        self.master.pool().sized(size, open).await
     }
 
     /// Unlike Salt, demanding a signature also demands that it be right.
-    fn judge_signature(&self, signature: SignatureState) -> Result<(), &'static str> {
+    fn check_signature(&self, signature: SignatureState) -> Result<(), &'static str> {
         match signature {
-            SignatureState::Absent if self.config.require_minion_sign_messages => {
+            SignatureState::Absent if self.master.config().require_minion_sign_messages => {
                 Err("it is not signed, and require_minion_sign_messages is set")
             }
             SignatureState::Invalid => Err("its signature does not match the minion's key"),
             SignatureState::Absent | SignatureState::Unchecked | SignatureState::Valid => Ok(()),
         }
     }
+}
+
+fn jid_of(request: &Opened) -> Option<field::DisplayValue<Jid>> {
+    request.load.fields().get("jid")?.as_str()?.parse().ok().map(field::display)
 }

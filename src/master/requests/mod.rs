@@ -1,11 +1,16 @@
 //! From a request port to a handler, and back.
 
-pub(crate) mod anonymous;
-pub(crate) mod dispatch;
-pub(crate) mod in_flight;
-pub(crate) mod pillar;
-pub(crate) mod replay;
-pub(crate) mod request;
-pub(crate) mod returns;
-pub(crate) mod router;
-pub(crate) mod tags;
+mod anonymous;
+mod built_in;
+mod dispatch;
+mod pillar;
+mod reply;
+mod request;
+mod router;
+pub(super) mod tags;
+
+pub(super) use built_in::add_built_in;
+pub(super) use dispatch::Dispatcher;
+pub use request::{ClearRequest, Raw, Request};
+pub use router::Next;
+pub(super) use router::{Route, Router};

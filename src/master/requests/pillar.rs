@@ -9,89 +9,58 @@ use salt_proto::commands::PillarRequest;
 use salt_proto::{Map, Value};
 use tracing::warn;
 
+use super::request::Origin;
+use super::{Raw, Request, Route, Router, reply};
 use crate::config::is_set;
-use crate::master::minions::data::MAX_GRAINS_BYTES;
-use crate::master::minions::registry::MinionEntry;
-use crate::master::requests::dispatch::{Dispatcher, or_plain_error};
-use crate::master::requests::router::Route;
-use crate::master::{MasterEvent, MinionData, Raw, Request, Shared};
+use crate::master::minions::Resources;
 
-impl Dispatcher {
-    pub(crate) async fn serve_pillar(
-        &self,
-        route: &Arc<Route>,
-        mut request: Request<Raw>,
-        sealer: ReplySealer,
-        nonce: u64,
-    ) -> Bytes {
-        let (shared, member) =
-            (Arc::clone(&self.master.shared), Arc::clone(&request.origin.member));
-        let fields = &mut request.body.fields;
-        let mut grains = fields.remove("grains").and_then(Value::into_map).unwrap_or_default();
-        // A map can repeat a key, and removing takes them all.
-        grains.remove("id");
-        grains.insert("id", &member.id);
-        fields.insert("grains", grains.clone());
-        let overridden =
-            ["pillar_override", "ext"].into_iter().any(|name| fields.get(name).is_some_and(is_set));
-        // A recording is answered like a retry, but must not bring old grains back.
-        let is_new = member.state().replay.note(nonce);
-        if is_new {
-            shared.heard_from(&member, request.peer());
-        }
-
-        let pillar = match self.run(route, request).await {
-            Ok(Value::Map(pillar)) => pillar,
-            Ok(Value::Nil) => Map::new(),
-            other => {
-                if other.is_ok() {
-                    warn!("the pillar is not a map");
-                }
-                Map::new().with(
-                    PillarRequest::ERRORS,
-                    vec!["The master could not compile this pillar: see its log."],
-                )
-            }
-        };
-        // An override is the minion's own words, and others target by pillar.
-        let is_true = !overridden && pillar.get(PillarRequest::ERRORS).is_none();
-        if is_new && is_true {
-            shared.assign_resources(&member.id, &pillar).await;
-        }
-        let seal = move || {
-            if is_new && shared.config.minion_data_cache {
-                shared.remember(&member, &grains, is_true.then_some(&pillar));
-            }
-            pillar::seal(&sealer, pillar, &shared.vault.secrets().identity, &member.cache)
-        };
-        self.within_limit(or_plain_error(self.master.pool().compute(seal).await))
+pub(super) async fn serve(
+    router: &Arc<Router>,
+    route: &Arc<Route>,
+    mut request: Request<Raw>,
+    sealer: ReplySealer,
+    nonce: u64,
+) -> Bytes {
+    let Origin { master, entry, peer } = request.origin.clone();
+    let (node, fields) = (Arc::clone(&master.core.node), request.body.fields_mut());
+    let mut grains = fields.remove("grains").and_then(Value::into_map).unwrap_or_default();
+    grains.remove("id");
+    grains.insert("id", &entry.id);
+    fields.insert("grains", grains.clone());
+    let is_overridden =
+        ["pillar_override", "ext"].into_iter().any(|name| fields.get(name).is_some_and(is_set));
+    // A replayed request is answered like a retry, but must not bring old grains back.
+    let is_new = entry.state().replay.note(nonce);
+    if is_new {
+        node.minions.heard_from(&entry, peer);
     }
-}
 
-impl Shared {
-    /// Without a `pillar`, the last one stays.
-    fn remember(&self, member: &MinionEntry, grains: &Map, pillar: Option<&Map>) {
-        let Ok(mut data) = MinionData::new(grains, pillar.unwrap_or(&Map::new())) else {
-            return warn!("its grains or pillar nest too deep, so targets ignore them");
-        };
-        let is_too_large = data.grains_size() > MAX_GRAINS_BYTES;
-        if is_too_large {
-            warn!("its grains are over {MAX_GRAINS_BYTES} bytes, so it may match any grain target");
-            data = data.without_grains();
+    let pillar = match router.run(route, request).await {
+        Ok(Value::Map(pillar)) => pillar,
+        Ok(Value::Nil) => Map::new(),
+        other => {
+            if other.is_ok() {
+                warn!("the pillar is not a map");
+            }
+            let errors = vec!["The master could not compile this pillar: see its log."];
+            Map::new().with(PillarRequest::ERRORS, errors)
         }
-        let mut state = member.state();
-        state.grains_are_too_large = is_too_large;
-        match (pillar, &state.data) {
-            (Some(_), _) => {}
-            (None, Some(known)) => data.keep_pillar_of(known),
-            (None, None) => data = data.without_pillar(),
+    };
+    // Targets and resources rely on the pillar, so one that the minion has overridden does not count.
+    let is_trusted = !is_overridden && pillar.get(PillarRequest::ERRORS).is_none();
+    // Before the reply, since the minion may register its resources with another member at once.
+    if is_new && is_trusted && node.resources.is_reassigned(&entry.id, &pillar) {
+        let record = || node.resources.with_assignment(&entry.id, &pillar);
+        let noted = master.core.backplane.replicate(Resources::BANK, &entry.id, &record).await;
+        if let Err(error) = noted {
+            warn!(%error, "cannot note the resources in its pillar");
         }
-        let has_changed = state.data.as_ref() != Some(&data);
-        state.data = Some(data);
-        if has_changed {
-            state.data_is_unshared = true;
-            self.events.emit(MasterEvent::MinionDataChanged(member.id.clone()));
-        }
-        self.events.emit(MasterEvent::MinionDataRefreshed(member.id.clone()));
     }
+    let seal = move || {
+        if is_new && node.context.config.minion_data_cache {
+            node.minions.remember(&entry, &grains, is_trusted.then_some(&pillar));
+        }
+        pillar::seal(&sealer, pillar, &node.vault.secrets().identity, &entry.cache)
+    };
+    reply::checked(master.context(), master.pool().compute(seal).await)
 }

@@ -1,12 +1,12 @@
 use std::fmt;
 use std::net::SocketAddr;
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use salt_proto::{Map, MinionId};
+use salt_proto::{Map, MinionId, PackedMap};
 
 use crate::master::Master;
-use crate::master::minions::registry::MinionEntry;
+use crate::master::minions::MinionEntry;
 
 /// A request whose sender has been authenticated. It dereferences to the command.
 ///
@@ -18,23 +18,21 @@ use crate::master::minions::registry::MinionEntry;
 /// }
 /// ```
 pub struct Request<C> {
-    pub(crate) origin: Origin,
-    pub(crate) body: C,
+    pub(super) origin: Origin,
+    pub(super) body: C,
 }
 
 #[derive(Clone)]
-pub(crate) struct Origin {
-    pub(crate) master: Master,
-    pub(crate) member: Arc<MinionEntry>,
-    pub(crate) peer: SocketAddr,
-    /// The size of the request on the wire.
-    pub(crate) size: usize,
+pub(super) struct Origin {
+    pub(super) master: Master,
+    pub(super) entry: Arc<MinionEntry>,
+    pub(super) peer: SocketAddr,
 }
 
 impl<C> Request<C> {
     /// Who sent it: a minion whose key is accepted.
     pub fn minion(&self) -> &MinionId {
-        &self.origin.member.id
+        &self.origin.entry.id
     }
 
     /// The master that received it. This handle and its clones do not keep the master running.
@@ -73,21 +71,47 @@ impl<C> fmt::Debug for Request<C> {
 }
 
 /// Any command, before it is given a type.
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 pub struct Raw {
-    pub(crate) name: String,
-    pub(crate) fields: Map,
+    pub(super) name: String,
+    load: PackedMap,
+    /// The whole load, if a part of it is packed and somebody has asked for its fields.
+    unpacked: OnceLock<Map>,
 }
 
 impl Raw {
+    pub(super) fn new(name: String, load: impl Into<PackedMap>) -> Self {
+        Self { name, load: load.into(), unpacked: OnceLock::new() }
+    }
+
+    pub(super) fn into_load(self) -> PackedMap {
+        self.load
+    }
+
+    /// The fields that are not packed.
+    pub(super) fn fields_mut(&mut self) -> &mut Map {
+        self.unpacked.take();
+        self.load.fields_mut()
+    }
+
     /// The request's `cmd`.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// The rest of the load, without the fields that authenticate it.
+    /// The rest of the load, without the fields that authenticate it. The first call unpacks a
+    /// return, which otherwise stays packed.
     pub fn fields(&self) -> &Map {
-        &self.fields
+        match self.load.packed_len() {
+            0 => self.load.fields(),
+            _ => self.unpacked.get_or_init(|| self.load.clone().into_map()),
+        }
+    }
+}
+
+impl PartialEq for Raw {
+    fn eq(&self, other: &Self) -> bool {
+        (self.name(), self.fields()) == (other.name(), other.fields())
     }
 }
 

@@ -4,24 +4,20 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use salt_proto::commands::{FireEvents, PillarRequest};
-use salt_proto::{Command, Layout, Map, Value};
+use salt_proto::commands::PillarRequest;
+use salt_proto::{Command, Excerpt, Layout, Value};
 use serde::Serialize;
 
-use super::{returns, tags};
+use super::{ClearRequest, Raw, Request};
 use crate::Failure;
-use crate::master::minions::resources;
-use crate::master::{Raw, Request};
+use crate::master::metrics;
 use crate::runtime::hook::{Hook, hook};
-
-/// The reply by which a master refuses a return or an event for good. It is encrypted, so a minion
-/// knows that sending the request again is pointless.
-pub(crate) const REFUSED: Value = Value::Bool(false);
+use crate::runtime::tasks::catch_panic;
 
 pub(crate) struct Route {
     pub(crate) layout: Layout,
     pub(crate) read_only: bool,
-    handler: Hook<Request<Raw>, Value>,
+    pub(super) handler: Hook<Request<Raw>, Value>,
 }
 
 impl Route {
@@ -42,13 +38,13 @@ impl Route {
         Self::decoding(async move |request| Ok(Value::encode(&source(request).await?)?))
     }
 
-    fn decoding<C: Command, F, Fut>(handler: F) -> (&'static str, Self)
+    pub(super) fn decoding<C: Command, F, Fut>(handler: F) -> (&'static str, Self)
     where
         F: FnOnce(Request<C>) -> Fut + Clone + Send + Sync + 'static,
         Fut: Future<Output = Result<Value, Failure>> + Send + 'static,
     {
         let handler = hook(async move |Request { origin, body }: Request<Raw>| {
-            let body = C::LAYOUT.decode_request(body.fields);
+            let body = C::decode(body.into_load());
             let body = body.map_err(|error| format!("malformed request: {error}"))?;
             handler(Request { origin, body }).await
         });
@@ -64,42 +60,20 @@ impl Route {
 pub(crate) struct Router {
     pub(crate) routes: HashMap<&'static str, Arc<Route>>,
     pub(crate) fallback: Option<Arc<Route>>,
+    /// The handlers for Salt's command-line tools, whose requests are not encrypted.
+    pub(crate) clear: HashMap<String, Hook<ClearRequest, Value>>,
     /// Outermost first.
     pub(crate) layers: Vec<Hook<(Request<Raw>, Next), Value>>,
 }
 
 impl Router {
-    /// Adds what a stock minion needs to start and to be heard. The master's own part in returns,
-    /// events and resources cannot be replaced: a handler for one of those runs after it.
-    pub(crate) fn with_built_in(mut self) -> Self {
-        if !self.routes.contains_key(PillarRequest::NAME) {
-            self.add(Route::typed(async |_: Request<PillarRequest>| Ok(Map::new())));
-        }
-        self.add_ahead(Route::decoding(returns::receive));
-        self.add_ahead(Route::decoding(resources::register));
-        let next = self.routes.remove(FireEvents::NAME);
-        let events = hook(async move |mut request: Request<Raw>| {
-            let all_allowed = tags::receive(&mut request)?;
-            let is_emptied = request.fields.get("events") == Some(&Value::List(Vec::new()));
-            if let Some(next) = next.filter(|_| !is_emptied) {
-                (next.handler)(request).await?;
-            }
-            Ok(if all_allowed { Value::Nil } else { REFUSED })
-        });
-        self.add((FireEvents::NAME, Route::untyped(events)));
-        self
-    }
-
-    /// Adds a route that runs before the present one of its name, unless it refuses the request.
-    fn add_ahead(&mut self, (name, first): (&'static str, Route)) {
-        let Some(next) = self.routes.remove(name) else { return self.add((name, first)) };
-        let first = Arc::new(first);
-        let handler = hook(async move |request: Request<Raw>| {
-            let copy = Request { origin: request.origin.clone(), body: request.body.clone() };
-            let reply = (first.handler)(request).await?;
-            if reply == REFUSED { Ok(reply) } else { (next.handler)(copy).await }
-        });
-        self.add((name, Route::untyped(handler)));
+    /// Refuses a handler that no request could ever reach.
+    pub(crate) fn check(&self) -> Result<(), Failure> {
+        let is_served = |name: &&String| ClearRequest::NAMES.contains(&name.as_str());
+        let Some(name) = self.clear.keys().find(|name| !is_served(name)) else { return Ok(()) };
+        let served = ClearRequest::NAMES.join(", ");
+        Err(format!("`clear_route` cannot serve {name:?}: only {served} travel in the clear")
+            .into())
     }
 
     pub(crate) fn add(&mut self, (name, route): (&'static str, Route)) {
@@ -109,15 +83,24 @@ impl Router {
     pub(crate) fn overridden_by(mut self, mut other: Self) -> Self {
         self.routes.extend(other.routes);
         other.layers.append(&mut self.layers);
-        Self {
-            routes: self.routes,
-            fallback: other.fallback.or(self.fallback),
-            layers: other.layers,
-        }
+        Self { fallback: other.fallback.or(self.fallback), layers: other.layers, ..self }
     }
 
     pub(crate) fn find(&self, name: &str) -> Option<&Arc<Route>> {
         self.routes.get(name).or(self.fallback.as_ref())
+    }
+
+    /// Takes a request through the layers to a route's handler, and logs a failure.
+    pub(super) async fn run(
+        self: &Arc<Self>,
+        route: &Arc<Route>,
+        request: Request<Raw>,
+    ) -> Result<Value, Failure> {
+        let next = Next { router: Arc::clone(self), route: Arc::clone(route), layer: 0 };
+        catch_panic(next.run(request)).await.inspect_err(|error| {
+            tracing::warn!(error = %Excerpt::of(error.to_string()), "the request failed");
+            metrics::request_failed();
+        })
     }
 }
 
@@ -129,10 +112,6 @@ pub struct Next {
 }
 
 impl Next {
-    pub(crate) fn start(router: Arc<Router>, route: Arc<Route>) -> Self {
-        Self { router, route, layer: 0 }
-    }
-
     /// Runs the inner layers and the handler, and gives the handler's result.
     ///
     /// Dropping the future drops the handler's, wherever it had got to.

@@ -8,7 +8,7 @@ use salt_proto::commands::{FireEvents, TaggedData};
 use salt_proto::{Command, Excerpt, Map, MinionId, Value};
 
 use crate::Failure;
-use crate::master::{FiredEvent, MasterEvent, Raw, Request};
+use crate::master::{FiredEvent, MasterEvent};
 use crate::runtime::events::Bus;
 
 /// Tags are paths of a few short parts.
@@ -43,11 +43,13 @@ const PER_MINION: [&str; 4] = ["beacon", "minion", "proxy", "syndic"];
 /// as its list of minions.
 const JOB_KEYS: [&str; 4] = ["return", "error", "minions", "syndic"];
 
-/// Announces the events that the minion may fire, and leaves only those in the request.
+/// Announces the events that the minion may fire, and leaves only those in the load.
 /// The result says whether that was all of them.
-pub(crate) fn receive(request: &mut Request<Raw>) -> Result<bool, Failure> {
-    let (bus, minion) = (&request.origin.master.shared.events, &request.origin.member.id);
-    let load = &mut request.body.fields;
+pub(super) fn receive(
+    bus: &Bus<MasterEvent>,
+    minion: &MinionId,
+    load: &mut Map,
+) -> Result<bool, Failure> {
     let FireEvents { tag, data, events, pretag, mut fields, .. } =
         FireEvents::LAYOUT.decode_request(load.clone())?;
     let mut dropped = None;

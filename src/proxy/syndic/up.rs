@@ -71,7 +71,7 @@ impl Forwarder {
                 self.announce(&job.jid, job.minions.iter().collect()).await
             }
             MasterEvent::Returned(returned) => {
-                let JobReturn { jid, value, fields, .. } = &returned.result;
+                let JobReturn { jid, value, fields, .. } = &*returned.result;
                 let to = self.origins.of(jid).or_else(|| self.named_in(fields));
                 let Some(to) = to.or(self.present.clone()) else { return };
                 let parts = fields.iter().flat_map(|(name, field)| [name, field]).chain([value]);
@@ -161,7 +161,7 @@ impl Batch {
             }
         }
 
-        let named = |returned: &Arc<Returned>| (returned.minion.clone(), returned.result.clone());
+        let named = |returned: &Arc<Returned>| (returned.minion.clone(), returned.result.unpack());
         let send = |returns: Vec<_>| minion.send(&self.to, SyndicReturn::new(minion.id(), returns));
         if !returns.is_empty() && send(returns.iter().map(named).collect()).await.is_err() {
             for returned in &returns {

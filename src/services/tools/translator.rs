@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 
 use jiff::Timestamp;
-use salt_proto::commands::PackedReturn;
 use salt_proto::{KeyAction, Map, MinionId, PackedMap, Value};
 
 use super::bus::{Bus, without_reserved};
@@ -114,7 +113,7 @@ async fn fire_job(Published { job, selection }: &Published, bus: &Bus) {
 
 async fn fire_return(returned: &Returned, master: &Master, bus: &Bus) {
     let Returned { minion, result, unprompted } = returned;
-    let result = &PackedReturn::from(result.clone());
+    let result = &result.clone();
     let mut data = without_reserved(result.fields.clone());
     if *unprompted {
         let arg = data.get("arg").or(data.get("fun_args")).cloned();

@@ -9,7 +9,7 @@ use saltstack_sdk::master::MasterEvent;
 use super::rig::*;
 
 async fn next_return(events: &mut Events<MasterEvent>) -> JobReturn {
-    next_on_master(events, pick!(MasterEvent::Returned(r) => r.result.clone())).await
+    next_on_master(events, pick!(MasterEvent::Returned(r) => r.result.unpack())).await
 }
 
 #[tokio::test]

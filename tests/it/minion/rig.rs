@@ -187,7 +187,7 @@ pub(crate) fn job(function: &str) -> Job {
 
 pub(crate) async fn answer(outcomes: &mut Outcomes) -> JobReturn {
     match within("a return", outcomes.next()).await.unwrap() {
-        Outcome::Returned(returned) => returned.result.clone(),
+        Outcome::Returned(returned) => returned.result.unpack(),
         silent => panic!("{silent:?}"),
     }
 }

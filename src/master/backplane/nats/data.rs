@@ -1,200 +1,164 @@
 //! Each minion's latest grains, pillar and service data, on every member.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use salt_proto::{MinionId, Value};
+use parking_lot::Mutex;
+use salt_proto::MinionId;
+use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
-use super::log::tell_services;
-use super::{ClusterMember, Membership, reached};
+use super::Membership;
+use super::jetstream::records::{Datum, Packed, Timestamp};
+use super::jetstream::{Error, RecordReader};
 use crate::Failure;
-use crate::config::ClusterConfig;
-use crate::master::backplane::nats::jetstream::records::{Datum, Packed, Timestamp};
-use crate::master::backplane::nats::jetstream::{Cluster, Error, RecordReader};
-use crate::master::minions::registry::MinionEntry;
-use crate::master::minions::resources;
+use crate::master::minions::MinionEntry;
+use crate::master::node::Node;
 use crate::master::{MasterEvent, MinionData};
 
 /// The bank of grains and pillar.
 pub(super) const MINION_DATA: &str = "minion";
 pub(super) const SHARED_AT_ONCE: usize = 16;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
+/// A service that takes longer over one value would stall the data of all minions.
+const APPLY_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(super) async fn read_all(
-    cluster: &Cluster,
-    config: &ClusterConfig,
-) -> Result<(Vec<Datum>, RecordReader), Error> {
-    cluster.state.agree(|| cluster.data.head()).await?;
-    let (mut data, mut inbox) = (Vec::new(), cluster.data.reader(0));
-    while !inbox.is_at_end() {
-        let next = timeout(config.timeout, inbox.next::<Datum>()).await;
-        data.extend(next.map_err(|_| Error::unavailable("cannot read the minions' data"))?);
-    }
-    Ok((data, inbox))
+pub(super) struct Data {
+    pub(super) node: Arc<Node>,
+    pub(super) own: Arc<Membership>,
+    /// Notified when there is something to share or to remove.
+    pub(super) changed: Arc<Notify>,
+    /// For each minion, the version that is in force in each bank.
+    versions: Mutex<HashMap<MinionId, HashMap<String, u64>>>,
+    /// The minions whose data has yet to be removed from NATS.
+    revoked: Mutex<HashSet<MinionId>>,
 }
 
-impl Membership {
-    /// Stores what `next` gives, which it computes with every earlier value in force here.
-    pub(in crate::master) async fn update_datum(
-        &self,
-        bank: &str,
-        minion: &MinionId,
-        next: impl Fn() -> Result<Value, Failure>,
-    ) -> Result<(), Failure> {
-        let next = || Packed::new(&next().map_err(Error::invalid)?).map(Some);
-        Ok(self.store_datum(bank, minion, next).await?)
+impl Data {
+    pub(super) fn new(node: Arc<Node>, own: Arc<Membership>) -> Self {
+        let (changed, versions, revoked) = Default::default();
+        Self { node, own, changed, versions, revoked }
     }
 
-    pub(super) fn has_datum(&self, bank: &str, minion: &MinionId) -> bool {
-        self.data_versions.lock().contains_key(&(bank.to_owned(), minion.clone()))
+    pub(super) fn version(&self, bank: &str, minion: &MinionId) -> Option<u64> {
+        self.versions.lock().get(minion)?.get(bank).copied()
     }
 
-    /// Stores nothing if `next` gives `None`.
-    pub(super) async fn store_datum(
+    /// Stores what `next` gives, if anything. It runs with every earlier value in force here.
+    pub(super) async fn store(
         &self,
         bank: &str,
         minion: &MinionId,
         next: impl Fn() -> Result<Option<Packed>, Error>,
     ) -> Result<(), Error> {
-        let (data, slot) = (&self.cluster.data, (bank.to_owned(), minion.clone()));
+        let (data, applied) = (&self.own.cluster.data, &self.own.applied);
         let topic = format!("{}.{}", data.token(minion.as_str()), data.token(bank));
         let attempt = || async {
             let last = data.last(&topic).await?;
-            reached(&self.applied.data, last).await;
+            applied.data.reached(last).await;
             // The clock keeps versions rising where the last one was lost with its record.
-            let known = self.data_versions.lock().get(&slot).copied().unwrap_or(0);
-            let version = Timestamp::now().0.max(known.saturating_add(1));
-            let ((bank, minion), after) = (slot.clone(), self.state_applied());
+            let known = self.version(bank, minion).unwrap_or(0);
+            let (version, after) =
+                (Timestamp::now().0.max(known.saturating_add(1)), applied.state.get());
             let Some(value) = next()? else { return Ok(()) };
-            let datum = Datum { bank, minion, version, after, value };
-            reached(&self.applied.data, data.send(&topic, &datum, Some(last)).await?).await;
+            let datum =
+                Datum { bank: bank.to_owned(), minion: minion.clone(), version, after, value };
+            applied.data.reached(data.send(&topic, &datum, Some(last)).await?).await;
             Ok(())
         };
-        self.cluster.state.agree(attempt).await
+        self.own.cluster.state.agree(attempt).await
     }
-}
 
-impl ClusterMember {
-    pub(super) async fn follow_data(self, mut inbox: RecordReader) {
+    pub(super) async fn follow(self: Arc<Self>, mut reader: RecordReader) {
         loop {
-            if let Some(datum) = inbox.next().await {
-                self.take_datum(datum).await;
+            self.own.applied.data.set(reader.sequence());
+            if let Some(datum) = reader.next().await {
+                self.take(datum).await;
             }
-            let sequence = inbox.sequence();
-            self.own
-                .applied
-                .data
-                .send_if_modified(|applied| std::mem::replace(applied, sequence) != sequence);
         }
     }
 
-    pub(super) async fn take_datum(&self, Datum { bank, minion, version, after, value }: Datum) {
-        reached(&self.own.applied.state, after).await;
+    pub(super) async fn take(&self, Datum { bank, minion, version, after, value }: Datum) {
+        self.own.applied.state.reached(after).await;
         // What was stored under a key that has since been deleted is not the new holder's.
         let is_current = after >= self.own.cluster.state.table().revoked_at(&minion);
-        let Some(member) = self.shared.known_member(minion.as_str()).filter(|_| is_current) else {
-            return;
-        };
-        {
-            let mut versions = self.own.data_versions.lock();
-            let known = versions.entry((bank.clone(), minion.clone())).or_default();
-            if version <= *known {
-                return;
-            }
-            *known = version;
-        }
-        if let Err(error) = self.apply_datum(&bank, &member, &value).await {
-            warn!(%minion, %error, "cannot read the cluster's data of this minion");
+        let entry = self.node.minions.accepted(minion.as_str());
+        let is_newer = self.version(&bank, &minion).is_none_or(|known| known < version);
+        let Some(entry) = entry.filter(|_| is_current && is_newer) else { return };
+        self.versions.lock().entry(minion.clone()).or_default().insert(bank.clone(), version);
+        if let Err(error) = self.apply(&bank, &entry, &value).await {
+            warn!(%minion, %error, "cannot apply the cluster's data of this minion");
         }
     }
 
-    async fn apply_datum(
-        &self,
-        bank: &str,
-        member: &MinionEntry,
-        value: &Packed,
-    ) -> Result<(), Failure> {
-        if bank == resources::BANK {
-            let record = resources::Record::read(value.unpack()?)?;
-            self.shared.resources.registry.set(&member.id, record);
-            return Ok(());
-        }
+    async fn apply(&self, bank: &str, entry: &MinionEntry, value: &Packed) -> Result<(), Failure> {
         if bank != MINION_DATA {
-            if let Some(hook) = self.shared.running()?.hooks.replicas.get(bank) {
-                tell_services(std::slice::from_ref(hook), &(member.id.clone(), value.unpack()?))
-                    .await;
-            }
-            return Ok(());
+            let applied = self.node.apply_datum(bank, &entry.id, value.unpack()?);
+            return timeout(APPLY_TIMEOUT, applied).await?;
         }
-        let data = Some(MinionData::from_packed(value.unpack()?).ok_or("it is not packed")?);
-        let mut state = member.state();
+        let data = MinionData::from_packed(value.unpack()?).ok_or("it is not packed")?;
+        let (mut state, context) = (entry.state(), &self.node.context);
         // Data that has yet to leave this member is newer.
-        if self.shared.config.minion_data_cache && !state.data_is_unshared && state.data != data {
-            let is_whole = data.as_ref().is_some_and(|data| data.has_grains() && data.has_pillar());
-            state.data = data;
-            self.shared.events.relay(MasterEvent::MinionDataChanged(member.id.clone()), 0);
+        let is_wanted = context.config.minion_data_cache && !state.data_is_unshared;
+        if is_wanted && state.data.as_ref() != Some(&data) {
+            let is_whole = data.has_grains() && data.has_pillar();
+            state.data = Some(data);
+            context.events.relay(MasterEvent::MinionDataChanged(entry.id.clone()), 0);
             if is_whole {
-                self.shared.events.relay(MasterEvent::MinionDataRefreshed(member.id.clone()), 0);
+                context.events.relay(MasterEvent::MinionDataRefreshed(entry.id.clone()), 0);
             }
         }
         Ok(())
     }
 
-    /// Sends what minions have told this member.
-    pub(super) async fn share_data(self) {
+    /// Has the pillar and mine of a minion removed. Readers ignore them in any case.
+    pub(super) fn forget(&self, minion: &MinionId) {
+        self.revoked.lock().insert(minion.clone());
+        self.changed.notify_one();
+    }
+
+    /// Sends what minions have told this member, and removes what belongs to revoked ones.
+    pub(super) async fn share_all(self: Arc<Self>) {
         loop {
-            let mut members = self.shared.roster.all();
-            members.retain(|member| member.state().data_is_unshared);
-            let share = |member| self.share(member);
-            stream::iter(members).for_each_concurrent(SHARED_AT_ONCE, share).await;
-            self.own.new_data.notified().await;
+            let revoked = std::mem::take(&mut *self.revoked.lock());
+            stream::iter(revoked).for_each_concurrent(SHARED_AT_ONCE, |id| self.purge(id)).await;
+            let mut entries = self.node.minions.all();
+            entries.retain(|entry| entry.state().data_is_unshared);
+            stream::iter(entries).for_each_concurrent(SHARED_AT_ONCE, |it| self.share(it)).await;
+            self.changed.notified().await;
         }
     }
 
-    async fn share(&self, member: Arc<MinionEntry>) {
+    async fn share(&self, entry: Arc<MinionEntry>) {
         let data = {
-            let mut state = member.state();
+            let mut state = entry.state();
             state.data_is_unshared = false;
             state.data.clone()
         };
         let Some(data) = data else { return };
         let is_current = || {
-            let known = self.shared.known_member(member.id.as_str());
-            known.is_some_and(|known| Arc::ptr_eq(&known, &member))
-                && !member.state().data_is_unshared
+            let known = self.node.minions.accepted(entry.id.as_str());
+            known.is_some_and(|known| Arc::ptr_eq(&known, &entry))
+                && !entry.state().data_is_unshared
         };
-        while is_current() {
-            match self
-                .own
-                .store_datum(MINION_DATA, &member.id, || Packed::new(&data.to_packed()).map(Some))
-                .await
-            {
-                Ok(()) => return,
-                Err(error) => debug!(minion = %member.id, %error, "cannot share its grains yet"),
-            }
+        let packed = || Packed::new(&data.to_packed()).map(Some);
+        while is_current()
+            && let Err(error) = self.store(MINION_DATA, &entry.id, packed).await
+        {
+            debug!(minion = %entry.id, %error, "cannot share its grains yet");
             sleep(RETRY_PAUSE).await;
         }
     }
 
-    /// Removes the pillar and mine of a minion whose key is gone. Readers ignore them in any case.
-    pub(super) async fn forget_data(&self, minion: &MinionId) {
-        let (data, through) = (&self.own.cluster.data, *self.own.applied.data.borrow());
-        if self.shared.keys.accepted(minion.as_str()).is_none() {
-            self.own.data_versions.lock().retain(|(_, owner), _| owner != minion);
+    async fn purge(&self, minion: MinionId) {
+        let (data, through) = (&self.own.cluster.data, self.own.applied.data.get());
+        if self.node.keys.accepted(minion.as_str()).is_none() {
+            self.versions.lock().remove(&minion);
             if let Err(error) = data.purge(&data.token(minion.as_str()), through).await {
                 debug!(%minion, %error, "cannot remove its data from NATS");
-            }
-        }
-    }
-
-    pub(super) async fn forget_revoked(self, mut events: crate::Events<MasterEvent>) {
-        use crate::keys::KeyState::Accepted;
-        while let Some(event) = events.next().await {
-            if let MasterEvent::KeyChanged { minion, old: Some(Accepted), .. } = event {
-                self.forget_data(&minion).await;
             }
         }
     }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -10,7 +11,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
-use super::ClusterMember;
+use super::Membership;
 use crate::config::MasterConfig;
 use crate::master::{Readiness, StartError};
 
@@ -25,8 +26,8 @@ pub(super) async fn listen(config: &MasterConfig, port: u16) -> Result<TcpListen
     TcpListener::bind(address).await.map_err(|source| StartError::Listen { address, source })
 }
 
-impl ClusterMember {
-    pub(super) async fn answer_checks(self, listener: TcpListener) {
+impl Membership {
+    pub(super) async fn answer_checks(self: Arc<Self>, listener: TcpListener) {
         let mut checks = FuturesUnordered::new();
         loop {
             tokio::select! {
@@ -44,7 +45,7 @@ impl ClusterMember {
         let request = lines.next_line().await?.unwrap_or_default();
         // Closing with headers unread would reset the link.
         while lines.next_line().await?.is_some_and(|line| !line.is_empty()) {}
-        let status = match (request.split(' ').nth(1), self.own.readiness()) {
+        let status = match (request.split(' ').nth(1), self.readiness()) {
             (Some("/ready" | "/serving"), Readiness::Ready)
             | (Some("/serving"), Readiness::Degraded) => "200 OK",
             (Some("/ready" | "/serving"), _) => "503 Service Unavailable",

@@ -4,7 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use salt_proto::{Calls, Target};
 
-use crate::master::{PublishError, Selection, Shared};
+use super::Resources;
+use crate::jobs::{PublishError, Selection};
 
 /// A minion runs these functions only for itself, whatever the target.
 const NOT_FOR_RESOURCES: [&str; 11] = [
@@ -24,12 +25,12 @@ const NOT_FOR_RESOURCES: [&str; 11] = [
 const ALSO_FOR_THE_HOST: [&str; 5] =
     ["state.apply", "state.highstate", "state.single", "state.sls", "state.sls_id"];
 
-impl Shared {
+impl Resources {
     /// Leaves out the resources that would not run a job, and gives the target to send it with.
     ///
     /// Access rules and batches turn any target into a list, which must not make a minion run a
     /// state that was meant, or allowed, only for its resources.
-    pub(crate) fn fit_to_resources(
+    pub(crate) fn fit_job(
         &self,
         target: Target,
         calls: &Calls,
@@ -61,11 +62,11 @@ impl Shared {
         // A minion leaves itself out only if every term of the target is a `T@`.
         let mut terms = Vec::new();
         for (host, ids) in by_host {
-            let record = self.resources.registry.of(&host);
+            let record = self.registry.of(&host);
             let listed = record.resources.iter().filter(|resource| ids.contains(&resource.id));
             terms.extend(listed.map(|resource| format!("T@{}:{}", resource.kind, resource.id)));
         }
-        let names_others = self.config.order_masters && !selection.missing.is_empty();
+        let names_others = self.has_syndics && !selection.missing.is_empty();
         if !minions.is_empty() || names_others {
             let reason = format!(
                 "`{function}` for a list of both minions and resources would also run on the \

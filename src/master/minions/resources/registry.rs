@@ -71,7 +71,7 @@ struct Index {
 }
 
 impl Registry {
-    pub(super) fn of(&self, host: &MinionId) -> Arc<Record> {
+    pub(crate) fn of(&self, host: &MinionId) -> Arc<Record> {
         self.0.read().by_host.get(host).cloned().unwrap_or_default()
     }
 

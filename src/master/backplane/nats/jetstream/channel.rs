@@ -222,7 +222,6 @@ impl RecordReader {
 
     /// A reader that is made with this number yields the record that was returned last, and every
     /// record after it. It may yield a few earlier ones first.
-    #[allow(dead_code, reason = "the member's checkpoint is about to use it")]
     pub(crate) fn restart_point(&self) -> u64 {
         let before_unfinished =
             self.unfinished.first_sequence().map_or(u64::MAX, |first| first - 1);

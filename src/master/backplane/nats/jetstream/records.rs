@@ -192,6 +192,9 @@ pub(crate) struct Return {
     pub(crate) unprompted: bool,
     /// Whether it came on a syndic's word.
     pub(crate) reported: bool,
+    /// Tells apart the returns that have no jid of their own. Earlier releases leave it out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) stamp: Option<u64>,
 }
 
 /// What happened on a member. It sends some even when nothing did, to show that it is alive.
@@ -206,6 +209,18 @@ pub(crate) struct Heartbeat {
     /// The members from which the sender lacks complete sightings.
     pub(crate) asks: Vec<u64>,
     pub(crate) leaving: bool,
+    /// Earlier releases leave it out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) holders: Option<Holders>,
+}
+
+/// The minions that have signed in on a member since its last heartbeat.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Holders {
+    /// The id of the publish key in force there. The member hands out no earlier key from now on.
+    pub(crate) current_key: String,
+    /// The id of a publish key, and the minions that were given it.
+    pub(crate) by_key: Vec<(String, Vec<MinionId>)>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

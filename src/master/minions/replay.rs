@@ -1,6 +1,6 @@
 //! Recognising a request that has been here before, by its nonce.
 //!
-//! An honest retry and a recording look alike, so both get the first answer, and neither runs the
+//! An honest retry and a replayed message look alike, so both get the first answer, and neither runs the
 //! handler again.
 
 use std::collections::VecDeque;
@@ -22,7 +22,7 @@ const NIL: u64 = 1;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Answer {
-    /// Still to be sealed.
+    /// A nil reply, which is sealed anew each time, so that keeping it costs no memory.
     Nil,
     Packed(Bytes),
 }

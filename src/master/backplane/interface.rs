@@ -1,0 +1,78 @@
+//! What a master asks of its backplane.
+
+use std::sync::Arc;
+
+use salt_crypto::PrivateKey;
+use salt_proto::{MinionId, Value};
+
+use crate::Failure;
+use crate::master::intake::Pending;
+use crate::master::secrets::{Rotation, Secrets};
+use crate::master::{PublishError, Published, ReplaceKeyError, StartError};
+use crate::runtime::failure::BoxFuture;
+
+/// How fit a master is to be sent minions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Readiness {
+    /// It does everything.
+    Ready,
+    /// It is out of touch with its cluster. It serves known minions, holds their returns, and
+    /// refuses jobs and key changes.
+    Degraded,
+    /// It serves nobody: it is stopping, or has been out of touch for longer than `outage_limit`.
+    Unavailable,
+}
+
+/// Gives a minion's next value in a bank. It may be called more than once.
+pub(in crate::master) type NextValue<'a> = &'a (dyn Fn() -> Result<Value, Failure> + Sync);
+
+/// Orders jobs, returns, secrets and data, and applies them to the [`Node`] of every master that
+/// shares it.
+///
+/// [`Node`]: crate::master::node::Node
+pub(in crate::master) trait Backplane: Send + Sync {
+    /// Runs after the services have started, and before the first request.
+    fn start(self: Arc<Self>) -> BoxFuture<'static, Result<(), StartError>>;
+
+    fn readiness(&self) -> Readiness;
+
+    /// Waits until every key change that was confirmed to anyone is in force here.
+    fn catch_up(&self) -> BoxFuture<'_, Result<(), PublishError>>;
+
+    /// Has every master publish a job, under a key that no revoked minion holds, and waits until
+    /// this one has.
+    fn submit_job<'a>(&'a self, job: &'a Arc<Published>)
+    -> BoxFuture<'a, Result<(), PublishError>>;
+
+    /// Makes sure that every other master will apply a return. The caller applies it here.
+    fn submit_return<'a>(&'a self, pending: &'a Pending) -> BoxFuture<'a, Result<(), Failure>>;
+
+    /// Rotates the secrets of every master, unless that has been done since they were `seen`, and
+    /// waits until the new ones are in force here.
+    fn rotate<'a>(
+        &'a self,
+        rotation: Rotation,
+        seen: &'a Secrets,
+    ) -> BoxFuture<'a, Result<(), PublishError>>;
+
+    fn replace_key_pair(
+        &self,
+        key: Option<PrivateKey>,
+    ) -> BoxFuture<'_, Result<(), ReplaceKeyError>>;
+
+    /// Replaces a minion's value in a bank on every master, and waits until it is applied here.
+    /// `next` runs with every earlier value applied.
+    fn replicate<'a>(
+        &'a self,
+        bank: &'a str,
+        minion: &'a MinionId,
+        next: NextValue<'a>,
+    ) -> BoxFuture<'a, Result<(), Failure>>;
+
+    /// Whether it keeps the banks of services. If not, each service stores its own data.
+    fn keeps_service_data(&self) -> bool;
+
+    /// Called as soon as a key that was accepted no longer is. It must not block.
+    fn key_revoked(&self, minion: &MinionId);
+}

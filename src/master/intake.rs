@@ -1,0 +1,211 @@
+//! Applying a return: it is stored, announced once, and forwarded. Only then is it acknowledged.
+
+use std::collections::HashMap;
+use std::hash::BuildHasher;
+use std::pin::pin;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use futures_util::future::{join, maybe_done};
+use hashlink::LruCache;
+use parking_lot::Mutex;
+use salt_transport::Backoff;
+use tokio::sync::OnceCell;
+use tokio::time::{Instant, sleep, timeout};
+use tracing::{debug, warn};
+
+use super::context::Context;
+use super::minions::{MinionEntry, Registry, Stage};
+use super::{MasterEvent, Returned};
+use crate::Failure;
+use crate::jobs::Followers;
+use crate::runtime::hook::{self, Hook};
+
+/// Listeners expect to find a return in the job cache, so they wait for the store. If that takes
+/// longer than this, `salt` would give the minion up, and the return is announced meanwhile.
+const ANNOUNCE_WITHIN: Duration = Duration::from_secs(5);
+/// How long a failing hook is retried while the minion waits. A stock minion has given up by then.
+const RETRY_FOR: Duration = Duration::from_mins(2);
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LONGEST_RETRY: Duration = Duration::from_secs(2);
+/// How many returns are remembered for minions below syndics and for resources, all together.
+const MAX_REMEMBERED: usize = 100_000;
+
+type InProgress = Mutex<HashMap<u64, Weak<Pending>>>;
+
+pub(super) struct Intake {
+    pub(super) followers: Followers,
+    context: Arc<Context>,
+    minions: Arc<Registry>,
+    /// By digest, so that a repeat waits for the first copy and shares its work.
+    in_progress: Arc<InProgress>,
+    /// The recent returns that belong to no minion's entry.
+    remembered: Mutex<LruCache<u64, Stage>>,
+    next_stamp: AtomicU64,
+}
+
+/// A return that has yet to be stored, announced or forwarded.
+pub(super) struct Pending {
+    pub(super) returned: Arc<Returned>,
+    #[cfg(feature = "nats")]
+    pub(super) is_reported: bool,
+    /// Tells apart the returns that have no jid of their own.
+    #[cfg(feature = "nats")]
+    pub(super) stamp: u64,
+    /// Set once the backplane has the return.
+    pub(super) submitted: OnceCell<()>,
+    digest: u64,
+    /// The entry that remembers the return.
+    sender: Option<Arc<MinionEntry>>,
+    progress: tokio::sync::Mutex<Progress>,
+    in_progress: Arc<InProgress>,
+}
+
+/// The lists hold the indices of the hooks that have succeeded, which are not called again.
+#[derive(Default)]
+struct Progress {
+    stored: Vec<usize>,
+    is_announced: bool,
+    forwarded: Vec<usize>,
+}
+
+impl Intake {
+    pub(super) fn new(context: Arc<Context>, minions: Arc<Registry>) -> Self {
+        Self {
+            followers: Followers::default(),
+            // Random, so that the members of a cluster do not use the same stamps.
+            next_stamp: AtomicU64::new(context.hasher.hash_one(())),
+            context,
+            minions,
+            in_progress: Arc::default(),
+            remembered: LruCache::new(MAX_REMEMBERED).into(),
+        }
+    }
+
+    /// What is left to do for a return. `None` if it repeats one that has been dealt with.
+    ///
+    /// `stamp` is given for a return that has been tracked before, on this master or another.
+    pub(super) fn track(
+        &self,
+        returned: Returned,
+        is_reported: bool,
+        stamp: Option<u64>,
+    ) -> Option<Arc<Pending>> {
+        let Returned { minion, result, .. } = &returned;
+        let new_stamp = || self.next_stamp.fetch_add(1, Ordering::Relaxed);
+        let stamp = if result.is_uncached() { stamp.unwrap_or_else(new_stamp) } else { 0 };
+        let digest = self.context.hasher.hash_one((minion, &result.jid, is_reported, stamp));
+        let sender = (!is_reported).then(|| self.minions.accepted(minion.as_str())).flatten();
+
+        let mut in_progress = self.in_progress.lock();
+        if let Some(pending) = in_progress.get(&digest).and_then(Weak::upgrade) {
+            return Some(pending);
+        }
+        let stage = match &sender {
+            Some(sender) => sender.state().returns.get(digest),
+            None => self.remembered.lock().get(&digest).copied(),
+        };
+        if stage == Some(Stage::Done) {
+            return None;
+        }
+        let pending = Arc::new(Pending {
+            returned: Arc::new(returned),
+            #[cfg(feature = "nats")]
+            is_reported,
+            #[cfg(feature = "nats")]
+            stamp,
+            submitted: OnceCell::new(),
+            digest,
+            sender,
+            progress: Progress { is_announced: stage.is_some(), ..Progress::default() }.into(),
+            in_progress: Arc::clone(&self.in_progress),
+        });
+        in_progress.insert(digest, Arc::downgrade(&pending));
+        Some(pending)
+    }
+
+    /// Outwaits a short failure of a store, since a stock minion would drop the return.
+    pub(super) async fn apply_with_retries(&self, pending: &Pending) -> Result<(), Failure> {
+        let (began, mut backoff) = (Instant::now(), Backoff::new(FIRST_RETRY, LONGEST_RETRY));
+        let mut outcome = self.apply(pending, true).await;
+        if let Err(error) = &outcome {
+            warn!(%error, "cannot store a return yet, so the minion waits");
+        }
+        while outcome.is_err() && began.elapsed() < RETRY_FOR {
+            let pause = sleep(backoff.next_delay());
+            let Some(()) = self.context.closing.run_until_cancelled(pause).await else { break };
+            outcome = self.apply(pending, true).await;
+        }
+        outcome
+    }
+
+    /// Makes one attempt at each step that has yet to succeed. A failing step does not hold up the
+    /// others. A return that is not `is_live` is too old to be announced, and is only stored.
+    pub(super) async fn apply(&self, pending: &Pending, is_live: bool) -> Result<(), Failure> {
+        let (hooks, returned) = (self.context.hooks()?, &pending.returned);
+        let Progress { stored, is_announced, forwarded } = &mut *pending.progress.lock().await;
+        let mut storing = pin!(maybe_done(call_remaining(&hooks.store_returns, stored, returned)));
+        if is_live && !*is_announced {
+            let _ = timeout(ANNOUNCE_WITHIN, storing.as_mut()).await;
+            let announcing = async {
+                let _guard = self.context.events.capacity().await;
+                self.announce(pending);
+                *is_announced = true;
+            };
+            join(storing.as_mut(), announcing).await;
+        }
+        storing.as_mut().await;
+        let stored = storing.take_output().unwrap_or(Ok(()));
+        if !*is_announced {
+            return stored;
+        }
+        stored.and(call_remaining(&hooks.forward_returns, forwarded, returned).await)?;
+        self.remember(pending, Stage::Done);
+        Ok(())
+    }
+
+    fn announce(&self, pending: &Pending) {
+        let returned = &pending.returned;
+        debug!(jid = %returned.result.jid, minion = %returned.minion, "took a return");
+        self.remember(pending, Stage::Announced);
+        self.followers.deliver(returned);
+        let event = MasterEvent::Returned(Arc::clone(returned));
+        self.context.events.emit_sized(event, returned.weight());
+    }
+
+    fn remember(&self, pending: &Pending, stage: Stage) {
+        match &pending.sender {
+            Some(sender) => sender.state().returns.set(pending.digest, stage),
+            None => _ = self.remembered.lock().insert(pending.digest, stage),
+        }
+    }
+}
+
+/// Calls each hook that has yet to succeed, and gives the first failure.
+async fn call_remaining(
+    hooks: &[Hook<Arc<Returned>, ()>],
+    succeeded: &mut Vec<usize>,
+    returned: &Arc<Returned>,
+) -> Result<(), Failure> {
+    let mut outcome = Ok(());
+    for (index, hook) in hooks.iter().enumerate() {
+        if !succeeded.contains(&index) {
+            match hook::call(hook, Arc::clone(returned)).await {
+                Ok(()) => succeeded.push(index),
+                Err(error) => outcome = outcome.and(Err(error)),
+            }
+        }
+    }
+    outcome
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        let mut in_progress = self.in_progress.lock();
+        // A repeat may have taken the slot since the last reference to this one went.
+        if in_progress.get(&self.digest).is_some_and(|slot| slot.strong_count() == 0) {
+            in_progress.remove(&self.digest);
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! Predicting which minions a target matches, and which need to see the job.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use salt_proto::target::{Matcher, Nodegroups, Subject, TargetError};
+use salt_proto::{Map, MinionId, Target};
+
+use crate::master::context::Context;
+use crate::master::minions::{Registry, Resources};
+use crate::master::{MinionData, PublishError, Published, Selection};
+use crate::runtime::hook;
+use crate::runtime::pool::Class;
+
+pub(in crate::master) struct Selector {
+    pub(in crate::master) context: Arc<Context>,
+    pub(in crate::master) minions: Arc<Registry>,
+    pub(in crate::master) resources: Arc<Resources>,
+}
+
+impl Selector {
+    pub(in crate::master) async fn select(
+        self: &Arc<Self>,
+        target: &Target,
+    ) -> Result<Selection, TargetError> {
+        if let Some(names) = target.listed() {
+            return Ok(self.select_listed(names.iter().map(String::as_str)));
+        }
+        // Peers may choose the target, and a regular expression can be slow over a whole fleet.
+        let (pool, this, target) = (&self.context.pool, Arc::clone(self), target.clone());
+        let compile = move || target.compile(&this.context.config.nodegroups);
+        let matcher = pool.run(Class::Jobs, compile).await?;
+        if matcher.needs_grains() || matcher.needs_pillar() {
+            self.check_minion_data().await;
+        }
+        let this = Arc::clone(self);
+        Ok(pool.run(Class::Jobs, move || this.select_matching(&matcher)).await)
+    }
+
+    /// The minions that need to see a job, sorted. `None` is all of them.
+    ///
+    /// Grains and pillar may have changed since the master saw them, so only ids rule a minion out.
+    pub(super) async fn recipients(
+        &self,
+        Published { job, selection }: &Published,
+    ) -> Result<Option<Vec<MinionId>>, PublishError> {
+        let mut ids = match (self.context.config.order_masters, &self.context.hooks()?.syndics) {
+            (false, _) => Vec::new(),
+            (true, Some(syndics)) => syndics.clone(),
+            (true, None) => return Ok(None),
+        };
+        match job.target.tgt_type() {
+            "glob" | "list" | "pcre" => {}
+            "compound" => {
+                let (target, accepted) = (job.target.clone(), self.minions.keys.accepted_ids());
+                let possible = self.context.pool.run(Class::Jobs, move || {
+                    // Nodegroups were written out before the job was accepted.
+                    let matcher = target.compile(&Nodegroups::default())?;
+                    let possible = accepted.iter().filter(|id| matcher.may_match(id.as_str()));
+                    let possible: Vec<_> = possible.cloned().collect();
+                    Ok::<_, PublishError>((possible.len() < accepted.len()).then_some(possible))
+                });
+                let Some(possible) = possible.await? else { return Ok(None) };
+                ids.extend(possible);
+            }
+            _ => return Ok(None),
+        }
+        for id in &selection.matched {
+            match self.resources.hosts_of(id.as_str()) {
+                hosts if hosts.is_empty() => ids.push(id.clone()),
+                hosts => ids.extend(hosts),
+            }
+        }
+        ids.sort_unstable();
+        ids.dedup();
+        Ok(Some(ids))
+    }
+
+    pub(super) fn is_resource(&self, id: &str) -> bool {
+        !self.resources.hosts_of(id).is_empty()
+    }
+
+    async fn check_minion_data(&self) {
+        let Ok(hooks) = self.context.hooks() else { return };
+        for check in &hooks.check_minion_data {
+            if let Err(error) = hook::call(check, ()).await {
+                tracing::warn!(%error, "a service could not check its grains and pillar");
+            }
+        }
+    }
+
+    fn select_listed<'a>(&self, names: impl Iterator<Item = &'a str>) -> Selection {
+        let mut selection = Selection::default();
+        for name in names.collect::<BTreeSet<_>>() {
+            let resource = || name.parse().ok().filter(|_| self.is_resource(name));
+            match self.minions.keys.accepted(name).map(|(id, _)| id).or_else(resource) {
+                Some(id) => selection.matched.push(id),
+                None => selection.missing.push(name.into()),
+            }
+        }
+        selection
+    }
+
+    fn select_matching(&self, matcher: &Matcher) -> Selection {
+        let missing = self.select_listed(matcher.listed()).missing;
+        let mut selection = Selection { missing, ..Selection::default() };
+        let needs_data = matcher.needs_grains() || matcher.needs_pillar();
+        for id in self.minions.keys.accepted_ids().iter() {
+            let data = needs_data.then(|| self.minions.data(id.as_str())).flatten();
+            let is_known = !needs_data || data.as_ref().is_some_and(|d| d.suffices_for(matcher));
+            let may_be_lost =
+                || !self.context.config.minion_data_cache || self.minions.may_have_forgotten(id);
+            let matches = if !is_known && may_be_lost() {
+                matcher.may_match(id.as_str())
+            } else {
+                matches(matcher, id, data.as_ref())
+            };
+            match (matches, is_known) {
+                (true, true) => selection.matched.push(id.clone()),
+                (true, false) => selection.uncertain.push(id.clone()),
+                (false, _) => {}
+            }
+        }
+        let resources = self.select_resources(matcher);
+        if !resources.is_empty() {
+            selection.matched.extend(resources);
+            selection.matched.sort_unstable();
+        }
+        selection
+    }
+
+    fn select_resources(&self, matcher: &Matcher) -> BTreeSet<MinionId> {
+        let mut matched = BTreeSet::new();
+        for (host, record) in self.resources.registry.all() {
+            for resource in &record.resources {
+                let grains = if matcher.needs_grains() { resource.grains() } else { Map::new() };
+                let subject = Subject::new(resource.id.as_str()).grains(&grains);
+                if matcher.matches_resource(host.as_str(), &resource.kind, &subject)
+                    && self.resources.hosts_of(resource.id.as_str()).contains(&host)
+                {
+                    matched.insert(resource.id.clone());
+                }
+            }
+        }
+        matched
+    }
+}
+
+/// Unpacks only what the target looks at.
+fn matches(matcher: &Matcher, id: &MinionId, data: Option<&MinionData>) -> bool {
+    let grains = data.filter(|_| matcher.needs_grains()).map(MinionData::grains);
+    let pillar = data.filter(|_| matcher.needs_pillar()).map(MinionData::pillar);
+    let (grains, pillar) = (grains.unwrap_or_default(), pillar.unwrap_or_default());
+    matcher.matches(&Subject::new(id.as_str()).grains(&grains).pillar(&pillar))
+}

@@ -1,0 +1,58 @@
+//! Turning a handler's result into the bytes of a reply.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use salt_crypto::SealError;
+use salt_crypto::request::{ReplySealer, plain_error};
+use salt_proto::{Layout, Value};
+use tracing::warn;
+
+use crate::Failure;
+use crate::master::context::Context;
+use crate::master::metrics::refused;
+use crate::master::minions::Answer;
+
+/// The reply by which a master refuses a return or an event for good. It is encrypted, so a minion
+/// knows that sending the request again is pointless.
+pub(super) const REFUSED: Value = Value::Bool(false);
+
+/// An error that travels in the clear gives no reason.
+const SEE_THE_LOG: &str = "the master could not serve the request: see its log";
+
+pub(super) async fn encode(
+    context: &Context,
+    layout: Layout,
+    result: Result<Value, Failure>,
+    sealer: &Arc<ReplySealer>,
+) -> Answer {
+    let reply = match result {
+        Ok(result) => Some(layout.encode_success(result)),
+        Err(error) => layout.encode_failure(&error.to_string()),
+    };
+    Answer::Packed(match reply {
+        Some(Value::Nil) => return Answer::Nil,
+        Some(reply) => {
+            let sealer = Arc::clone(sealer);
+            checked(context, context.pool.sized(reply.weight(), move || sealer.seal(&reply)).await)
+        }
+        None => plain_error(SEE_THE_LOG),
+    })
+}
+
+/// The sealed reply, or an error in its place if it cannot be sent.
+pub(super) fn checked(context: &Context, sealed: Result<Bytes, SealError>) -> Bytes {
+    let limit = context.config.max_message_size;
+    match sealed {
+        Ok(reply) if reply.len() <= limit => reply,
+        Ok(reply) => {
+            warn!("a reply of {} bytes is over `max_message_size` ({limit})", reply.len());
+            refused("reply_too_large");
+            plain_error("the reply is over the master's `max_message_size`")
+        }
+        Err(error) => {
+            warn!(%error, "cannot seal the reply");
+            plain_error(SEE_THE_LOG)
+        }
+    }
+}
