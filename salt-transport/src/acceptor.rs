@@ -123,7 +123,7 @@ where
     S: Fn(Link, SocketAddr) -> F,
     F: Future<Output = ()> + Send + 'static,
 {
-    async fn run(mut self, listener: Listener, mut commands: mpsc::Receiver<Control>) {
+    async fn run(mut self, mut listener: Listener, mut commands: mpsc::Receiver<Control>) {
         let (mut paused_until, mut batch) = (None, 0);
         let grace = loop {
             let may_accept =

@@ -37,6 +37,7 @@
 //! | `memory` | A network without sockets, for tests |
 
 mod acceptor;
+mod audience;
 mod backoff;
 mod burst;
 mod capacity;
@@ -62,6 +63,7 @@ mod unidentified;
 #[cfg(feature = "ws")]
 mod websocket;
 
+pub use audience::Audience;
 pub use backoff::Backoff;
 pub use capacity::{Capacity, ServerLimits};
 pub use client::RequestClient;
@@ -70,7 +72,7 @@ pub use error::{Error, RequestError};
 pub use local::{EventReader, EventServer};
 pub use net::{Endpoint, Listener};
 pub use options::{IpVersions, Keepalive, LinkOptions};
-pub use publisher::{Audience, Publisher, Reservation, SubscriberIdentity};
+pub use publisher::{Publisher, Reservation, SubscriberIdentity};
 pub use server::{Incoming, RequestServer, Responder};
 pub use subscriber::{Greeter, Subscriber, SubscriberEvent, Topics};
 #[cfg(feature = "tls")]

@@ -12,10 +12,11 @@ use salt_proto::frame::zmtp::{self, Control, SocketType};
 use tokio::time::{Instant, timeout};
 
 use crate::acceptor::{Acceptor, log_end};
+use crate::audience::{Audience, SubscriberId};
 use crate::capacity::{Budget, Share};
 use crate::link::{Event, Framing, Handle, Link};
 use crate::meter::{Held, count};
-use crate::subscriptions::{SubscriberId, Subscriptions, id_topic};
+use crate::subscriptions::{Subscriptions, id_topic};
 use crate::{Capacity, Error, LinkOptions, Listener};
 
 /// The least that a publish is charged, which bounds their number in the backlog too.
@@ -41,16 +42,6 @@ pub struct Publisher {
     subscriptions: Arc<Mutex<Subscriptions>>,
     backlog: Budget,
     patience: Duration,
-}
-
-/// Who a publish is for. Only TCP keeps it from others, since other subscribers are anonymous.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub enum Audience<'a> {
-    /// Every subscriber.
-    Everyone,
-    /// These minions, each named once, and ZeroMQ's syndics.
-    Minions(&'a [MinionId]),
 }
 
 /// Who a TCP subscriber proved to be.

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use salt_proto::MinionId;
 
 use crate::Error;
+use crate::audience::SubscriberId;
 use crate::link::Handle;
 use crate::unidentified::Unidentified;
 
@@ -15,8 +16,6 @@ const MAX_PER_SUBSCRIBER: usize = 20_000;
 const MAX_IN_ALL: usize = 500_000;
 /// Salt's longest topic is a SHA-1 in hex.
 const MAX_TOPIC_BYTES: usize = 64;
-
-pub(crate) type SubscriberId = u64;
 
 /// An index from topics to links. ZeroMQ topics match by prefix; on TCP, a topic is a minion's id.
 #[derive(Debug, Default)]

@@ -10,9 +10,9 @@ use bytes::Bytes;
 use salt_proto::MinionId;
 use tokio::time::Instant;
 
+use crate::Error;
+use crate::audience::{Audience, SubscriberId};
 use crate::link::Handle;
-use crate::subscriptions::SubscriberId;
-use crate::{Audience, Error};
 
 /// The ids that the kept publishes may name in all: 80 jobs for 50,000 minions each. The publishes
 /// themselves count against the publisher's backlog.

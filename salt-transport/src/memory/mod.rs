@@ -17,21 +17,22 @@
 
 mod stream;
 
-use std::collections::{BTreeMap, VecDeque};
-use std::future::poll_fn;
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
-use std::task::{Poll, Waker};
 use std::time::Duration;
 use std::{fmt, io};
 
 use parking_lot::Mutex;
 use salt_proto::Transport;
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
+
+pub(crate) use stream::End;
 
 use crate::net::{Source, Stream};
 use crate::{LinkOptions, Listener};
-use stream::{End, Wire};
+use stream::{HostId, Pair, Path, Wire, Wiring};
 
 /// The first port that `listen` picks by itself.
 const FIRST_FREE_PORT: u16 = 49_152;
@@ -40,32 +41,16 @@ const SYN_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Named hosts and the links between them. Clones are the same network.
 #[derive(Clone, Default)]
-pub struct Network(Arc<Mutex<State>>);
+pub struct Network {
+    directory: Arc<Mutex<Directory>>,
+    wiring: Arc<Mutex<Wiring>>,
+}
 
 #[derive(Default)]
-struct State {
+struct Directory {
     hosts: BTreeMap<String, HostId>,
-    ports: BTreeMap<(HostId, u16), Backlog>,
-    paths: BTreeMap<Pair, Path>,
-    wires: BTreeMap<u64, Wire>,
-    next_wire: u64,
-}
-
-type HostId = u32;
-
-/// Two hosts, the lower first.
-type Pair = (HostId, HostId);
-
-#[derive(Clone, Copy, Default)]
-struct Path {
-    delay: Duration,
-    partitioned_since: Option<Instant>,
-}
-
-#[derive(Default)]
-struct Backlog {
-    waiting: VecDeque<(End, SocketAddr)>,
-    acceptor: Option<Waker>,
+    /// Each port's connections that await acceptance. A port is free once its receiver is dropped.
+    ports: BTreeMap<(HostId, u16), mpsc::UnboundedSender<(End, SocketAddr)>>,
 }
 
 impl Network {
@@ -76,7 +61,7 @@ impl Network {
 
     /// The host of this name, which is made on first use.
     pub fn host(&self, name: &str) -> Host {
-        let hosts = &mut self.0.lock().hosts;
+        let hosts = &mut self.directory.lock().hosts;
         let next = hosts.len() as HostId + 1;
         Host { network: self.clone(), id: *hosts.entry(name.to_owned()).or_insert(next) }
     }
@@ -84,7 +69,7 @@ impl Network {
     /// Makes `name` mean another host from now on, as a changed DNS record does.
     pub fn point(&self, name: &str, at: &str) {
         let id = self.host(at).id;
-        self.0.lock().hosts.insert(name.to_owned(), id);
+        self.directory.lock().hosts.insert(name.to_owned(), id);
     }
 
     /// Sets the time that bytes take between two hosts, each way. Their order is kept.
@@ -122,12 +107,12 @@ impl Network {
 
     /// How many links have an end that is still open.
     pub fn links(&self) -> usize {
-        self.0.lock().wires.len()
+        self.wiring.lock().wires.len()
     }
 
     fn change(&self, a: &str, b: &str, on_path: impl FnOnce(&mut Path), on_wire: fn(&mut Wire)) {
         let pair = pair(self.host(a).id, self.host(b).id);
-        let mut state = self.0.lock();
+        let mut state = self.wiring.lock();
         on_path(state.paths.entry(pair).or_default());
         for wire in state.wires.values_mut().filter(|wire| wire.hosts == pair) {
             on_wire(wire);
@@ -144,7 +129,7 @@ impl fmt::Debug for Network {
 
 impl PartialEq for Network {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+        Arc::ptr_eq(&self.wiring, &other.wiring)
     }
 }
 
@@ -164,14 +149,13 @@ pub struct Host {
 impl Host {
     /// Opens a port; 0 picks a free one.
     pub fn listen(&self, transport: Transport, port: u16) -> io::Result<Listener> {
-        let mut state = self.network.0.lock();
+        let ports = &mut self.network.directory.lock().ports;
         let mut candidates = if port == 0 { FIRST_FREE_PORT..=u16::MAX } else { port..=port };
-        let port = candidates.find(|port| !state.ports.contains_key(&(self.id, *port)));
-        let port = port.ok_or(io::ErrorKind::AddrInUse)?;
-        state.ports.insert((self.id, port), Backlog::default());
-        drop(state);
-        let source = Source::Memory(Port { host: self.clone(), port });
-        Listener::new(transport, source, self.address(port))
+        let is_free = |port: &u16| ports.get(&(self.id, *port)).is_none_or(|open| open.is_closed());
+        let port = candidates.find(is_free).ok_or(io::ErrorKind::AddrInUse)?;
+        let (sender, backlog) = mpsc::unbounded_channel();
+        ports.insert((self.id, port), sender);
+        Listener::new(transport, Source::Memory(backlog), self.address(port))
     }
 
     /// A made-up address in 10.0.0.0/8, for logs and peers to show.
@@ -187,49 +171,19 @@ impl Host {
     ) -> io::Result<Stream> {
         let server = self.network.host(host).id;
         let hosts = pair(self.id, server);
-        let path = || self.network.0.lock().paths.get(&hosts).copied().unwrap_or_default();
+        let path = || self.network.wiring.lock().paths.get(&hosts).copied().unwrap_or_default();
         if !path().delay.is_zero() {
             sleep(path().delay.saturating_mul(2)).await;
         }
         while path().partitioned_since.is_some() {
             sleep(SYN_INTERVAL).await;
         }
-        let state = &mut *self.network.0.lock();
-        let backlog =
-            state.ports.get_mut(&(server, port)).ok_or(io::ErrorKind::ConnectionRefused)?;
-        state.next_wire += 1;
-        state.wires.insert(state.next_wire, Wire::new(hosts));
-        let [near, far] = End::both(&self.network, state.next_wire);
-        backlog.waiting.push_back((far, self.address(state.next_wire as u16)));
-        backlog.acceptor.take().into_iter().for_each(Waker::wake);
+        let backlog = self.network.directory.lock().ports.get(&(server, port)).cloned();
+        let backlog = backlog.filter(|backlog| !backlog.is_closed());
+        let backlog = backlog.ok_or(io::ErrorKind::ConnectionRefused)?;
+        let [near, far] = End::connect(&self.network.wiring, hosts);
+        // If the port has closed meanwhile, this closes the connection.
+        let _ = backlog.send((far, self.address(near.wire as u16)));
         Ok(near.into_stream(options))
-    }
-}
-
-/// An open port, until this is dropped.
-#[derive(Debug)]
-pub(crate) struct Port {
-    host: Host,
-    port: u16,
-}
-
-impl Port {
-    pub(crate) async fn accept(&self, options: &LinkOptions) -> (Stream, SocketAddr) {
-        let (end, peer) = poll_fn(|cx| {
-            let mut state = self.host.network.0.lock();
-            let backlog = state.ports.entry((self.host.id, self.port)).or_default();
-            backlog.acceptor = Some(cx.waker().clone());
-            backlog.waiting.pop_front().map_or(Poll::Pending, Poll::Ready)
-        })
-        .await;
-        (end.into_stream(options), peer)
-    }
-}
-
-impl Drop for Port {
-    fn drop(&mut self) {
-        let backlog = self.host.network.0.lock().ports.remove(&(self.host.id, self.port));
-        // Its ends take the lock as they close.
-        drop(backlog);
     }
 }

@@ -1,22 +1,42 @@
-//! One connection in memory.
+//! Connections in memory.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, ErrorKind};
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::task::coop;
 use tokio::time::{Instant, Sleep, sleep_until};
 
-use super::{Network, Pair, Path};
 use crate::LinkOptions;
 use crate::net::Stream;
 
 /// The bytes that a writer may be ahead of its reader.
 const WINDOW: usize = 256 << 10;
+
+pub(super) type HostId = u32;
+
+/// Two hosts, the lower first.
+pub(super) type Pair = (HostId, HostId);
+
+/// A network's connections, and the state of the paths that they run on.
+#[derive(Default)]
+pub(super) struct Wiring {
+    pub(super) paths: BTreeMap<Pair, Path>,
+    pub(super) wires: BTreeMap<u64, Wire>,
+    last_wire: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Path {
+    pub(super) delay: Duration,
+    pub(super) partitioned_since: Option<Instant>,
+}
 
 pub(super) struct Wire {
     pub(super) hosts: Pair,
@@ -37,10 +57,6 @@ struct Pipe {
 }
 
 impl Wire {
-    pub(super) fn new(hosts: Pair) -> Self {
-        Self { hosts, is_reset: false, silent_since: None, pipes: Default::default() }
-    }
-
     pub(super) fn wake(&mut self) {
         for pipe in &mut self.pipes {
             wake(&mut pipe.reader);
@@ -53,9 +69,9 @@ fn wake(waker: &mut Option<Waker>) {
     waker.take().into_iter().for_each(Waker::wake);
 }
 
-pub(super) struct End {
-    network: Network,
-    wire: u64,
+pub(crate) struct End {
+    wiring: Arc<Mutex<Wiring>>,
+    pub(super) wire: u64,
     is_server: bool,
     /// How long a partition may last before keepalive gives up.
     patience: Option<Duration>,
@@ -78,9 +94,14 @@ enum Step<T> {
 }
 
 impl End {
-    pub(super) fn both(network: &Network, wire: u64) -> [Self; 2] {
+    /// The client's end and the server's end of a new connection.
+    pub(super) fn connect(wiring: &Arc<Mutex<Wiring>>, hosts: Pair) -> [Self; 2] {
+        let mut state = wiring.lock();
+        state.last_wire += 1;
+        let (wire, pipes) = (state.last_wire, Default::default());
+        state.wires.insert(wire, Wire { hosts, is_reset: false, silent_since: None, pipes });
         [false, true].map(|is_server| Self {
-            network: network.clone(),
+            wiring: Arc::clone(wiring),
             wire,
             is_server,
             patience: None,
@@ -88,13 +109,13 @@ impl End {
         })
     }
 
-    pub(super) fn into_stream(mut self, options: &LinkOptions) -> Stream {
+    pub(crate) fn into_stream(mut self, options: &LinkOptions) -> Stream {
         self.patience = options.keepalive.map(|keepalive| keepalive.clamped().bound());
         Box::new(self)
     }
 
     fn view<T>(&self, look: impl FnOnce(View<'_>, bool) -> T) -> Option<T> {
-        let state = &mut *self.network.0.lock();
+        let state = &mut *self.wiring.lock();
         let wire = state.wires.get_mut(&self.wire)?;
         let mut path = state.paths.get(&wire.hosts).copied().unwrap_or_default();
         path.partitioned_since = path.partitioned_since.into_iter().chain(wire.silent_since).min();
@@ -210,7 +231,7 @@ impl Drop for End {
             view.outgoing.reader_is_gone
         });
         if is_last == Some(true) {
-            self.network.0.lock().wires.remove(&self.wire);
+            self.wiring.lock().wires.remove(&self.wire);
         }
     }
 }

@@ -10,7 +10,7 @@ use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
 
-use super::{TlsError, TlsRoots, provider, unusable};
+use super::certificates::{TlsError, TlsRoots, provider, unusable};
 
 /// The peer's proof that it holds its certificate's key is always checked, and in one way.
 macro_rules! signature_checks {

@@ -6,7 +6,7 @@ use salt_proto::frame::{self, Decoded, Route};
 use tungstenite::protocol::frame::FrameHeader;
 use tungstenite::protocol::frame::coding::{Control, Data, OpCode};
 
-use super::{Side, apply_mask};
+use super::encode::{Side, apply_mask};
 use crate::Error;
 
 const MAX_CONTROL_PAYLOAD: u64 = 125;

@@ -48,11 +48,23 @@ pub enum BrokerError {
     },
 }
 
-impl BrokerBuilder {
-    pub(super) fn new(config: MasterConfig) -> Self {
-        Self { config, upstreams: Vec::new(), limits: ServerLimits::default(), screen: None }
+impl Broker {
+    /// Listens as a master with this configuration would, and relays to its `upstream` option.
+    ///
+    /// Only the settings of ports and links matter: `interface`, `ipv6`, `ret_port`,
+    /// `publish_port`, `transport`, `transport_opts`, `ssl`, `zmq_filtering`, `tcp_keepalive*`
+    /// and `max_message_size`.
+    pub fn builder(config: MasterConfig) -> BrokerBuilder {
+        BrokerBuilder {
+            config,
+            upstreams: Vec::new(),
+            limits: ServerLimits::default(),
+            screen: None,
+        }
     }
+}
 
+impl BrokerBuilder {
     /// Adds an upstream, after those of the `upstream` option. One is used at a time, and when
     /// it is lost the next is tried.
     pub fn upstream(mut self, upstream: Upstream) -> Self {

@@ -5,17 +5,16 @@ mod requests;
 mod uplink;
 
 use std::fmt;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use salt_proto::MinionId;
 use salt_transport::RequestServer;
 use tokio::sync::watch;
 
 pub use builder::{BrokerBuilder, BrokerError};
+pub use requests::SignInAttempt;
 
-use crate::config::{MasterConfig, Upstream};
+use crate::config::Upstream;
 use crate::master::Ports;
 use crate::runtime::tasks::{Tasks, after};
 use uplink::Route;
@@ -49,26 +48,7 @@ struct Running {
     uplink: Tasks,
 }
 
-/// A sign-in on its way up. Nothing in it is proved: only the master can check a minion's key.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct SignInAttempt {
-    /// The id that it claims.
-    pub minion: MinionId,
-    /// Where it came from, which may be another broker.
-    pub peer: SocketAddr,
-}
-
 impl Broker {
-    /// Listens as a master with this configuration would, and relays to its `upstream` option.
-    ///
-    /// Only the settings of ports and links matter: `interface`, `ipv6`, `ret_port`,
-    /// `publish_port`, `transport`, `transport_opts`, `ssl`, `zmq_filtering`, `tcp_keepalive*`
-    /// and `max_message_size`.
-    pub fn builder(config: MasterConfig) -> BrokerBuilder {
-        BrokerBuilder::new(config)
-    }
-
     /// Its ports, the main transport's first. Publish ports are closed while it has no upstream.
     pub fn ports(&self) -> &[Ports] {
         &self.0.ports

@@ -1,5 +1,6 @@
 //! Passing requests up, and their replies down.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +14,6 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, warn};
 
-use super::SignInAttempt;
 use super::uplink::Route;
 use crate::minion::{STOCK_WEBSOCKET_LIMIT, hit_stock_websocket_limit};
 use crate::proxy::foreign::may_break_salt;
@@ -39,6 +39,16 @@ const PROTOCOL: i64 = 3;
 pub(super) const MAX_UNREAD_BYTES: usize = 256 << 20;
 /// Smaller replies are bounded by each link, and still pass when that room is taken.
 const SMALL_REPLY_BYTES: usize = 4 << 10;
+
+/// A sign-in on its way up. Nothing in it is proved: only the master can check a minion's key.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SignInAttempt {
+    /// The id that it claims.
+    pub minion: MinionId,
+    /// Where it came from, which may be another broker.
+    pub peer: SocketAddr,
+}
 
 pub(super) struct Forwarder {
     route: watch::Receiver<Option<Arc<Route>>>,
