@@ -18,11 +18,11 @@ use crate::meter::{Held, count};
 use crate::net::Stream;
 use crate::{Capacity, Error, LinkOptions, Listener};
 
-/// The rest after a failed accept, which usually means that descriptors ran out.
+/// The pause after a failed accept, which usually means that descriptors ran out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// A flood of connections is logged once in this time.
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
-/// Connections accepted while a command waits, before the loop turns to it.
+/// How many connections are accepted ahead of a waiting command.
 const ACCEPT_BATCH: usize = 1024;
 
 #[derive(Debug)]

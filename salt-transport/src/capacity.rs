@@ -42,7 +42,7 @@ pub struct ServerLimits {
     pub authenticated_message_timeout: Duration,
     /// Bytes of publishes that some subscriber has yet to read, on each port. Default 256 MiB.
     pub publish_backlog: usize,
-    /// How long a publish waits for room in a full backlog before it fails, or the subscribers
+    /// How long a publish waits for a full backlog before it fails, or the subscribers
     /// furthest behind are disconnected. Default 5 s.
     pub publish_patience: Duration,
 }

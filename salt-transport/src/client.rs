@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::link::{Claim, Event, Framing, Handle, Link};
 use crate::{Endpoint, Error, LinkOptions, RequestError};
 
-/// Requests under way on the one TCP link. Further ones wait their turn.
+/// Requests under way on the one TCP link. Further ones wait.
 const MAX_MULTIPLEXED: usize = 256;
 
 /// The minion's end of the request channel. Clones share its connections.
@@ -24,14 +24,14 @@ const MAX_MULTIPLEXED: usize = 256;
 /// masters allow no id on ZeroMQ or WebSocket, so there a link carries one request at a time. On
 /// all, a link takes no more requests once one of them was given up.
 #[derive(Clone, Debug)]
-pub struct RequestClient(Arc<Pool>);
+pub struct RequestClient(Arc<Connections>);
 
 #[derive(Debug)]
-struct Pool {
+struct Connections {
     endpoint: Endpoint,
     options: Arc<LinkOptions>,
     framing: Framing,
-    turns: Semaphore,
+    permits: Semaphore,
     links: Mutex<Vec<Arc<Connection>>>,
     /// Held while connecting on TCP, so that a burst of requests opens one link.
     connecting: tokio::sync::Mutex<()>,
@@ -52,12 +52,12 @@ impl RequestClient {
     /// A client that has not connected yet.
     pub fn new(endpoint: Endpoint, options: LinkOptions) -> Self {
         let framing = endpoint.framing(SocketType::Req);
-        let turns = concurrency(framing, &options);
-        Self(Arc::new(Pool {
+        let permits = concurrency(framing, &options);
+        Self(Arc::new(Connections {
             endpoint,
             options: Arc::new(options),
             framing,
-            turns: Semaphore::new(turns),
+            permits: Semaphore::new(permits),
             links: Mutex::default(),
             connecting: tokio::sync::Mutex::default(),
             next_id: AtomicU64::new(1),
@@ -69,7 +69,7 @@ impl RequestClient {
         &self.0.endpoint
     }
 
-    /// How many requests can be under way before further ones wait their turn.
+    /// How many requests can be under way before further ones wait.
     pub fn concurrency(&self) -> usize {
         concurrency(self.0.framing, &self.0.options)
     }
@@ -102,7 +102,7 @@ fn concurrency(framing: Framing, options: &LinkOptions) -> usize {
     }
 }
 
-impl Pool {
+impl Connections {
     async fn exchange(&self, envelope: Bytes, sent: &mut bool) -> Result<Bytes, Error> {
         self.options.check_size(envelope.len())?;
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
@@ -111,14 +111,15 @@ impl Pool {
             _ => zmtp::request_route(),
         };
         let pieces = self.framing.encode(&route, envelope)?;
-        let _turn = self.turns.acquire().await;
+        let _permit = self.permits.acquire().await;
         let (connection, claim) = match self.claim_open_link() {
             Some(claimed) => claimed,
             None => Box::pin(self.connect()).await?,
         };
 
         let (answer, reply) = oneshot::channel();
-        let mut attempt = Attempt { pool: self, connection, id, answered: false, _claim: claim };
+        let mut attempt =
+            Attempt { connections: self, connection, id, answered: false, _claim: claim };
         let Connection { handle, waiting, .. } = &*attempt.connection;
         waiting.lock().as_mut().ok_or_else(|| handle.end_reason())?.insert(id, answer);
         handle.send(pieces);
@@ -138,7 +139,7 @@ impl Pool {
     }
 
     async fn connect(&self) -> Result<(Arc<Connection>, Claim), Error> {
-        let _alone = match self.framing {
+        let _guard = match self.framing {
             Framing::Tcp => Some(self.connecting.lock().await),
             _ => None,
         };
@@ -156,10 +157,10 @@ impl Pool {
     }
 }
 
-/// Retires its link unless the reply came. The claim is released after that, so no other request
-/// can slip in between.
+/// On drop, retires its link unless the reply came. The claim is released only afterwards, so no
+/// other request can use the link in between.
 struct Attempt<'a> {
-    pool: &'a Pool,
+    connections: &'a Connections,
     connection: Arc<Connection>,
     id: u64,
     answered: bool,
@@ -171,7 +172,7 @@ impl Drop for Attempt<'_> {
         if !self.answered {
             self.connection.handle.finish();
             self.connection.waiting.lock().as_mut().map(|waiting| waiting.remove(&self.id));
-            self.pool.links.lock().retain(|link| !Arc::ptr_eq(link, &self.connection));
+            self.connections.links.lock().retain(|link| !Arc::ptr_eq(link, &self.connection));
         }
     }
 }

@@ -13,7 +13,7 @@ pub enum Error {
     /// The peer sent bytes that cannot be framed.
     #[error(transparent)]
     Frame(#[from] frame::Error),
-    /// The peer sent something that has no place on this kind of link.
+    /// The peer sent something that is not allowed on this kind of link.
     #[error("unexpected traffic: {0}")]
     Unexpected(&'static str),
     /// The TLS or WebSocket handshake failed.
@@ -22,7 +22,7 @@ pub enum Error {
     /// The peer closed the link.
     #[error("the peer closed the connection")]
     Closed,
-    /// The peer took too long over the thing named.
+    /// The peer was too slow. The text says what was awaited.
     #[error("timed out waiting for {0}")]
     TimedOut(&'static str),
     /// One message is over the limit. The link is not affected.
@@ -34,7 +34,7 @@ pub enum Error {
         /// The limit in force.
         limit: usize,
     },
-    /// This end has no room for the link or its message.
+    /// This end has no capacity for the link or its message.
     #[error("overloaded: {0}")]
     Overloaded(&'static str),
 }

@@ -48,7 +48,6 @@ mod link;
 mod local;
 #[cfg(feature = "memory")]
 pub mod memory;
-#[doc(hidden)]
 pub mod meter;
 mod net;
 mod options;

@@ -1,4 +1,6 @@
-//! Instruments on the `metrics` facade. Without the feature they have no size and no code.
+//! Counters, gauges and histograms on the `metrics` facade, for this crate and those built on it.
+//!
+//! Without the Cargo feature `metrics` they have no size and no code.
 
 #![cfg_attr(not(feature = "metrics"), expect(unused_variables))]
 

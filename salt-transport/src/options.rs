@@ -4,7 +4,7 @@ use crate::Error;
 
 /// Settings of each link, on either end.
 ///
-/// Time-outs are checked once per `heartbeat_interval`, so one can take that much longer to bite.
+/// Time-outs are checked once per `heartbeat_interval`, so one can fire that much later.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct LinkOptions {

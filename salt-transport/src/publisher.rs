@@ -21,11 +21,11 @@ use crate::{Capacity, Error, LinkOptions, Listener};
 
 /// The least that a publish is charged, which bounds their number in the backlog too.
 const MIN_CHARGE: usize = 32 << 10;
-/// How often a full backlog is looked at again.
+/// How often a publish that waits for a full backlog looks for subscribers to disconnect.
 const EVICTION_PAUSE: Duration = Duration::from_millis(10);
-/// Far longer than dropped subscribers take to let go of their share.
+/// Far longer than disconnected subscribers take to free their part of the backlog.
 const EVICTION_TIME: Duration = Duration::from_secs(5);
-/// How long a TCP subscriber may take over its hello while the backlog is full.
+/// How long a TCP subscriber has to send its hello while the backlog is full.
 const HELLO_GRACE: Duration = Duration::from_secs(1);
 
 /// The master's end of the publish channel.
@@ -41,7 +41,7 @@ pub struct Publisher {
     options: Arc<LinkOptions>,
     subscriptions: Arc<Mutex<Subscriptions>>,
     backlog: Budget,
-    patience: Duration,
+    max_wait: Duration,
 }
 
 /// Who a TCP subscriber proved to be.
@@ -63,7 +63,7 @@ impl fmt::Debug for SubscriberIdentity {
     }
 }
 
-/// Room for one publish in a [`Publisher`]'s backlog.
+/// Capacity for one publish in a [`Publisher`]'s backlog.
 #[derive(Debug)]
 pub struct Reservation<'a> {
     publisher: &'a Publisher,
@@ -99,15 +99,16 @@ impl Publisher {
         let subscriptions = Arc::<Mutex<Subscriptions>>::default();
         let (shared, identify) = (Arc::clone(&subscriptions), Arc::new(identify));
         let serve = move |mut link: Link, peer| {
-            let (member, identify) = (Member::join(&shared, &link, framing), Arc::clone(&identify));
+            let (entry, identify) =
+                (Registration::new(&shared, &link, framing), Arc::clone(&identify));
             async move {
                 let result = match framing {
-                    Framing::Zmtp => member.follow_topics(&mut link).await,
+                    Framing::Zmtp => entry.follow_topics(&mut link).await,
                     Framing::Tcp => {
-                        member.follow_hello(&mut link, |hello| identify(hello, peer)).await
+                        entry.follow_hello(&mut link, |hello| identify(hello, peer)).await
                     }
                     #[cfg(feature = "ws")]
-                    Framing::WebSocket(_) => member.follow_all(&mut link).await,
+                    Framing::WebSocket(_) => entry.follow_all(&mut link).await,
                 };
                 log_end(peer, result);
             }
@@ -115,7 +116,7 @@ impl Publisher {
         let limits = &capacity.0.limits;
         Self {
             backlog: Budget::new(limits.publish_backlog),
-            patience: limits.publish_patience,
+            max_wait: limits.publish_patience,
             acceptor: Acceptor::spawn(listener, SocketType::Pub, options.clone(), capacity, serve),
             framing,
             zmq_filtering,
@@ -124,10 +125,10 @@ impl Publisher {
         }
     }
 
-    /// Waits for room to publish a packed envelope. Sending is a separate step that cannot fail
+    /// Waits for capacity to publish a packed envelope. Sending is a separate step that cannot fail
     /// or wait, so that a publish can go out on several transports or on none.
     ///
-    /// While the backlog is full, the subscribers that owe their hello are disconnected, and then
+    /// While the backlog is full, the subscribers that have sent no hello are disconnected, and then
     /// those furthest behind. If all are about as far behind, it is the caller who is too fast, and
     /// it gets [`Error::Overloaded`].
     ///
@@ -135,14 +136,14 @@ impl Publisher {
     pub async fn reserve(&self, envelope: Bytes) -> Result<Reservation<'_>, Error> {
         self.options.check_size(envelope.len())?;
         let frame = self.framing.encode_publish(envelope)?;
-        let mut room = pin!(self.backlog.take(frame.len().max(MIN_CHARGE)));
+        let mut free = pin!(self.backlog.take(frame.len().max(MIN_CHARGE)));
         let since = Instant::now();
         let share = loop {
-            match timeout(EVICTION_PAUSE, &mut room).await {
+            match timeout(EVICTION_PAUSE, &mut free).await {
                 Ok(share) => break share,
-                Err(_) if self.drop_unidentified() || since.elapsed() < self.patience => {}
+                Err(_) if self.drop_unidentified() || since.elapsed() < self.max_wait => {}
                 // With nobody left to drop, it is unsent reservations that fill the backlog.
-                Err(_) if since.elapsed() > self.patience.saturating_add(EVICTION_TIME) => {
+                Err(_) if since.elapsed() > self.max_wait.saturating_add(EVICTION_TIME) => {
                     count("salt_publishes_refused_total", &[]);
                     return Err(Error::Overloaded("the publish does not fit in `publish_backlog`"));
                 }
@@ -160,10 +161,10 @@ impl Publisher {
         })
     }
 
-    /// Says whether there were any.
+    /// Disconnects the TCP subscribers whose hello is overdue, and says whether there were any.
     fn drop_unidentified(&self) -> bool {
         let (mut subscriptions, mut dropped) = (self.subscriptions.lock(), false);
-        while subscriptions.unidentified.evict_oldest(HELLO_GRACE.min(self.patience)) {
+        while subscriptions.unidentified.evict_oldest(HELLO_GRACE.min(self.max_wait)) {
             dropped = true;
         }
         dropped
@@ -246,14 +247,14 @@ impl Reservation<'_> {
     }
 }
 
-/// A link's place among the subscriptions, until this is dropped.
-struct Member {
+/// A link's entry in the subscriptions, until this is dropped.
+struct Registration {
     subscriptions: Arc<Mutex<Subscriptions>>,
     id: SubscriberId,
 }
 
-impl Member {
-    fn join(subscriptions: &Arc<Mutex<Subscriptions>>, link: &Link, framing: Framing) -> Self {
+impl Registration {
+    fn new(subscriptions: &Arc<Mutex<Subscriptions>>, link: &Link, framing: Framing) -> Self {
         let (mut locked, link) = (subscriptions.lock(), link.handle().clone());
         let id =
             if framing == Framing::Tcp { locked.add_unidentified(link) } else { locked.add(link) };
@@ -309,7 +310,7 @@ impl Member {
     }
 }
 
-impl Drop for Member {
+impl Drop for Registration {
     fn drop(&mut self) {
         self.subscriptions.lock().remove(self.id);
     }

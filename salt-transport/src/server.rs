@@ -96,7 +96,7 @@ impl Responder {
     }
 
     /// Records that this request proved who sent it. From then on the link's large messages do
-    /// not compete with those of strangers, and it may sit idle.
+    /// not compete with those of anonymous links, and it may sit idle.
     pub fn authenticate(&self) {
         self.claim.link().authenticate();
     }
@@ -107,7 +107,7 @@ impl Responder {
     }
 
     /// Gives up without a reply. A ZeroMQ or WebSocket link closes once it is idle, so that its
-    /// client need not wait. A TCP link stays open, since closing it would wedge a stock minion.
+    /// client need not wait. A TCP link stays open, since closing it would hang a stock minion.
     pub fn abandon(self) {
         if self.framing != Framing::Tcp {
             self.claim.link().finish();
@@ -120,8 +120,9 @@ impl Responder {
     }
 
     /// Like [`send`](Self::send), and keeps `held` until the reply is written or the link ends.
-    /// It is dropped under the link's lock.
-    #[doc(hidden)]
+    ///
+    /// Use it to count unread replies against a limit, with a semaphore's permit. `held` is dropped
+    /// under the link's lock, so its `Drop` must not block or use the link.
     pub fn send_holding(self, reply: Bytes, held: impl Send + 'static) {
         self.send_with(reply, |bytes| Bytes::from_owner(Holding { bytes, _held: held }));
     }

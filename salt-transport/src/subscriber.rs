@@ -1,8 +1,8 @@
-use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use hashlink::LruCache;
 use salt_proto::MinionId;
 use salt_proto::frame::zmtp::{self, Control, SocketType};
 use salt_proto::frame::{Route, tcp};
@@ -146,10 +146,11 @@ impl Task {
         let greeter = Greeter { link: link.handle().clone(), framing };
         self.report_on(link, SubscriberEvent::Connected(greeter)).await?;
         let routes: Vec<_> = self.topics.own.iter().map(|topic| zmtp::topic_route(topic)).collect();
-        let mut seen = Seen::default();
+        // Each publish has a random IV, so two that are equal are copies.
+        let (hasher, mut seen) = (RandomState::new(), LruCache::new(REMEMBERED_PUBLISHES));
         let mut wanted = |route: &Route, payload: &Bytes| match routes.is_empty() {
             _ if *route == Route::default() => true,
-            true => seen.is_new(payload),
+            true => seen.insert(hasher.hash_one(payload), ()).is_none(),
             false => routes.contains(route),
         };
         loop {
@@ -182,31 +183,12 @@ impl Task {
 
     /// Keeps the link's heartbeats going while the caller is busy.
     async fn report_on(&self, link: &mut Link, event: SubscriberEvent) -> Result<(), Error> {
-        let (room, outcome) = tokio::select! {
+        let (permit, outcome) = tokio::select! {
             biased;
-            room = self.events.reserve() => (room, Ok(())),
+            permit = self.events.reserve() => (permit, Ok(())),
             error = link.pause() => (self.events.reserve().await, Err(error)),
         };
-        room.map_err(|_| Error::Closed)?.send(event);
+        permit.map_err(|_| Error::Closed)?.send(event);
         outcome
-    }
-}
-
-/// The latest publishes. Each has a random IV, so two that are equal are copies.
-#[derive(Default)]
-struct Seen {
-    hasher: RandomState,
-    hashes: VecDeque<u64>,
-}
-
-impl Seen {
-    fn is_new(&mut self, payload: &[u8]) -> bool {
-        let hash = self.hasher.hash_one(payload);
-        let is_new = !self.hashes.contains(&hash);
-        if is_new {
-            self.hashes.truncate(REMEMBERED_PUBLISHES - 1);
-            self.hashes.push_front(hash);
-        }
-        is_new
     }
 }

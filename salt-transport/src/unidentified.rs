@@ -1,7 +1,7 @@
 //! TCP subscribers whose hello has yet to come, and the publishes that wait for it.
 //!
-//! Nobody knows whose link it is before the hello, so it is sent nothing. Its minion must not lose
-//! a job by that, so whatever is published meanwhile is kept, once for all such links.
+//! Before the hello a link's minion is unknown, so it is sent nothing. That minion must not miss
+//! a job, so whatever is published meanwhile is kept, once for all such links.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;

@@ -104,7 +104,7 @@ impl Sender for Client {
 
     async fn send_job(self: &Arc<Self>, jid: Jid, job: Job) -> Result<Selection, PublishError> {
         if self.lost().is_cancelled() {
-            let cause = "the master's event bus is down, so no return would be heard";
+            let cause = "the master's event bus is down, so no return would arrive";
             return Err(PublishError::Unavailable(cause.into()));
         }
         let (user, key) =

@@ -75,8 +75,8 @@ impl Framing {
         }
     }
 
-    /// What is said before an orderly close.
-    pub(super) fn farewell(self) -> Bytes {
+    /// What is sent before an orderly close.
+    pub(super) fn close_frame(self) -> Bytes {
         match self {
             Self::Zmtp | Self::Tcp => Bytes::new(),
             #[cfg(feature = "ws")]
@@ -94,7 +94,7 @@ pub(super) enum Decoder {
 
 impl Decoder {
     pub(super) fn new(framing: Framing, role: SocketType, max_message: usize) -> Self {
-        // Room for the header of the `bin` that a publish is wrapped in.
+        // Allows for the header of the `bin` that a publish is wrapped in.
         let wrapped = max_message.saturating_add(if role == SocketType::Sub { 5 } else { 0 });
         match framing {
             Framing::Zmtp => Self::Zmtp(zmtp::Decoder::new(max_message)),

@@ -12,7 +12,7 @@ use crate::Error;
 use crate::capacity::{Buffers, Charge};
 use crate::net::Stream;
 
-/// What any link may buffer for free: a sign-in, or a pillar request with its grains.
+/// What any link may buffer without a charge: a sign-in, or a pillar request with its grains.
 const ALLOWANCE: usize = 16 << 10;
 /// What a server reads of a request before it knows the size. Each waiting link holds this much.
 const FIRST_READ: usize = 4 << 10;

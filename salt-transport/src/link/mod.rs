@@ -117,7 +117,7 @@ impl Link {
         poll_fn(|cx| self.poll_next(cx, true)).await
     }
 
-    /// As `next`, passing over commands.
+    /// Like `next`, but skips control frames.
     pub(crate) async fn next_message(&mut self) -> Result<Option<Event>, Error> {
         loop {
             match self.next().await? {
@@ -154,7 +154,7 @@ impl Link {
             if !may_read {
                 let _ = self.input.poll_capacity(cx);
             }
-            // Before reading, since a peer that never pauses would otherwise stop the clock.
+            // Time-outs are checked first, or a peer that never pauses would escape them.
             if self.watchdog.poll_tick(cx) {
                 self.check_timeouts(may_read)?;
             } else if may_read && let Poll::Ready(event) = self.poll_read(cx)? {
@@ -168,7 +168,7 @@ impl Link {
                     }
                 }
             } else if self.has_finished() {
-                self.say_farewell(cx);
+                self.send_close(cx);
                 return Poll::Ready(Ok(None));
             } else {
                 return Poll::Pending;
@@ -176,8 +176,8 @@ impl Link {
         }
     }
 
-    /// A peer that pings is held to answering pings, and is shown that the same goes for us. To
-    /// answer is not enough: a stock WebSocket minion does so only while it is not busy.
+    /// Turns heartbeats on in both directions once a peer pings. A peer that merely answers pings
+    /// does not count: a stock WebSocket minion answers only while it is not busy.
     fn answer_ping(&mut self, context: Bytes) {
         self.heartbeat(self.framing.pong(context));
         if !self.heartbeats {
@@ -186,9 +186,9 @@ impl Link {
         }
     }
 
-    /// Once and without waiting: no peer depends on it.
-    fn say_farewell(&mut self, cx: &mut Context<'_>) {
-        let _ = Pin::new(&mut *self.stream).poll_write(cx, &self.framing.farewell());
+    /// Tries once and does not wait, since no peer depends on an orderly close.
+    fn send_close(&mut self, cx: &mut Context<'_>) {
+        let _ = Pin::new(&mut *self.stream).poll_write(cx, &self.framing.close_frame());
         let _ = Pin::new(&mut *self.stream).poll_shutdown(cx);
     }
 

@@ -74,7 +74,7 @@ pub(crate) struct End {
     pub(super) wire: u64,
     is_server: bool,
     /// How long a partition may last before keepalive gives up.
-    patience: Option<Duration>,
+    keepalive_limit: Option<Duration>,
     timers: [Option<Pin<Box<Sleep>>>; 2],
 }
 
@@ -104,13 +104,13 @@ impl End {
             wiring: Arc::clone(wiring),
             wire,
             is_server,
-            patience: None,
+            keepalive_limit: None,
             timers: [None, None],
         })
     }
 
     pub(crate) fn into_stream(mut self, options: &LinkOptions) -> Stream {
-        self.patience = options.keepalive.map(|keepalive| keepalive.clamped().bound());
+        self.keepalive_limit = options.keepalive.map(|keepalive| keepalive.clamped().bound());
         Box::new(self)
     }
 
@@ -119,7 +119,8 @@ impl End {
         let wire = state.wires.get_mut(&self.wire)?;
         let mut path = state.paths.get(&wire.hosts).copied().unwrap_or_default();
         path.partitioned_since = path.partitioned_since.into_iter().chain(wire.silent_since).min();
-        let deadline = path.partitioned_since.zip(self.patience).map(|(since, time)| since + time);
+        let deadline =
+            path.partitioned_since.zip(self.keepalive_limit).map(|(since, time)| since + time);
         let [down, up] = &mut wire.pipes;
         let (incoming, outgoing) = if self.is_server { (up, down) } else { (down, up) };
         Some(look(View { incoming, outgoing, path, deadline }, wire.is_reset))
@@ -131,7 +132,7 @@ impl End {
         is_write: bool,
         mut attempt: impl FnMut(View<'_>, &Waker) -> Step<T>,
     ) -> Poll<io::Result<T>> {
-        let turn = ready!(coop::poll_proceed(cx));
+        let budget = ready!(coop::poll_proceed(cx));
         loop {
             let step = self.view(|view, is_reset| match view.deadline {
                 _ if is_reset => Step::Done(Err(ErrorKind::ConnectionReset.into())),
@@ -143,7 +144,7 @@ impl End {
             *timer = None;
             match step.unwrap_or(Step::Done(Err(ErrorKind::NotConnected.into()))) {
                 Step::Done(result) => {
-                    turn.made_progress();
+                    budget.made_progress();
                     return Poll::Ready(result);
                 }
                 Step::Wait(None) => return Poll::Pending,
@@ -195,16 +196,16 @@ impl AsyncWrite for End {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         self.poll(cx, true, |mut view, waker| {
-            let room = WINDOW - view.outgoing.len;
-            // With room, the bytes vanish, and the writer learns of the close by reading.
-            if room == 0 && view.outgoing.reader_is_gone && view.path.partitioned_since.is_none() {
+            let free = WINDOW - view.outgoing.len;
+            // While the window is open, the bytes vanish, and the writer learns of the close by reading.
+            if free == 0 && view.outgoing.reader_is_gone && view.path.partitioned_since.is_none() {
                 return Step::Done(Err(ErrorKind::BrokenPipe.into()));
             }
-            if room == 0 {
+            if free == 0 {
                 view.outgoing.writer = Some(waker.clone());
                 return Step::Wait(view.deadline);
             }
-            let taken = bytes.get(..room).unwrap_or(bytes);
+            let taken = bytes.get(..free).unwrap_or(bytes);
             if !taken.is_empty() {
                 view.send(Bytes::copy_from_slice(taken));
             }

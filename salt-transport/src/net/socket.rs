@@ -17,7 +17,7 @@ use crate::{IpVersions, Keepalive, LinkOptions};
 #[cfg(test)]
 use tests::lookup_host;
 
-/// Room for a fleet that reconnects at once. The kernel may cap it lower.
+/// Enough for a fleet that reconnects at once. The kernel may cap it lower.
 const ACCEPT_BACKLOG: i32 = 16_384;
 /// How long an address is tried alone. Several black-holed ones must fit in a sign-in's 5 s.
 const HEAD_START: Duration = Duration::from_millis(500);
@@ -78,7 +78,7 @@ async fn dial(address: SocketAddr) -> io::Result<TcpStream> {
     Ok(stream)
 }
 
-/// A failure here is one link's affair: most likely its peer has gone already.
+/// A failure is only logged: most likely the peer has gone already, which the next read reports.
 pub(super) fn configure(stream: TcpStream, options: &LinkOptions) -> Stream {
     let keepalive = options.keepalive.map_or(Ok(()), |keepalive| keep_alive(&stream, keepalive));
     if let Err(error) = keepalive.and(stream.set_nodelay(true)) {
@@ -135,26 +135,27 @@ mod tests {
             Self(Endpoint::new(Transport::Tcp, "salt", port), listeners.map(Result::unwrap))
         }
 
-        async fn reached(&self, records: &[IpAddr], options: &LinkOptions) -> IpAddr {
+        async fn reached(&mut self, records: &[IpAddr], options: &LinkOptions) -> IpAddr {
             RECORDS.set(records.to_vec());
             self.0.probe(options).await.unwrap();
+            let [v4, v6] = &mut self.1;
             tokio::select! {
-                accepted = self.1[0].accept(options) => accepted.unwrap().1.ip(),
-                accepted = self.1[1].accept(options) => accepted.unwrap().1.ip(),
+                accepted = v4.accept(options) => accepted.unwrap().1.ip(),
+                accepted = v6.accept(options) => accepted.unwrap().1.ip(),
             }
         }
     }
 
     #[tokio::test]
     async fn a_name_is_resolved_again_for_each_connection() {
-        let (master, options) = (Master::new(), LinkOptions::default());
+        let (mut master, options) = (Master::new(), LinkOptions::default());
         assert_eq!(master.reached(&[V4], &options).await, V4);
         assert_eq!(master.reached(&[V6], &options).await, V6);
     }
 
     #[tokio::test]
     async fn the_preferred_family_comes_first_and_the_other_still_works() {
-        let (master, mut options) = (Master::new(), LinkOptions::default());
+        let (mut master, mut options) = (Master::new(), LinkOptions::default());
         assert_eq!(master.reached(&[V6, V4], &options).await, V4);
         options.ip_versions = IpVersions::V6First;
         assert_eq!(master.reached(&[V4, V6], &options).await, V6);

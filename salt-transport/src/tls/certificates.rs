@@ -61,7 +61,7 @@ impl fmt::Debug for TlsIdentity {
     }
 }
 
-/// The authorities whose certificates are believed. A self-signed certificate may be its own.
+/// The authorities whose certificates are trusted. A self-signed certificate may be its own.
 #[derive(Clone, Debug)]
 pub struct TlsRoots {
     pub(super) store: RootCertStore,

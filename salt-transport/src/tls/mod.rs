@@ -73,13 +73,13 @@ impl fmt::Debug for ServerTls {
 pub struct ClientTls(Arc<ClientConfig>);
 
 impl ClientTls {
-    /// Believes servers that `roots` vouch for, and presents `identity` to those that ask.
+    /// Trusts servers that `roots` vouch for, and presents `identity` to those that ask.
     pub fn new(roots: TlsRoots, identity: Option<TlsIdentity>) -> Result<Self, TlsError> {
         Self::with_verifier(ServerVerifier::new(Some(roots))?, identity)
     }
 
     /// For a tool that shares a server's files, and reaches it by an address that its certificate
-    /// may not name. As [`new`](Self::new), but it also believes a server that presents `identity`.
+    /// may not name. As [`new`](Self::new), but it also trusts a server that presents `identity`.
     pub fn beside_server(mut roots: TlsRoots, identity: TlsIdentity) -> Result<Self, TlsError> {
         let own = identity.0.end_entity_cert().map_err(unusable)?.clone().into_owned();
         // There may be no other, and the verifier needs one.
@@ -91,7 +91,7 @@ impl ClientTls {
         Self::with_verifier(verifier, Some(identity))
     }
 
-    /// Believes any server, as Salt's `CERT_NONE` does. Salt's own keys still prove the master.
+    /// Trusts any server, as Salt's `CERT_NONE` does. Salt's own keys still prove the master.
     pub fn danger_unverified(identity: Option<TlsIdentity>) -> Result<Self, TlsError> {
         Self::with_verifier(ServerVerifier::new(None)?, identity)
     }

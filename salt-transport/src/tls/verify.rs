@@ -40,7 +40,7 @@ macro_rules! signature_checks {
 }
 
 /// `openssl req -x509` marks a self-signed certificate as an authority, which webpki refuses to
-/// see used directly. It says so only of one whose dates it has found good.
+/// see used directly. It gives that error only after it has checked the dates.
 fn is_trusted_itself(
     error: &Error,
     certificate: &CertificateDer<'_>,
@@ -53,10 +53,10 @@ fn is_trusted_itself(
 
 #[derive(Debug)]
 pub(super) struct ServerVerifier {
-    /// `None` believes any certificate.
+    /// `None` trusts any certificate.
     chains: Option<Arc<WebPkiServerVerifier>>,
     trusted: Vec<CertificateDer<'static>>,
-    /// Believed under any name.
+    /// Trusted under any name.
     pub(super) own: Option<CertificateDer<'static>>,
     algorithms: WebPkiSupportedAlgorithms,
 }

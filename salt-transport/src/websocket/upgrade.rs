@@ -60,8 +60,8 @@ async fn read_head<Head: TryParse>(
 ) -> Result<Head, Error> {
     while input.len() < MAX_HEAD {
         input.reserve(512);
-        let room = MAX_HEAD - input.len();
-        if stream.read_buf(&mut (&mut *input).limit(room)).await? == 0 {
+        let capacity = MAX_HEAD - input.len();
+        if stream.read_buf(&mut (&mut *input).limit(capacity)).await? == 0 {
             return Err(Error::Closed);
         }
         if let Some((len, head)) = Head::try_parse(input).map_err(|_| NOT_WEBSOCKET)? {

@@ -121,8 +121,8 @@ impl BrokerBuilder {
 
         let (options, capacity) = (config.link_options(), Capacity::new(limits));
         let (requests, uplink) = (Tasks::default(), Tasks::default());
-        let (current, route) = watch::channel(None);
-        let forwarder = Arc::new(Forwarder::new(route.clone(), screen, requests.clone()));
+        let (current, active) = watch::channel(None);
+        let forwarder = Arc::new(Forwarder::new(active.clone(), screen, requests.clone()));
         let serve = |listener| {
             let forwarder = Arc::clone(&forwarder);
             let receive = move |incoming| forwarder.receive(incoming);
@@ -130,7 +130,7 @@ impl BrokerBuilder {
         };
         let servers = request_ports.into_iter().map(serve).collect();
         uplink.spawn(Uplink { config, binders, capacity, current }.run(candidates, publish_ports));
-        Ok(Broker(Arc::new(Running { ports, servers, route, requests, uplink })))
+        Ok(Broker(Arc::new(Running { ports, servers, active, requests, uplink })))
     }
 }
 

@@ -17,7 +17,7 @@ pub use requests::SignInAttempt;
 use crate::config::Upstream;
 use crate::master::Ports;
 use crate::runtime::tasks::{Tasks, after};
-use uplink::Route;
+use uplink::ActiveUpstream;
 
 /// Relays a site's minions to a master, or to another broker.
 ///
@@ -43,7 +43,7 @@ pub struct Broker(Arc<Running>);
 struct Running {
     ports: Vec<Ports>,
     servers: Vec<RequestServer>,
-    route: watch::Receiver<Option<Arc<Route>>>,
+    active: watch::Receiver<Option<Arc<ActiveUpstream>>>,
     requests: Tasks,
     uplink: Tasks,
 }
@@ -56,15 +56,15 @@ impl Broker {
 
     /// The upstream in use, if any.
     pub fn upstream(&self) -> Option<Upstream> {
-        self.0.route.borrow().as_ref().map(|route| route.upstream.clone())
+        self.0.active.borrow().as_ref().map(|active| active.upstream.clone())
     }
 
     /// Waits until it has an upstream. `None` once it has stopped.
     ///
     /// Dropping the future changes nothing.
     pub async fn connected(&self) -> Option<Upstream> {
-        let mut route = self.0.route.clone();
-        route.wait_for(Option::is_some).await.ok()?.as_ref().map(|route| route.upstream.clone())
+        let mut active = self.0.active.clone();
+        active.wait_for(Option::is_some).await.ok()?.as_ref().map(|active| active.upstream.clone())
     }
 
     /// Gives requests under way `grace` to be answered, then closes every port and link.

@@ -14,16 +14,17 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, warn};
 
-use super::uplink::Route;
+use super::uplink::ActiveUpstream;
 use crate::minion::{STOCK_WEBSOCKET_LIMIT, hit_stock_websocket_limit};
 use crate::proxy::foreign::may_break_salt;
 use crate::runtime::hook::Hook;
 use crate::runtime::tasks::{Tasks, catch_panic};
 
-/// Requests that wait or are under way, one each for a large site. As many sign-ins again may.
+/// Requests that wait or are under way: one for each minion of a large site. Unencrypted requests,
+/// such as sign-ins, have a separate limit of the same size.
 pub(super) const MAX_QUEUED: usize = 4096;
 /// How long a request waits for there to be an upstream. Its minion will soon send it again.
-const OUTAGE_PATIENCE: Duration = Duration::from_secs(10);
+const OUTAGE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Salt's `request_channel_timeout`: after that long in the queue, nobody wants the reply.
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(60);
 /// Above any time-out that a minion is likely to have.
@@ -31,13 +32,13 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(300);
 /// Failures to connect, by one request, after which the upstream is given up.
 const CONNECT_ATTEMPTS: u32 = 3;
 const CONNECT_PAUSE: Duration = Duration::from_millis(500);
-/// An upstream that replied this recently is kept: only new links to it fail.
+/// An upstream that replied this recently is kept, even if new links to it fail.
 const RECENT: Duration = Duration::from_secs(10);
 /// The version in the broker's own pings.
 const PROTOCOL: i64 = 3;
 /// Bytes of replies that minions have yet to read.
 pub(super) const MAX_UNREAD_BYTES: usize = 256 << 20;
-/// Smaller replies are bounded by each link, and still pass when that room is taken.
+/// Smaller replies are bounded by each link, and still pass when that limit is reached.
 const SMALL_REPLY_BYTES: usize = 4 << 10;
 
 /// A sign-in on its way up. Nothing in it is proved: only the master can check a minion's key.
@@ -51,12 +52,12 @@ pub struct SignInAttempt {
 }
 
 pub(super) struct Forwarder {
-    route: watch::Receiver<Option<Arc<Route>>>,
+    upstream: watch::Receiver<Option<Arc<ActiveUpstream>>>,
     screen: Option<Hook<SignInAttempt, bool>>,
     tasks: Tasks,
-    /// Apart, so that a storm of sign-ins cannot fill the queue of returns.
-    clear_places: Arc<Semaphore>,
-    sealed_places: Arc<Semaphore>,
+    /// These two are separate, so that a storm of sign-ins cannot fill the queue of returns.
+    clear_queue: Arc<Semaphore>,
+    sealed_queue: Arc<Semaphore>,
     unread_bytes: Arc<Semaphore>,
 }
 
@@ -70,13 +71,13 @@ enum Kind {
 
 impl Forwarder {
     pub(super) fn new(
-        route: watch::Receiver<Option<Arc<Route>>>,
+        upstream: watch::Receiver<Option<Arc<ActiveUpstream>>>,
         screen: Option<Hook<SignInAttempt, bool>>,
         tasks: Tasks,
     ) -> Self {
-        let [clear_places, sealed_places] = [(); 2].map(|()| Semaphore::new(MAX_QUEUED).into());
+        let [clear_queue, sealed_queue] = [(); 2].map(|()| Semaphore::new(MAX_QUEUED).into());
         let unread_bytes = Semaphore::new(MAX_UNREAD_BYTES).into();
-        Self { route, screen, tasks, clear_places, sealed_places, unread_bytes }
+        Self { upstream, screen, tasks, clear_queue, sealed_queue, unread_bytes }
     }
 
     pub(super) fn receive(self: &Arc<Self>, Incoming { envelope, responder, .. }: Incoming) {
@@ -87,11 +88,11 @@ impl Forwarder {
         let Some(kind) = Kind::of(&envelope) else {
             return refuse(responder, "the request is not one of Salt's envelopes");
         };
-        let places = if let Kind::Sealed = kind { &self.sealed_places } else { &self.clear_places };
-        let Ok(place) = Arc::clone(places).try_acquire_owned() else {
+        let queue = if let Kind::Sealed = kind { &self.sealed_queue } else { &self.clear_queue };
+        let Ok(permit) = Arc::clone(queue).try_acquire_owned() else {
             return give_up(responder, "the queue is full");
         };
-        self.tasks.spawn(Arc::clone(self).relay(kind, envelope, responder, place));
+        self.tasks.spawn(Arc::clone(self).relay(kind, envelope, responder, permit));
     }
 
     async fn relay(
@@ -99,7 +100,7 @@ impl Forwarder {
         kind: Kind,
         envelope: Bytes,
         responder: Responder,
-        _place: OwnedSemaphorePermit,
+        _permit: OwnedSemaphorePermit,
     ) {
         let _gauge = Held::new("salt_broker_queued", &[], 1);
         if let Err(reason) = self.screen(&kind, &responder).await {
@@ -122,7 +123,7 @@ impl Forwarder {
         }
         let bytes = reply.len().min(MAX_UNREAD_BYTES) as u32;
         match Arc::clone(&self.unread_bytes).try_acquire_many_owned(bytes) {
-            Ok(room) => responder.send_holding(reply, room),
+            Ok(permit) => responder.send_holding(reply, permit),
             Err(_) => give_up(responder, "too many replies are unread"),
         }
     }
@@ -150,26 +151,26 @@ impl Forwarder {
         let deadline = crate::runtime::tasks::after(QUEUE_TIMEOUT);
         let mut failures = 0;
         loop {
-            let route = self.route().await.ok_or("there is no upstream")?;
-            let turn = async {
-                let share = match kind {
+            let upstream = self.upstream().await.ok_or("there is no upstream")?;
+            let permits = async {
+                let sign_in = match kind {
                     Kind::Sealed => None,
-                    _ => Some(route.sign_in_turns.acquire().await.ok()?),
+                    _ => Some(upstream.sign_in_permits.acquire().await.ok()?),
                 };
-                Some((share, route.turns.acquire().await.ok()?))
+                Some((sign_in, upstream.permits.acquire().await.ok()?))
             };
-            let turn = tokio::time::timeout_at(deadline, turn).await;
-            let Some(turn) = turn.map_err(|_| "the upstream is too slow")? else { continue };
+            let permits = tokio::time::timeout_at(deadline, permits).await;
+            let Some(permits) = permits.map_err(|_| "the upstream is too slow")? else { continue };
             if !responder.is_connected() {
                 return Err("its sender has left");
             }
-            match route.client.request(envelope.clone(), REPLY_TIMEOUT).await {
+            match upstream.client.request(envelope.clone(), REPLY_TIMEOUT).await {
                 Ok(reply) => {
-                    *route.last_reply.lock() = Some(Instant::now());
+                    *upstream.last_reply.lock() = Some(Instant::now());
                     return Ok(reply);
                 }
                 Err(error) if error.may_have_arrived() => {
-                    let send = |ping| route.client.request(ping, QUEUE_TIMEOUT);
+                    let send = |ping| upstream.client.request(ping, QUEUE_TIMEOUT);
                     if hit_stock_websocket_limit(envelope.len(), &error, PROTOCOL, send).await {
                         return Ok(too_large_for_upstream(envelope.len()));
                     }
@@ -177,10 +178,10 @@ impl Forwarder {
                 }
                 Err(_) => failures += 1,
             }
-            drop(turn);
+            drop(permits);
             if failures == CONNECT_ATTEMPTS {
-                if route.last_reply.lock().is_none_or(|at| at.elapsed() > RECENT) {
-                    route.unreachable.notify_one();
+                if upstream.last_reply.lock().is_none_or(|at| at.elapsed() > RECENT) {
+                    upstream.unreachable.notify_one();
                 }
                 return Err("the upstream cannot be reached");
             }
@@ -188,9 +189,9 @@ impl Forwarder {
         }
     }
 
-    async fn route(&self) -> Option<Arc<Route>> {
-        let mut route = self.route.clone();
-        timeout(OUTAGE_PATIENCE, route.wait_for(Option::is_some)).await.ok()?.ok()?.clone()
+    async fn upstream(&self) -> Option<Arc<ActiveUpstream>> {
+        let mut upstream = self.upstream.clone();
+        timeout(OUTAGE_TIMEOUT, upstream.wait_for(Option::is_some)).await.ok()?.ok()?.clone()
     }
 }
 
@@ -219,13 +220,13 @@ fn too_large_for_upstream(size: usize) -> Bytes {
     plain_error(&reason)
 }
 
-/// A plain error map fails a stock minion's call, and harms nothing.
+/// An unencrypted error fails a stock minion's call, and has no other effect on it.
 fn refuse(responder: Responder, reason: &str) {
     warn!(peer = %responder.peer(), reason, "a request is refused");
     responder.send(plain_error(reason));
 }
 
-/// Any reply would be taken as final. Without one, the minion sends the request again.
+/// Sends no reply, so that the minion tries again. It would take any reply as final.
 fn give_up(responder: Responder, reason: &str) {
     debug!(peer = %responder.peer(), reason, "a request is dropped");
     count("salt_broker_dropped_total", &[]);

@@ -26,7 +26,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The pause after every upstream has been tried.
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
-/// How long minions may take over the publishes that came before the upstream was lost.
+/// How long minions have to read the publishes that came before the upstream was lost.
 const DRAIN_TIME: Duration = Duration::from_secs(1);
 
 pub(super) struct Candidate {
@@ -46,15 +46,15 @@ impl Candidate {
     }
 }
 
-/// The way up for requests, while one upstream lasts.
-pub(super) struct Route {
+/// The client and the limits for requests to the current upstream.
+pub(super) struct ActiveUpstream {
     pub(super) upstream: Upstream,
     pub(super) client: RequestClient,
-    /// As many as the client can carry, so that requests wait where they can expire.
-    pub(super) turns: Semaphore,
-    /// Sign-ins may have half of the turns, so that a storm of them slows nothing else.
-    pub(super) sign_in_turns: Semaphore,
-    /// Told when the request port cannot be reached.
+    /// One for each request that the client can carry. The others wait here, where they time out.
+    pub(super) permits: Semaphore,
+    /// Sign-ins may have half of the permits, so that a storm of them slows nothing else.
+    pub(super) sign_in_permits: Semaphore,
+    /// Notified when the request port cannot be reached.
     pub(super) unreachable: Notify,
     pub(super) last_reply: Mutex<Option<Instant>>,
 }
@@ -74,7 +74,7 @@ pub(super) struct Uplink {
     pub(super) config: MasterConfig,
     pub(super) binders: Vec<Binder>,
     pub(super) capacity: Capacity,
-    pub(super) current: watch::Sender<Option<Arc<Route>>>,
+    pub(super) current: watch::Sender<Option<Arc<ActiveUpstream>>>,
 }
 
 impl Uplink {
@@ -150,7 +150,7 @@ impl Uplink {
             loop {
                 select_all(tunnels.iter_mut().map(|tunnel| Box::pin(tunnel.upstream_failed())))
                     .await;
-                // One minion's bad luck must not cost the others their links.
+                // One failed connection must not close the links of all other minions.
                 if let Err(error) = endpoint.probe(&options).await {
                     return error;
                 }
@@ -161,7 +161,7 @@ impl Uplink {
         Err(loss)
     }
 
-    /// Lets requests go up until `publishes` ends, or they cannot.
+    /// Relays requests until `publishes` ends or the request port cannot be reached.
     async fn serve(
         &self,
         candidate: &Candidate,
@@ -169,25 +169,25 @@ impl Uplink {
         publishes: impl Future<Output = Error>,
     ) -> Loss {
         let client = RequestClient::new(candidate.requests.clone(), self.upstream_options());
-        let route = Arc::new(Route {
+        let active = Arc::new(ActiveUpstream {
             upstream: candidate.upstream.clone(),
-            turns: Semaphore::new(client.concurrency()),
-            sign_in_turns: Semaphore::new(client.concurrency() / 2),
+            permits: Semaphore::new(client.concurrency()),
+            sign_in_permits: Semaphore::new(client.concurrency() / 2),
             unreachable: Notify::new(),
             last_reply: Mutex::default(),
             client,
         });
         *since = Some(Instant::now());
-        self.current.send_replace(Some(Arc::clone(&route)));
+        self.current.send_replace(Some(Arc::clone(&active)));
         info!(upstream = %candidate.requests, "relaying");
         let loss = tokio::select! {
             biased;
-            () = route.unreachable.notified() => Loss::Requests,
+            () = active.unreachable.notified() => Loss::Requests,
             error = publishes => error.into(),
         };
         self.current.send_replace(None);
-        route.turns.close();
-        route.sign_in_turns.close();
+        active.permits.close();
+        active.sign_in_permits.close();
         loss
     }
 
@@ -219,7 +219,7 @@ async fn republish(publishers: &[Publisher], envelope: Bytes) {
     for publisher in publishers {
         loop {
             match publisher.reserve(envelope.clone()).await {
-                Ok(room) => break room.send(Audience::Everyone),
+                Ok(reservation) => break reservation.send(Audience::Everyone),
                 // Minions that stay connected must miss nothing, so the upstream has to wait.
                 Err(Error::Overloaded(_)) => {}
                 Err(error) => break warn!(%error, "a publish is not relayed"),

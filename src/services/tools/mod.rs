@@ -26,7 +26,7 @@ use crate::runtime::disk::{self, PUBLIC_FOLDER, cannot};
 use crate::runtime::tasks::blocking;
 
 /// `salt` looks for this file to tell whether a master is running, and never opens it.
-const RUNNING_MARK: &str = "publish_pull.ipc";
+const RUNNING_MARKER: &str = "publish_pull.ipc";
 
 /// Lets Salt's own `salt`, `salt-run` and event listeners work with a master, as well as
 /// [`Operator`](crate::operator::Operator). `salt` also needs a [`JobCache`](super::JobCache).
@@ -78,15 +78,15 @@ impl SaltTools {
     }
 }
 
-/// The files that say that this master is running.
+/// The event sockets and the marker file, which are removed when this is dropped.
 struct Sockets {
     bus: Bus,
-    mark: PathBuf,
+    marker: PathBuf,
 }
 
 impl Drop for Sockets {
     fn drop(&mut self) {
-        let _ = fs::remove_file(&self.mark);
+        let _ = fs::remove_file(&self.marker);
     }
 }
 
@@ -105,10 +105,10 @@ impl Service for SaltTools {
             let server = EventServer::bind(&sock_dir, &cachedir, length_prefix, limit)
                 .map_err(|error| cannot("make the event sockets in", &sock_dir, &error))?;
             let bus = Bus { server, release };
-            let mark = sock_dir.join(RUNNING_MARK);
-            disk::replace_unsynced(&mark, b"", disk::OWNER_FILE)
-                .map_err(|error| cannot("write", &mark, &error))?;
-            Ok((Arc::new(users), Arc::new(Sockets { bus, mark })))
+            let marker = sock_dir.join(RUNNING_MARKER);
+            disk::replace_unsynced(&marker, b"", disk::OWNER_FILE)
+                .map_err(|error| cannot("write", &marker, &error))?;
+            Ok((Arc::new(users), Arc::new(Sockets { bus, marker })))
         };
         let (users, sockets) = blocking(prepare).await?;
 

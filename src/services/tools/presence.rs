@@ -12,8 +12,8 @@ use crate::master::{MasterEvent, Presence};
 use crate::{Events, Master};
 
 const DEFAULT_LOOP_INTERVAL: Duration = Duration::from_mins(1);
-/// The pause after a list of those present, for each minion in it. Without one, a fleet that
-/// reconnects would cost the square of its size.
+/// The pause after a `present` event, for each minion that it lists. Without a pause, a fleet
+/// that reconnects would cause one full list for each minion.
 const PAUSE_PER_MINION: Duration = Duration::from_micros(100);
 
 #[derive(Debug)]
@@ -37,7 +37,7 @@ impl Reporter {
     }
 
     /// As in Salt, a master on TCP alone reports each link as it comes and goes, and any other
-    /// master looks once in each `loop_interval`.
+    /// master checks once in each `loop_interval`.
     pub(super) async fn run(self, master: &Master, events: Events<MasterEvent>, bus: &Bus) {
         if master.ports().iter().all(|ports| ports.transport == Transport::Tcp) {
             self.follow_links(master, events, bus).await;
