@@ -27,6 +27,10 @@ pub(super) async fn block<T>(work: impl FnOnce() -> T) -> T {
     result
 }
 
+pub(crate) fn is_all_synced() -> bool {
+    UNSYNCED.with_borrow(BTreeSet::is_empty)
+}
+
 pub(super) fn wrote_unsynced(path: &Path) {
     if is_running() {
         UNSYNCED.with_borrow_mut(|unsynced| unsynced.insert(path.to_owned()));

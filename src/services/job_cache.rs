@@ -1,12 +1,18 @@
-use std::collections::BTreeSet;
+//! Salt's `local_cache`: a folder for each job, and in it a folder for each minion's return.
+
+use std::collections::{BTreeSet, HashSet};
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use hashlink::LruCache;
 use parking_lot::Mutex;
-use salt_proto::{Jid, Map, MinionId, Value};
+use salt_proto::commands::PackedReturn;
+use salt_proto::msgpack::Style;
+use salt_proto::{Jid, Map, MinionId, Packed, PackedMap, Value};
+use tokio::sync::watch;
 
 use super::HashType;
 use super::packed;
@@ -14,22 +20,27 @@ use crate::Failure;
 use crate::config::{ConfigError, MasterConfig};
 use crate::master::{Published, Returned, Service, Setup};
 use crate::runtime::disk::{self, PUBLIC_FOLDER, cannot};
-use crate::runtime::tasks::blocking;
+use crate::runtime::pool::Pool;
+use crate::runtime::sync_group::SyncGroup;
 
 /// Returns hold secrets. The group is that of the users in `publisher_acl`.
 const FILE_MODE: u32 = 0o640;
 /// How late a job may expire. Each round looks at every job's folder.
 const EXPIRY_INTERVAL: Duration = Duration::from_mins(10);
+/// The jobs whose files are known to be whole. A return for any other job checks them first.
+const MAX_KNOWN_JOBS: usize = 1024;
 
 const JID_FILE: &str = "jid";
 const END_TIME_FILE: &str = "endtime";
 const LOAD_FILE: &str = ".load.p";
 const MINIONS_FILE: &str = ".minions.p";
+const RETURN_FILE: &str = "return.p";
+const OUT_FILE: &str = "out.p";
 
 /// Keeps jobs and their returns on disk in Salt's layout, where `salt` and `salt-run jobs.*` look.
 ///
-/// A return is in its file before the minion hears that it arrived, so it survives a killed master.
-/// As in Salt, files are not synced: a power cut can lose the last few seconds.
+/// A return and its job are synced to the disk before the minion hears that the return arrived, so
+/// they survive a power cut. Returns that arrive together share one flush.
 ///
 /// ```no_run
 /// # use saltstack_sdk::{Master, config::MasterConfig, services::JobCache};
@@ -46,8 +57,6 @@ pub struct JobCache {
     keep: Option<Duration>,
     keep_returns: bool,
     keep_end_time: bool,
-    /// The batches of a job add to one list of minions.
-    describing: Mutex<()>,
 }
 
 impl JobCache {
@@ -59,7 +68,6 @@ impl JobCache {
             keep: Some(Duration::from_hours(24)),
             keep_returns: true,
             keep_end_time: false,
-            describing: Mutex::default(),
         }
     }
 
@@ -95,83 +103,6 @@ impl JobCache {
         self.folder.join(first).join(rest)
     }
 
-    fn describe<'a>(
-        &self,
-        jid: &Jid,
-        load: Map,
-        minions: impl Iterator<Item = &'a MinionId>,
-    ) -> io::Result<()> {
-        let (folder, _turn) = (self.folder_of(jid), self.describing.lock());
-        let mut minions: BTreeSet<_> = minions.cloned().collect();
-        let load_file = folder.join(LOAD_FILE);
-        if load_file.exists() {
-            // A cluster's member can get a return before its job, and has then made up a load.
-            let is_made_up = || packed::read(&load_file).is_none_or(|old| old.get("cmd").is_none());
-            if load.get("cmd").is_some() && is_made_up() {
-                packed::write(&load_file, &load.into(), FILE_MODE)?;
-            }
-            let earlier = packed::read(&folder.join(MINIONS_FILE)).unwrap_or_default();
-            minions.extend(earlier.decode::<Vec<MinionId>>().unwrap_or_default());
-        } else {
-            let create = || {
-                fs::create_dir_all(&folder)
-                    .and_then(|()| fs::write(folder.join(JID_FILE), jid.as_str()))
-            };
-            create().map_err(|error| cannot("create", &folder, &error))?;
-            packed::write(&load_file, &load.into(), FILE_MODE)?;
-        }
-        packed::write(&folder.join(MINIONS_FILE), &minions.iter().collect(), FILE_MODE)
-    }
-
-    fn store_job(&self, Published { job, selection }: &Published) -> io::Result<()> {
-        self.describe(&job.jid, job.to_load().with("cmd", "publish"), selection.expected())
-    }
-
-    fn store_return(&self, Returned { minion, result, .. }: &Returned) -> io::Result<()> {
-        if result.is_uncached() {
-            return Ok(());
-        }
-        let is_taken = minion == JID_FILE || (self.keep_end_time && minion == END_TIME_FILE);
-        if is_taken || minion.as_str().starts_with('.') {
-            tracing::warn!("the job cache has no place for a minion with this id");
-            return Ok(());
-        }
-        let folder = self.folder_of(&result.jid).join(minion.as_str());
-        let (path, field) =
-            (folder.join("return.p"), |name| Some((name, result.fields.get(name)?.clone())));
-        match fs::create_dir(&folder) {
-            Ok(()) => {}
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-                if path.exists() {
-                    return Ok(());
-                }
-            }
-            // The minion ran it by itself, or the job has expired.
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                let mut load: Map =
-                    ["fun", "fun_args", "user", "metadata"].into_iter().filter_map(field).collect();
-                let arg = result.fields.get("arg").or(result.fields.get("fun_args"));
-                load.insert("arg", arg.cloned().unwrap_or(Value::List(Vec::new())));
-                let load =
-                    load.with("jid", &result.jid).with("tgt", minion).with("tgt_type", "glob");
-                self.describe(&result.jid, load, [minion].into_iter())?;
-            }
-            Err(error) => return Err(cannot("create", &folder, &error)),
-        }
-        if let Some((_, out)) = field("out") {
-            packed::write(&folder.join("out.p"), &out, FILE_MODE)?;
-        }
-        if self.keep_end_time {
-            let now = jiff::Timestamp::now().strftime("%Y, %b %d %H:%M:%S%.6f").to_string();
-            let path = self.folder_of(&result.jid).join(END_TIME_FILE);
-            disk::replace_unsynced(&path, now.as_bytes(), FILE_MODE)
-                .map_err(|error| cannot("write", &path, &error))?;
-        }
-        let mut content = Map::new().with("return", result.value.clone());
-        content.extend(["retcode", "success"].into_iter().filter_map(field));
-        packed::write(&path, &content.into(), FILE_MODE)
-    }
-
     fn expire(&self, keep: Duration) {
         let entries = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
         for job in entries(&self.folder).flat_map(|group| entries(&group.path())) {
@@ -189,29 +120,24 @@ impl JobCache {
 
 impl Service for JobCache {
     async fn start(self, setup: &mut Setup) -> Result<(), Failure> {
-        let folder = self.folder.clone();
-        let create = move || {
-            disk::create_folder(&folder, PUBLIC_FOLDER)
-                .map_err(|error| cannot("create", &folder, &error))
-        };
-        blocking(create).await?;
+        let pool = setup.master().pool().clone();
+        let this = Arc::new(pool.clone().io(move || Store::open(self, pool)).await?);
 
-        let this = Arc::new(self);
-        let cache = Arc::clone(&this);
-        setup.store_jobs(async move |job| Ok(blocking(move || cache.store_job(&job)).await?));
-        if this.keep_returns {
-            // A job's returns share a folder, whose lock a thread for each would only fight over.
-            let (cache, pool) = (Arc::clone(&this), setup.master().pool().clone());
-            setup.store_returns(async move |returned| {
-                Ok(pool.io(move || cache.store_return(&returned)).await?)
-            });
+        let store = Arc::clone(&this);
+        setup.store_jobs(async move |published: Arc<Published>| {
+            let pool = store.pool.clone();
+            Ok(pool.io(move || store.write_published(&published)).await?)
+        });
+        if this.cache.keep_returns {
+            let store = Arc::clone(&this);
+            setup.store_returns(async move |returned| Ok(store.store_return(returned).await?));
         }
-        if let Some(keep) = this.keep {
+        if let Some(keep) = this.cache.keep {
             let master = setup.master().clone();
             setup.spawn(async move {
                 loop {
-                    let cache = Arc::clone(&this);
-                    blocking(move || cache.expire(keep)).await;
+                    let store = Arc::clone(&this);
+                    this.pool.io(move || store.cache.expire(keep)).await;
                     let pause = keep.clamp(Duration::from_secs(1), EXPIRY_INTERVAL);
                     let Err(_) = tokio::time::timeout(pause, master.closing()).await else {
                         return;
@@ -220,5 +146,265 @@ impl Service for JobCache {
             });
         }
         Ok(())
+    }
+}
+
+/// The cache of a running master.
+struct Store {
+    cache: JobCache,
+    pool: Pool,
+    syncs: SyncGroup,
+    /// Whether each known job's files have been synced. The job's first returns do that, so that
+    /// publishing does not wait for the disk.
+    known_jobs: Mutex<LruCache<Jid, bool>>,
+    /// Held while a job's files are written, since its batches add to one list of minions.
+    writing_job: Mutex<()>,
+    /// The folders of the returns that are being written or synced.
+    locked: watch::Sender<HashSet<PathBuf>>,
+}
+
+/// Keeps other copies of a return waiting until this one has been synced or has failed.
+struct ReturnLock {
+    store: Arc<Store>,
+    folder: PathBuf,
+}
+
+impl ReturnLock {
+    fn remove_files(self) {
+        for name in [RETURN_FILE, OUT_FILE] {
+            packed::remove(&self.folder.join(name));
+        }
+    }
+}
+
+impl Drop for ReturnLock {
+    fn drop(&mut self) {
+        self.store.locked.send_modify(|locked| _ = locked.remove(&self.folder));
+    }
+}
+
+impl Store {
+    fn open(cache: JobCache, pool: Pool) -> io::Result<Self> {
+        disk::create_folder(&cache.folder, PUBLIC_FOLDER)
+            .map_err(|error| cannot("create", &cache.folder, &error))?;
+        Ok(Self {
+            syncs: SyncGroup::open(&cache.folder, pool.clone())?,
+            cache,
+            pool,
+            known_jobs: LruCache::new(MAX_KNOWN_JOBS).into(),
+            writing_job: Mutex::default(),
+            locked: watch::Sender::default(),
+        })
+    }
+
+    async fn store_return(self: Arc<Self>, returned: Arc<Returned>) -> io::Result<()> {
+        let (minion, jid) = (&returned.minion, returned.result.jid.clone());
+        if returned.result.is_uncached() {
+            return Ok(());
+        }
+        let is_taken = minion == JID_FILE || (self.cache.keep_end_time && minion == END_TIME_FILE);
+        if is_taken || minion.as_str().starts_with('.') {
+            tracing::warn!("the job cache cannot store a return from a minion with this id");
+            return Ok(());
+        }
+        let job_folder = self.cache.folder_of(&jid);
+        let lock = self.lock(job_folder.join(minion.as_str())).await;
+        let mut files = vec![lock.folder.join(RETURN_FILE)];
+        if returned.result.fields.get("out").is_some() {
+            files.push(lock.folder.join(OUT_FILE));
+        }
+        // The lock goes with the work, which continues even if this future is dropped.
+        let write = move || {
+            let result = PackedReturn::from(returned.result.clone());
+            let is_new = lock.store.write_return(&lock.folder, &returned.minion, &result)?;
+            io::Result::Ok((lock, is_new))
+        };
+        let (lock, is_new) = self.pool.io(write).await?;
+
+        let syncs_job = self.known_jobs.lock().get(&jid) != Some(&true);
+        if syncs_job {
+            files.extend([JID_FILE, LOAD_FILE, MINIONS_FILE].map(|name| job_folder.join(name)));
+        }
+        // An earlier copy is synced too, since the master that wrote it may have died before that.
+        let outcome = self.syncs.sync(files).await;
+        match outcome {
+            Ok(()) if syncs_job => _ = self.known_jobs.lock().insert(jid, true),
+            // The system may still show content that it has given up writing to the disk.
+            Err(_) if is_new => {
+                self.pool.io(move || lock.remove_files()).await;
+            }
+            _ => {}
+        }
+        outcome
+    }
+
+    async fn lock(self: &Arc<Self>, folder: PathBuf) -> ReturnLock {
+        let mut changes = self.locked.subscribe();
+        while !self.locked.send_if_modified(|locked| locked.insert(folder.clone())) {
+            let _ = changes.changed().await;
+        }
+        ReturnLock { store: Arc::clone(self), folder }
+    }
+
+    /// Returns false if a readable copy was there already, which stays, as it does in Salt.
+    fn write_return(
+        &self,
+        folder: &Path,
+        minion: &MinionId,
+        result: &PackedReturn,
+    ) -> io::Result<bool> {
+        let field = |name| Some((name, result.fields.get(name)?.clone()));
+        let mut created = fs::create_dir(folder).map_err(|error| cannot("create", folder, &error));
+        let failure = created.as_ref().err().map(io::Error::kind);
+        // The minion ran the job by itself, or the job has expired.
+        let has_no_job = failure == Some(ErrorKind::NotFound);
+        let may_be_duplicate = failure == Some(ErrorKind::AlreadyExists);
+        if has_no_job {
+            created = fs::create_dir_all(folder).map_err(|error| cannot("create", folder, &error));
+        }
+        if !may_be_duplicate {
+            created?;
+        }
+        if has_no_job || !self.known_jobs.lock().contains_key(&result.jid) {
+            let mut load: Map =
+                ["fun", "fun_args", "user", "metadata"].into_iter().filter_map(field).collect();
+            let arg = result.fields.get("arg").or(result.fields.get("fun_args"));
+            load.insert("arg", arg.cloned().unwrap_or(Value::List(Vec::new())));
+            let load = load.with("jid", &result.jid).with("tgt", minion).with("tgt_type", "glob");
+            self.write_job(&result.jid, load, [minion].into_iter())?;
+        }
+
+        let (path, out_path) = (folder.join(RETURN_FILE), folder.join(OUT_FILE));
+        let is_duplicate = may_be_duplicate && read_whole(&path)?.is_some();
+        if let Some((_, out)) = field("out")
+            && !(is_duplicate && read_whole(&out_path)?.is_some())
+        {
+            packed::write(&out_path, &out, FILE_MODE)?;
+        }
+        if is_duplicate {
+            return Ok(false);
+        }
+        if self.cache.keep_end_time {
+            let now = jiff::Timestamp::now().strftime("%Y, %b %d %H:%M:%S%.6f").to_string();
+            packed::write_bytes(&folder.with_file_name(END_TIME_FILE), now.as_bytes(), FILE_MODE)?;
+        }
+        let outcome: Map = ["retcode", "success"].into_iter().filter_map(field).collect();
+        let content = PackedMap::from(outcome).with_packed("return", result.packed_value().clone());
+        let content = content.pack(Style::Bin).map_err(io::Error::other)?;
+        packed::write_bytes(&path, &content, FILE_MODE).map(|()| true)
+    }
+
+    fn write_published(&self, Published { job, selection }: &Published) -> io::Result<()> {
+        self.write_job(&job.jid, job.to_load().with("cmd", "publish"), selection.expected())
+    }
+
+    /// Writes those of a job's files that are missing or damaged. A load without `cmd` is a stand-in
+    /// that was made from a return: it replaces nothing, and gives way when the real job arrives.
+    fn write_job<'a>(
+        &self,
+        jid: &Jid,
+        load: Map,
+        minions: impl Iterator<Item = &'a MinionId>,
+    ) -> io::Result<()> {
+        let (folder, _guard) = (self.cache.folder_of(jid), self.writing_job.lock());
+        let [jid_path, load_path, minions_path] =
+            [JID_FILE, LOAD_FILE, MINIONS_FILE].map(|name| folder.join(name));
+        let is_real = load.get("cmd").is_some();
+        let mut is_synced = self.known_jobs.lock().remove(jid) == Some(true);
+        let mut write = |path: &Path, content: &[u8], replaces: bool| {
+            if replaces {
+                // The old content may have been synced, and a power cut must not leave neither.
+                return disk::replace(path, content, FILE_MODE)
+                    .map_err(|error| cannot("write", path, &error));
+            }
+            is_synced = false;
+            packed::write_bytes(path, content, FILE_MODE)
+        };
+
+        if fs::read(&jid_path).ok().as_deref() != Some(jid.as_str().as_bytes()) {
+            fs::create_dir_all(&folder).map_err(|error| cannot("create", &folder, &error))?;
+            write(&jid_path, jid.as_str().as_bytes(), false)?;
+        }
+        let old_load = read_whole(&load_path)?;
+        if old_load.as_ref().is_none_or(|old| is_real && old.get("cmd").is_none()) {
+            write(&load_path, &packed::pack(&load.into())?, old_load.is_some())?;
+        }
+        let old_minions = read_whole(&minions_path)?;
+        if is_real || old_minions.is_none() {
+            let earlier = old_minions.as_ref().and_then(|old| old.unpack().decode().ok());
+            let mut all: BTreeSet<MinionId> = earlier.unwrap_or_default();
+            all.extend(minions.cloned());
+            write(&minions_path, &packed::pack(&all.iter().collect())?, old_minions.is_some())?;
+        }
+        self.known_jobs.lock().insert(jid.clone(), is_synced);
+        Ok(())
+    }
+}
+
+/// A file's value, or `None` if the file is missing or a crash has left it empty or damaged.
+fn read_whole(path: &Path) -> io::Result<Option<Packed>> {
+    match fs::read(path) {
+        Err(error) if disk::is_exhaustion(&error) => Err(cannot("read", path, &error)),
+        content => Ok(content.ok().and_then(|content| Packed::new(content.into()).ok())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use salt_proto::commands::JobReturn;
+
+    use super::*;
+    use crate::runtime::simulated;
+
+    fn open() -> (tempfile::TempDir, Arc<Store>, Jid) {
+        let cachedir = tempfile::tempdir().unwrap();
+        let store = Store::open(JobCache::new(&cachedir), Pool::new()).unwrap();
+        (cachedir, store.into(), "1".parse().unwrap())
+    }
+
+    async fn store_from(store: &Arc<Store>, minion: &str, value: &str) -> io::Result<()> {
+        let mut result = JobReturn::new("1".parse().unwrap(), value);
+        result.fields.insert("out", "txt");
+        let returned = Returned::new(minion.parse().unwrap(), result);
+        Arc::clone(store).store_return(returned.into()).await
+    }
+
+    fn stored(store: &Store, jid: &Jid, minion: &str) -> Option<Value> {
+        let path = store.cache.folder_of(jid).join(minion).join(RETURN_FILE);
+        packed::read(&path)?.get("return").cloned()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_return_and_its_job_are_synced_before_any_copy_is_acknowledged() {
+        simulated::set_running(true);
+        let (_cachedir, store, jid) = open();
+        store.write_job(&jid, Map::new().with("cmd", "publish"), [].iter()).unwrap();
+        store_from(&store, "web1", "first").await.unwrap();
+        assert!(simulated::is_all_synced());
+
+        let mut first = Box::pin(store_from(&store, "web2", "first"));
+        assert!((&mut first).now_or_never().is_none() && !simulated::is_all_synced());
+        let mut second = Box::pin(store_from(&store, "web2", "second"));
+        assert!(tokio::time::timeout(Duration::from_hours(1), &mut second).await.is_err());
+        drop(first);
+        second.await.unwrap();
+        assert!(simulated::is_all_synced());
+        assert_eq!(stored(&store, &jid, "web2"), Some("first".into()));
+        simulated::set_running(false);
+    }
+
+    #[tokio::test]
+    async fn a_return_that_could_not_be_synced_does_not_make_its_retry_a_duplicate() {
+        let (_cachedir, store, jid) = open();
+        store.write_job(&jid, Map::new().with("cmd", "publish"), [].iter()).unwrap();
+        // A folder cannot be opened for writing, which stands in for a failing disk.
+        let obstacle = store.cache.folder_of(&jid).join(JID_FILE);
+        fs::remove_file(&obstacle).and_then(|()| fs::create_dir(&obstacle)).unwrap();
+        store_from(&store, "web1", "first").await.unwrap_err();
+
+        fs::remove_dir(&obstacle).unwrap();
+        store_from(&store, "web1", "second").await.unwrap();
+        assert_eq!(stored(&store, &jid, "web1"), Some("second".into()));
     }
 }

@@ -20,14 +20,22 @@ pub(super) fn read(path: &Path) -> Option<Value> {
     read().inspect_err(|error| tracing::warn!(%error, "ignoring {}", path.display())).ok()?
 }
 
-/// Makes the folder too, if need be.
-pub(super) fn write(path: &Path, value: &Value, mode: u32) -> io::Result<()> {
+pub(super) fn pack(value: &Value) -> io::Result<Vec<u8>> {
     let mut packed = Vec::new();
     msgpack::pack_into(&mut packed, value, Style::Bin).map_err(io::Error::other)?;
-    let written = match disk::replace_unsynced(path, &packed, mode) {
+    Ok(packed)
+}
+
+pub(super) fn write(path: &Path, value: &Value, mode: u32) -> io::Result<()> {
+    write_bytes(path, &pack(value)?, mode)
+}
+
+/// Replaces a file in one step, without syncing it. Creates its folder if that is missing.
+pub(super) fn write_bytes(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
+    let written = match disk::replace_unsynced(path, content, mode) {
         Err(error) if error.kind() == ErrorKind::NotFound => {
             disk::create_folder(disk::parent(path), PUBLIC_FOLDER)
-                .and_then(|()| disk::replace_unsynced(path, &packed, mode))
+                .and_then(|()| disk::replace_unsynced(path, content, mode))
         }
         other => other,
     };

@@ -1,12 +1,17 @@
-use std::collections::{HashMap, HashSet, VecDeque};
+//! Taking the returns and events that syndics report for the minions below them.
+
+use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use salt_proto::commands::{Ack, FireEvents, SyndicReturn, TaggedData};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use hashlink::LinkedHashSet;
+use salt_proto::commands::{Ack, FireEvents, PackedReturn, SyndicReturn, TaggedData};
 use salt_proto::target::Glob;
-use salt_proto::{Command, Excerpt, Jid, Map, MinionId, Value};
+use salt_proto::{Command, Excerpt, Jid, Map, MinionId, Value, ValueError};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 use tracing::{debug, warn};
@@ -14,7 +19,6 @@ use tracing::{debug, warn};
 use crate::config::{ConfigError, MasterConfig};
 use crate::master::{FiredEvent, Next, Raw, Service, Setup};
 use crate::runtime::disk::{self, PUBLIC_FOLDER, cannot};
-use crate::runtime::tasks::blocking;
 use crate::{Failure, Master, Request};
 
 /// The minions that one syndic may name within [`FORGET_AFTER`]. Each costs memory in every job.
@@ -22,6 +26,8 @@ const MAX_MINIONS: usize = 100_000;
 const FORGET_AFTER: Duration = Duration::from_hours(24);
 /// How many of a syndic's returns are recognised if they come again: many batches' worth.
 const REMEMBERED_RETURNS: usize = 65_536;
+/// How many of one request's returns are stored at a time, and so can share a flush of the disk.
+const MAX_CONCURRENT_RETURNS: usize = 1024;
 
 /// Lets syndics report for the minions below them. The master must have `order_masters` on.
 ///
@@ -46,15 +52,16 @@ pub struct Syndics(HashMap<MinionId, Site>);
 struct Site {
     patterns: Vec<Glob>,
     /// Held for a whole request, so that a repeat cannot overtake its original.
-    memory: Mutex<Memory>,
+    history: Mutex<History>,
 }
 
+/// What a syndic has reported lately.
 #[derive(Debug, Default)]
-struct Memory {
+struct History {
     last_named: HashMap<MinionId, Instant>,
     hasher: RandomState,
-    returns: HashSet<u64>,
-    oldest_first: VecDeque<u64>,
+    /// A keyed hash of each stored return's minion and jid, oldest first.
+    returns: LinkedHashSet<u64>,
 }
 
 impl Syndics {
@@ -83,7 +90,7 @@ impl Syndics {
     }
 
     /// `salt` does not report a syndic's silence if it finds a file of that name here.
-    fn mark(&self, folder: &Path) -> Result<(), Failure> {
+    fn create_marker_files(&self, folder: &Path) -> Result<(), Failure> {
         disk::create_folder(folder, PUBLIC_FOLDER).map_err(|e| cannot("create", folder, &e))?;
         for path in self.0.keys().map(|id| folder.join(id.as_str())) {
             disk::replace_unsynced(&path, b"", disk::OWNER_FILE)
@@ -110,14 +117,18 @@ impl Service for Syndics {
         }
         if let Some(cachedir) = cachedir {
             let this = Arc::clone(&this);
-            blocking(move || this.mark(&cachedir.join("syndics"))).await?;
+            setup
+                .master()
+                .pool()
+                .io(move || this.create_marker_files(&cachedir.join("syndics")))
+                .await?;
         }
         let syndics = Arc::clone(&this);
         setup.route(async move |request: Request<SyndicReturn>| {
             let site = syndics.0.get(request.minion());
             let site = site.ok_or("this minion is not listed in `syndics`")?;
             let (master, syndic) = (request.master().clone(), request.minion().clone());
-            site.listen(&master, &syndic).await.take_returns(request.into_body()).await
+            site.begin_report(&master, &syndic).await.take_returns(request.into_body()).await
         });
         setup.layer(async move |request: Request<Raw>, next: Next| {
             let is_batch = request.name() == FireEvents::NAME
@@ -126,7 +137,7 @@ impl Service for Syndics {
                 return next.run(request).await;
             };
             let batch: FireEvents = Value::Map(request.fields().clone()).decode()?;
-            let mut report = site.listen(request.master(), request.minion()).await;
+            let mut report = site.begin_report(request.master(), request.minion()).await;
             batch.events.into_iter().flatten().for_each(|event| report.take_event(event));
             Ok(Value::Nil)
         });
@@ -135,12 +146,12 @@ impl Service for Syndics {
 }
 
 impl Site {
-    async fn listen<'a>(&'a self, master: &'a Master, syndic: &'a MinionId) -> Report<'a> {
-        let mut memory = self.memory.lock().await;
-        if memory.last_named.len() >= MAX_MINIONS {
-            memory.last_named.retain(|_, at| at.elapsed() < FORGET_AFTER);
+    async fn begin_report<'a>(&'a self, master: &'a Master, syndic: &'a MinionId) -> Report<'a> {
+        let mut history = self.history.lock().await;
+        if history.last_named.len() >= MAX_MINIONS {
+            history.last_named.retain(|_, at| at.elapsed() < FORGET_AFTER);
         }
-        Report { master, syndic, patterns: &self.patterns, memory, refused: None }
+        Report { master, syndic, patterns: &self.patterns, history, refused: None }
     }
 }
 
@@ -149,8 +160,8 @@ struct Report<'a> {
     master: &'a Master,
     syndic: &'a MinionId,
     patterns: &'a [Glob],
-    memory: tokio::sync::MutexGuard<'a, Memory>,
-    /// How many parts were, and why the first.
+    history: tokio::sync::MutexGuard<'a, History>,
+    /// How many returns and events were refused, and the reason for the first.
     refused: Option<(usize, String)>,
 }
 
@@ -160,7 +171,7 @@ impl Report<'_> {
     }
 
     fn may_speak_for(&mut self, minion: &MinionId) -> bool {
-        let named = &mut self.memory.last_named;
+        let named = &mut self.history.last_named;
         let reason = if minion == self.syndic {
             return true;
         } else if !self.patterns.iter().any(|pattern| pattern.matches(minion.as_str())) {
@@ -177,23 +188,50 @@ impl Report<'_> {
         false
     }
 
+    /// Succeeds once every return that is not refused has been stored.
     async fn take_returns(mut self, batch: SyndicReturn) -> Result<Ack, Failure> {
-        let mut outcome = Ok(Ack);
-        for entry in batch.into_returns() {
+        let (mut unread, mut outcome) = (Some(batch.into_returns()), Ok(Ack));
+        while let Some(mut returns) = unread {
+            let read = move || {
+                let group: Vec<_> = returns.by_ref().take(MAX_CONCURRENT_RETURNS).collect();
+                ((group.len() == MAX_CONCURRENT_RETURNS).then_some(returns), group)
+            };
+            let group;
+            (unread, group) = self.master.pool().compute(read).await;
+            // After a failure the whole batch comes again, but the rest need not wait for that.
+            outcome = outcome.and(self.store_together(group).await);
+        }
+        outcome
+    }
+
+    async fn store_together(
+        &mut self,
+        returns: Vec<Result<(MinionId, PackedReturn), ValueError>>,
+    ) -> Result<Ack, Failure> {
+        let (master, mut storing, mut seen) =
+            (self.master, FuturesUnordered::new(), HashSet::new());
+        for entry in returns {
             match entry {
                 Err(error) => self.refuse(|| format!("a malformed return: {error}")),
                 Ok((minion, result)) => {
-                    let digest = self.memory.hasher.hash_one((&minion, &result.jid));
-                    let is_unique = !result.is_uncached();
-                    if self.may_speak_for(&minion) && !self.memory.returns.contains(&digest) {
-                        match self.master.report_return(minion, result).await {
-                            Ok(()) if is_unique => self.memory.remember(digest),
-                            Ok(()) => {}
-                            // The batch comes again, and this one must hold up no other.
-                            Err(error) => outcome = outcome.and(Err(error)),
-                        }
+                    let History { hasher, returns: stored, .. } = &*self.history;
+                    let digest =
+                        (!result.is_uncached()).then(|| hasher.hash_one((&minion, &result.jid)));
+                    let is_new = digest.is_none_or(|it| !stored.contains(&it) && seen.insert(it));
+                    if self.may_speak_for(&minion) && is_new {
+                        storing.push(async move {
+                            master.report_return(minion, result.into()).await.map(|()| digest)
+                        });
                     }
                 }
+            }
+        }
+        let mut outcome = Ok(Ack);
+        while let Some(stored) = storing.next().await {
+            match stored {
+                Ok(Some(digest)) => self.history.remember(digest),
+                Ok(None) => {}
+                Err(error) => outcome = outcome.and(Err(error)),
             }
         }
         outcome
@@ -238,15 +276,12 @@ impl Drop for Report<'_> {
     }
 }
 
-impl Memory {
+impl History {
     fn remember(&mut self, digest: u64) {
-        if self.oldest_first.len() >= REMEMBERED_RETURNS
-            && let Some(oldest) = self.oldest_first.pop_front()
-        {
-            self.returns.remove(&oldest);
+        if self.returns.len() >= REMEMBERED_RETURNS {
+            self.returns.pop_front();
         }
         self.returns.insert(digest);
-        self.oldest_first.push_back(digest);
     }
 }
 

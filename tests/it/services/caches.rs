@@ -52,6 +52,36 @@ async fn a_return_that_cannot_be_stored_is_not_acknowledged() {
 }
 
 #[tokio::test]
+async fn files_that_a_crash_left_damaged_are_rewritten_when_the_return_comes_again() {
+    let (dir, jid) = (dir(json!({})), "20260101000000000000");
+    let folder = job_folder(&dir, jid);
+    let send = async |value: &str| {
+        let master = start(&dir).await;
+        let fields = Map::new().with("jid", jid).with("return", value).with("out", "txt");
+        session(&master, "web1").await.call_raw("_return", fields).await.unwrap();
+        master.shutdown(DEADLINE).await;
+    };
+    let others = ["jid", ".load.p", ".minions.p", "web1/out.p"];
+    let read_others = || others.map(|name| fs::read(folder.join(name)).unwrap());
+    send("first").await;
+    let whole = read_others();
+
+    for (damage, value) in [(&b""[..], "empty"), (b"\x81\xa6ret", "cut short"), (&[0; 9], "zeros")]
+    {
+        for name in others.into_iter().chain(["web1/return.p"]) {
+            fs::write(folder.join(name), damage).unwrap();
+        }
+        send(value).await;
+        assert_eq!(unpack(&folder.join("web1/return.p")), json!({"return": value}));
+        assert_eq!(read_others(), whole);
+    }
+    fs::write(folder.join("web1/out.p"), "").unwrap();
+    send("a duplicate").await;
+    assert_eq!(unpack(&folder.join("web1/return.p")), json!({"return": "zeros"}));
+    assert_eq!(read_others(), whole);
+}
+
+#[tokio::test]
 async fn a_job_that_is_stored_after_its_return_is_still_described_as_it_was_sent() {
     let (dir, jid) = (dir(json!({})), "20260101000000000000");
     let master = start(&dir).await;
