@@ -33,7 +33,9 @@ LAYERS = [
 ]
 
 # Folders that are one recursive definition, and so count as one file, each with the reason.
-UNITS: dict[str, str] = {}
+UNITS: dict[str, str] = {
+    "salt-proto/src/value": "a value holds maps, a map holds values, and serde visits both",
+}
 
 TOKEN = re.compile(
     r"""

@@ -2,41 +2,22 @@
 
 #[cfg(feature = "aws-lc")]
 mod aws_lc;
+mod interface;
 #[cfg(any(test, not(feature = "aws-lc")))]
 mod pure;
 
-use zeroize::Zeroizing;
-
-use crate::algorithm::Hash;
+pub(crate) use interface::Backend;
 
 #[cfg(feature = "aws-lc")]
 pub(crate) type Active = aws_lc::AwsLc;
 #[cfg(not(feature = "aws-lc"))]
 pub(crate) type Active = pure::Pure;
 
-/// A private key, and the operations on public keys. Keys come and go as PKCS#1 DER.
-///
-/// Failures carry no cause: telling one OAEP failure from another would be a decryption oracle.
-pub(crate) trait Backend: Sized + Send + Sync {
-    fn generate(bits: u32) -> Option<Zeroizing<Vec<u8>>>;
-    /// Also checks that the parts of the key agree.
-    fn load(private: &[u8]) -> Option<Self>;
-
-    fn decrypt(&self, hash: Hash, ciphertext: &[u8]) -> Option<Zeroizing<Vec<u8>>>;
-    fn sign(&self, hash: Hash, digest: &[u8]) -> Option<Vec<u8>>;
-    /// Input and output are as long as the modulus.
-    fn raw_private(&self, block: &[u8]) -> Option<Vec<u8>>;
-
-    fn encrypt(public: &[u8], hash: Hash, message: &[u8]) -> Option<Vec<u8>>;
-    fn verify(public: &[u8], hash: Hash, digest: &[u8], signature: &[u8]) -> Option<()>;
-    /// Input and output are as long as the modulus.
-    fn raw_public(public: &[u8], block: &[u8]) -> Option<Vec<u8>>;
-}
-
 #[cfg(test)]
 mod tests {
     use super::pure::Pure;
     use super::*;
+    use crate::algorithm::Hash;
     use rsa::pkcs1::RsaPrivateKeyRef;
     use rsa::pkcs8::der::{Decode, Encode};
 

@@ -61,11 +61,20 @@ fn text(key: &PublicKey, form: FingerprintForm) -> String {
     }
 }
 
-impl Fingerprint {
-    pub(super) fn of(key: &PublicKey, form: FingerprintForm) -> Self {
-        hash::<Sha256>(&text(key, form))
+impl PublicKey {
+    /// The SHA-256 fingerprint. To check one that a person typed, use [`Fingerprint::matches`].
+    pub fn fingerprint(&self, form: FingerprintForm) -> Fingerprint {
+        hash::<Sha256>(&text(self, form))
     }
+}
 
+impl fmt::Debug for PublicKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "PublicKey({})", self.fingerprint(FingerprintForm::Body))
+    }
+}
+
+impl Fingerprint {
     /// Whether this names the key, in any form that Salt prints.
     pub fn matches(&self, key: &PublicKey) -> bool {
         // 3008 hashes a master's own key file as it is, final newline included.

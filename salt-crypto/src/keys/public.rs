@@ -1,4 +1,3 @@
-use std::fmt;
 use std::sync::Arc;
 
 use rsa::pkcs1::{self, RsaPublicKeyRef};
@@ -6,7 +5,7 @@ use rsa::pkcs8::SubjectPublicKeyInfoRef;
 use rsa::pkcs8::der::asn1::BitStringRef;
 use rsa::pkcs8::der::{self, Decode, Encode};
 
-use super::{Fingerprint, FingerprintForm, InvalidKey, RsaError, check_size, pem, x931};
+use super::{InvalidKey, RsaError, check_size, pem, x931};
 use crate::backend::{Active, Backend};
 use crate::{EncryptionAlgorithm, SigningAlgorithm};
 
@@ -50,11 +49,6 @@ impl PublicKey {
     /// The key as Salt sends and stores it: SPKI, with LF line ends and no final one.
     pub fn to_pem(&self) -> String {
         pem::encode("PUBLIC KEY", &self.spki)
-    }
-
-    /// The SHA-256 fingerprint. To check one that a person typed, use [`Fingerprint::matches`].
-    pub fn fingerprint(&self, form: FingerprintForm) -> Fingerprint {
-        Fingerprint::of(self, form)
     }
 
     /// Encrypts a short message, such as a key string, with OAEP.
@@ -102,10 +96,4 @@ fn encode_spki(key: &RsaPublicKeyRef<'_>) -> der::Result<Vec<u8>> {
     let pkcs1 = key.to_der()?;
     let subject_public_key = BitStringRef::from_bytes(&pkcs1)?;
     SubjectPublicKeyInfoRef { algorithm: pkcs1::ALGORITHM_ID, subject_public_key }.to_der()
-}
-
-impl fmt::Debug for PublicKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "PublicKey({})", self.fingerprint(FingerprintForm::Body))
-    }
 }

@@ -20,6 +20,13 @@ pub struct Matcher {
     needs_pillar: bool,
 }
 
+impl Target {
+    /// Checks the target and prepares it for matching. A target that fails here selects nobody.
+    pub fn compile(&self, nodegroups: &Nodegroups) -> Result<Matcher, TargetError> {
+        Matcher::new(self, nodegroups)
+    }
+}
+
 /// What is known of one minion. Grains and pillar are empty until given.
 #[derive(Clone, Copy)]
 pub struct Subject<'a> {
@@ -124,7 +131,7 @@ impl Matcher {
         self.needs_pillar
     }
 
-    pub(super) fn new(target: &Target, nodegroups: &Nodegroups) -> Result<Self, TargetError> {
+    fn new(target: &Target, nodegroups: &Nodegroups) -> Result<Self, TargetError> {
         let mut compiler = Compiler {
             room: Room::new(),
             networks: vec![],

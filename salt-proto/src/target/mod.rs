@@ -252,11 +252,6 @@ impl Target {
         Ok(Self { kind, expression: Expression::Text(text), delimiter: self.delimiter.clone() })
     }
 
-    /// Checks the target and prepares it for matching. A target that fails here selects nobody.
-    pub fn compile(&self, nodegroups: &Nodegroups) -> Result<Matcher, TargetError> {
-        Matcher::new(self, nodegroups)
-    }
-
     fn text(kind: Kind, text: impl Into<String>) -> Self {
         Self { kind, expression: Expression::Text(text.into()), delimiter: None }
     }

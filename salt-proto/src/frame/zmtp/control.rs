@@ -1,6 +1,6 @@
 use bytes::Bytes;
 
-use super::{COMMAND, put_header};
+use super::header::{COMMAND, put_header};
 use crate::frame::Error;
 
 pub(super) const GREETING_LEN: usize = 64;

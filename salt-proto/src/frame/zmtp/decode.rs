@@ -1,7 +1,7 @@
 use bytes::{Buf, BytesMut};
 
-use super::control::{GREETING_LEN, MECHANISM};
-use super::{COMMAND, Control, LONG, MORE, put_header};
+use super::control::{Control, GREETING_LEN, MECHANISM};
+use super::header::{COMMAND, LONG, MORE, put_header};
 use crate::frame::{Decoded, Error, Route, check_drainable};
 
 /// READY carries a few short properties; the other commands are shorter still.

@@ -2,19 +2,17 @@
 
 mod control;
 mod decode;
+mod header;
 
-use bytes::{BufMut, Bytes};
+use bytes::Bytes;
 use sha1::{Digest, Sha1};
 
 pub use control::{Control, SocketType};
 pub use decode::Decoder;
 
+use self::header::{MORE, put_header};
 use super::Route;
 use crate::MinionId;
-
-const MORE: u8 = 1;
-const LONG: u8 = 2;
-const COMMAND: u8 = 4;
 
 /// The topic of publishes for every minion, under `zmq_filtering`.
 pub const BROADCAST_TOPIC: &[u8] = b"broadcast";
@@ -45,14 +43,4 @@ pub fn encode_prefix(route: &Route, payload_len: usize) -> Bytes {
     prefix.extend_from_slice(&route.0);
     put_header(&mut prefix, 0, payload_len);
     prefix.into()
-}
-
-fn put_header(out: &mut Vec<u8>, flags: u8, len: usize) {
-    match u8::try_from(len) {
-        Ok(short) => out.extend([flags, short]),
-        Err(_) => {
-            out.push(flags | LONG);
-            out.put_u64(len as u64);
-        }
-    }
 }

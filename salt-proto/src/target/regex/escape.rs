@@ -1,13 +1,10 @@
 //! Literals, backslash escapes and character classes.
 
-use super::translate::{ANY_SIZE, Parser, Piece};
+use super::parser::{ANY_SIZE, NOTHING, Parser, Piece};
 use crate::target::TargetError;
 
 /// A class such as `\w` covers hundreds of Unicode ranges.
 const UNICODE_CLASS_SIZE: usize = 1000;
-
-/// A class that no character is in. Negating all of Unicode would have its case folded first.
-pub(super) const NOTHING: &str = "[a&&b]";
 
 /// What can stand both inside and outside a class.
 enum Member {

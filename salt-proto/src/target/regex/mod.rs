@@ -1,4 +1,5 @@
 mod escape;
+mod parser;
 mod translate;
 
 use std::sync::OnceLock;

@@ -5,8 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use super::escape::NOTHING;
-use crate::Excerpt;
+use super::parser::{ANY_SIZE, Flags, Group, NOTHING, Parsed, Parser, Piece};
 use crate::target::TargetError;
 use crate::target::limits::MAX_NESTING;
 
@@ -49,53 +48,6 @@ pub(super) fn translate(pattern: &str) -> Result<Translation<'_>, TargetError> {
     })
 }
 
-#[derive(Clone, Copy, Default)]
-pub(super) struct Flags {
-    pub(super) ascii: bool,
-    pub(super) ignore_case: bool,
-    multiline: bool,
-    dot_all: bool,
-    verbose: bool,
-}
-
-/// A translated part of the expression.
-pub(super) struct Piece {
-    pub(super) text: String,
-    pub(super) size: usize,
-    /// The number of characters that it matches, if that is fixed. A look-behind needs it.
-    pub(super) width: Option<usize>,
-    pub(super) repeatable: bool,
-}
-
-impl Piece {
-    pub(super) fn one_character(text: impl Into<String>, size: usize) -> Self {
-        Self { text: text.into(), size, width: Some(1), repeatable: true }
-    }
-
-    pub(super) fn anchor(text: impl Into<String>, size: usize) -> Self {
-        Self { text: text.into(), size, width: Some(0), repeatable: false }
-    }
-}
-
-pub(super) struct Parser<'a> {
-    pattern: &'a str,
-    pub(super) rest: &'a str,
-    pub(super) flags: Flags,
-    groups: Vec<Group<'a>>,
-    /// The groups that conditions name, which may come later in the pattern.
-    conditions: BTreeSet<usize>,
-    /// Inside a look-behind, the number of groups that came before it.
-    before_look_behind: Option<usize>,
-    /// Code points in classes that ignore case. The engine visits each when it compiles.
-    pub(super) folded: usize,
-}
-
-struct Group<'a> {
-    name: Option<&'a str>,
-    closed: bool,
-    width: Option<usize>,
-}
-
 /// Far above real use. It keeps the scan for a name short.
 const MAX_GROUPS: usize = 1000;
 
@@ -105,39 +57,7 @@ const LOOK_SIZE: usize = 100;
 /// Leaves a target room for some thirty classes such as `[\s\S]` that ignore case.
 const FOLDED_PER_UNIT: usize = 64;
 
-/// `.` becomes the states that decode one character of UTF-8.
-pub(super) const ANY_SIZE: usize = 20;
-
-type Parsed<T = Piece> = Result<T, TargetError>;
-
 impl<'a> Parser<'a> {
-    pub(super) fn invalid(&self, reason: &'static str) -> TargetError {
-        TargetError::InvalidRegex(Excerpt::of(self.pattern), reason)
-    }
-
-    pub(super) fn unsupported(&self, reason: &str) -> TargetError {
-        TargetError::Unsupported(Excerpt::of(self.pattern), reason.to_owned())
-    }
-
-    pub(super) fn next(&mut self) -> Option<char> {
-        let mut chars = self.rest.chars();
-        let next = chars.next();
-        self.rest = chars.as_str();
-        next
-    }
-
-    pub(super) fn eat(&mut self, prefix: &str) -> bool {
-        self.rest.strip_prefix(prefix).map(|rest| self.rest = rest).is_some()
-    }
-
-    /// Takes up to `most` ASCII characters of a kind.
-    pub(super) fn take(&mut self, most: usize, wanted: fn(&u8) -> bool) -> &'a str {
-        let (taken, rest) =
-            self.rest.split_at(self.rest.bytes().take(most).take_while(wanted).count());
-        self.rest = rest;
-        taken
-    }
-
     fn until(&mut self, end: char) -> Parsed<&'a str> {
         let (taken, rest) =
             self.rest.split_once(end).ok_or_else(|| self.invalid("`(` has no `)`"))?;
@@ -382,29 +302,5 @@ impl<'a> Parser<'a> {
 
     fn named(&self, name: &str) -> Option<usize> {
         self.groups.iter().position(|group| group.name == Some(name)).map(|index| index + 1)
-    }
-
-    pub(super) fn backreference(&self, number: usize) -> Parsed {
-        if self.before_look_behind.is_some_and(|count| number > count) {
-            return Err(self.invalid("a look-behind can only refer to groups before it"));
-        }
-        match number.checked_sub(1).and_then(|index| self.groups.get(index)) {
-            Some(Group { closed: true, width, .. }) => Ok(Piece {
-                text: format!(r"(?:\{number})"),
-                size: 1,
-                width: *width,
-                repeatable: true,
-            }),
-            _ => Err(self.invalid("a back-reference names no finished group")),
-        }
-    }
-}
-
-impl Piece {
-    fn or(&mut self, other: Self) {
-        self.text.push('|');
-        self.text += &other.text;
-        self.size = self.size.saturating_add(other.size);
-        self.width = self.width.filter(|_| self.width == other.width);
     }
 }
