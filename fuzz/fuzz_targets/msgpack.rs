@@ -1,8 +1,8 @@
 //! Limits are exact, and what was read survives packing and serde unchanged.
 #![no_main]
 
-use salt_proto::Value;
 use salt_proto::msgpack::{self, Limits, Style};
+use salt_proto::{Packed, Value};
 
 /// How deep a value nests, and how many values it holds.
 fn measure(value: &Value) -> (usize, usize) {
@@ -24,7 +24,11 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let within_tight = msgpack::unpack_within(input, tight).is_ok();
     let Ok(value) = msgpack::unpack(input) else { return assert!(!within_tight) };
     let (depth, count) = measure(&value);
-    assert_eq!(within_tight, depth <= tight.max_depth && count <= tight.max_values);
+    let fits_tight = depth <= tight.max_depth && count <= tight.max_values;
+    // The entries of a repeated key count towards the limits, although they are dropped.
+    let has_repeats =
+        Packed::new(input.to_vec().into()).unwrap().unpacked_weight() > value.weight();
+    assert!(within_tight == fits_tight || (fits_tight && has_repeats));
     assert!(msgpack::unpack(&input[..input.len() - 1]).is_err());
     assert!(!value.to_string().contains(char::is_control));
 

@@ -12,6 +12,8 @@ pub(crate) const VERSION: u32 = 3;
 /// What a minion signs to make its `tok`.
 pub(crate) const TOK_MESSAGE: &[u8] = b"salt";
 pub(crate) const BAD_LOAD: &str = "bad load";
+/// The flag that this library adds to a plain error. Stock Salt ignores it.
+pub(crate) const TOO_LARGE: &str = "too_large";
 
 const STR16: u8 = 0xda;
 const STR32: u8 = 0xdb;

@@ -95,17 +95,13 @@ impl FiredEvent {
     pub fn to_bus_data(&self) -> Map {
         match &self.data {
             Value::Map(bare) if self.batched => bare.clone(),
-            data => {
-                let mut load = self.fields.clone();
-                // Removing takes every repeat of a key, and inserting would replace just one.
-                for name in ["id", "cmd", "data", "tag"] {
-                    load.remove(name);
-                }
-                load.with("id", &self.minion)
-                    .with("cmd", "_minion_event")
-                    .with("data", data.clone())
-                    .with("tag", self.tag.as_str())
-            }
+            data => self
+                .fields
+                .clone()
+                .with("id", &self.minion)
+                .with("cmd", "_minion_event")
+                .with("data", data.clone())
+                .with("tag", self.tag.as_str()),
         }
     }
 

@@ -27,7 +27,7 @@ pub fn parse_arguments(
 ) -> Arguments {
     let mut arguments = Arguments::default();
     let no_parse: HashSet<_> = no_parse.iter().copied().collect();
-    // Collected without looking for repeats, which would take quadratic time.
+    // Inserting them into a map one by one would take quadratic time.
     let mut keywords = Vec::new();
     for word in words {
         match word.into() {

@@ -34,7 +34,6 @@ mod wait;
 pub use dirs::{ConfigDir, MasterDir, MinionDir, scratch};
 pub use example::{example, spawn_example};
 pub use log::Log;
-#[doc(hidden)]
 pub use matrix::block_on;
 pub use port::free_port;
 pub use process::{Output, Process};

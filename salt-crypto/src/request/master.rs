@@ -220,9 +220,6 @@ impl Sealed {
             return Err(OpenError::Field("cmd"));
         };
         fields.remove("ts");
-        // A map can repeat a key. Only the id that was checked may stay.
-        let id = fields.remove("id");
-        fields.insert("id", id);
 
         let sealer = ReplySealer {
             session_key: session_key.clone(),

@@ -47,6 +47,9 @@ pub enum ReplyError {
     /// An unencrypted `{error}` map.
     #[error("the master failed the request: {0}")]
     Failed(Excerpt),
+    /// The request is over the size limit of the master, or of a broker on the way to it.
+    #[error("the master failed the request: {0}")]
+    TooLarge(Excerpt),
     /// A member of a stock cluster is not ready. Send again later, without signing in.
     #[error("the master's cluster is not ready")]
     ClusterRetry,
@@ -149,6 +152,10 @@ fn classify(plain: &Value) -> ReplyError {
         Value::String(text) if text == wire::BAD_LOAD => ReplyError::BadLoad,
         Value::String(text) if !text.is_empty() => ReplyError::Exception(Excerpt::of(text)),
         _ if retry == Some(&Value::Bool(true)) => ReplyError::ClusterRetry,
-        _ => plain.get("error").map(wire::excerpt).map_or(ReplyError::Garbage, ReplyError::Failed),
+        _ => match (plain.get("error").map(wire::excerpt), plain.get(wire::TOO_LARGE)) {
+            (Some(reason), Some(Value::Bool(true))) => ReplyError::TooLarge(reason),
+            (Some(reason), _) => ReplyError::Failed(reason),
+            (None, _) => ReplyError::Garbage,
+        },
     }
 }

@@ -25,6 +25,12 @@ pub fn plain_error(message: &str) -> Bytes {
     wire::pack_small(Map::new().with("error", message))
 }
 
+/// A [`plain_error`] for a request that is too large ever to be accepted. This library's minions
+/// read it as [`ReplyError::TooLarge`], and do not send the request again.
+pub fn too_large(message: &str) -> Bytes {
+    wire::pack_small(Map::new().with("error", message).with(wire::TOO_LARGE, true))
+}
+
 /// Whether a packed reply is encrypted, which a master does only for a minion that proved itself.
 /// This needs no key, and checks nothing.
 pub fn looks_sealed(reply: &[u8]) -> bool {

@@ -70,6 +70,7 @@ fn replies_that_are_not_sealed_are_told_apart() {
         (request::bad_load(), ReplyError::BadLoad, true),
         (pack(exception), ReplyError::Exception(Excerpt::of(exception)), true),
         (pack(foreign), CrypticleError::WrongKey.into(), true),
+        (request::too_large("too long"), ReplyError::TooLarge(Excerpt::of("too long")), false),
         (request::plain_error("no files"), ReplyError::Failed(Excerpt::of("no files")), false),
         (
             pack(Map::new().with("enc", "clear").with("load", retry)),

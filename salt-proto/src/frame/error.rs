@@ -28,7 +28,6 @@ pub enum Error {
 }
 
 /// Fails if a message of `size` bytes is too far over `limit` even to be read and discarded.
-#[doc(hidden)]
 pub fn check_drainable(size: u64, limit: usize) -> Result<(), Error> {
     if size > (limit as u64).saturating_mul(DRAIN_FACTOR) {
         return Err(Error::TooLarge { size, limit });

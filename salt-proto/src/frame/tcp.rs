@@ -13,10 +13,8 @@ const EMPTY_MAP: u8 = 0x80;
 
 /// A subscriber's heartbeat, which is this library's addition. Stock masters ignore any frame
 /// whose `enc` is not `aes`. A stock minion would not, so a master pings only in return.
-#[doc(hidden)]
 pub const PING: &[u8] = b"\x82\xa4head\x80\xa4body\x81\xa3enc\xa4ping";
 /// The answer to [`PING`].
-#[doc(hidden)]
 pub const PONG: &[u8] = b"\x82\xa4head\x80\xa4body\x81\xa3enc\xa4pong";
 
 /// Splits a stream into frames. The payload of each is its `body`, still packed.
@@ -39,13 +37,11 @@ impl Decoder {
 
     /// Reports [`PING`] and [`PONG`] as commands, as a publish link needs.
     #[must_use]
-    #[doc(hidden)]
     pub fn with_heartbeats(self) -> Self {
         Self { heartbeats: true, ..self }
     }
 
     /// Whether a frame has begun and not ended.
-    #[doc(hidden)]
     pub fn is_mid_message(&self) -> bool {
         self.scanned > 0
     }
@@ -163,8 +159,7 @@ pub fn encode_publish(packed: &[u8]) -> Result<Bytes, msgpack::Error> {
     Ok(frame.into())
 }
 
-/// Packs a packed publish once more, as it travels on TCP and on WebSocket.
-#[doc(hidden)]
+/// Wraps a packed publish in a MessagePack `bin`, which is how it travels on TCP and on WebSocket.
 pub fn publish_body(packed: &[u8]) -> Result<Vec<u8>, msgpack::Error> {
     let mut body = Vec::with_capacity(packed.len() + 5);
     Writer { out: &mut body, style: Style::Bin }.bytes(packed).map(|()| body)

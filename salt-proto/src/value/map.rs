@@ -2,12 +2,16 @@ use std::collections::VecDeque;
 use std::fmt;
 
 use super::Value;
+use super::key::{Key, drop_repeated_keys};
 
 /// A Python dictionary: ordered, with keys of any type.
 ///
-/// Look-ups scan the entries, which beats hashing for the small maps that Salt sends. Collecting
-/// does not look for repeated keys; a look-up finds the last one, as in Python, and iterating
-/// shows them all.
+/// Look-ups scan the entries, which beats hashing for the small maps that Salt sends. To build a
+/// large map, collect or [`extend`](Extend::extend) it, which takes linear time.
+///
+/// As in Python, a key that is given twice keeps its first position and its last value, and `1`,
+/// `1.0` and `true` are the same key. Python allows no list or map as a key; here each such key
+/// is an entry of its own.
 ///
 /// ```
 /// # use salt_proto::{Map, Value};
@@ -33,7 +37,8 @@ impl Map {
     /// Sets an entry, and returns the value that it replaced.
     pub fn insert(&mut self, key: impl Into<Value>, value: impl Into<Value>) -> Option<Value> {
         let key = key.into();
-        match self.0.iter_mut().rfind(|(known, _)| *known == key) {
+        let wanted = Key::of(&key);
+        match self.0.iter_mut().find(|(known, _)| wanted.is_some() && Key::of(known) == wanted) {
             Some((_, slot)) => Some(std::mem::replace(slot, value.into())),
             None => {
                 self.0.push((key, value.into()));
@@ -44,19 +49,18 @@ impl Map {
 
     /// The value under a text key.
     pub fn get(&self, key: &str) -> Option<&Value> {
-        self.iter().rfind(|(known, _)| known.as_str() == Some(key)).map(|(_, value)| value)
+        self.iter().find(|(known, _)| known.as_str() == Some(key)).map(|(_, value)| value)
     }
 
     /// The value under a text key, to change in place.
     pub fn get_mut(&mut self, key: &str) -> Option<&mut Value> {
-        self.iter_mut().rfind(|(known, _)| known.as_str() == Some(key)).map(|(_, value)| value)
+        self.iter_mut().find(|(known, _)| known.as_str() == Some(key)).map(|(_, value)| value)
     }
 
     /// Takes out the value under a text key, keeping the order of the rest.
     pub fn remove(&mut self, key: &str) -> Option<Value> {
-        // Every repeat goes, so that one cannot surface after the visible entry was checked.
-        let removed = self.0.extract_if(.., |(known, _)| known.as_str() == Some(key));
-        removed.last().map(|(_, value)| value)
+        let at = self.iter().position(|(known, _)| known.as_str() == Some(key))?;
+        Some(self.0.remove(at).1)
     }
 
     /// The number of entries.
@@ -85,7 +89,7 @@ impl Map {
     }
 }
 
-/// Order does not count, as in Python, except among the repeats of one key.
+/// Order does not count, as in Python.
 impl PartialEq for Map {
     fn eq(&self, other: &Self) -> bool {
         if self.len() != other.len() {
@@ -107,15 +111,17 @@ impl fmt::Debug for Map {
 
 impl<K: Into<Value>, V: Into<Value>> FromIterator<(K, V)> for Map {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
-        Self(entries.into_iter().map(|(key, value)| (key.into(), value.into())).collect())
+        let mut entries =
+            entries.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+        drop_repeated_keys(&mut entries);
+        Self(entries)
     }
 }
 
 impl<K: Into<Value>, V: Into<Value>> Extend<(K, V)> for Map {
     fn extend<I: IntoIterator<Item = (K, V)>>(&mut self, entries: I) {
-        for (key, value) in entries {
-            self.insert(key, value);
-        }
+        self.0.extend(entries.into_iter().map(|(key, value)| (key.into(), value.into())));
+        drop_repeated_keys(&mut self.0);
     }
 }
 

@@ -3,6 +3,7 @@
 mod de;
 mod display;
 mod json;
+mod key;
 mod map;
 mod ser;
 mod serde_impls;

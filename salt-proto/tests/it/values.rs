@@ -93,12 +93,36 @@ fn maps_nested_as_keys_are_compared_once() {
 }
 
 #[test]
-fn of_a_repeated_key_the_last_is_read_and_all_are_removed() {
-    let mut map = Map::from_iter([("id", "a"), ("x", "y"), ("id", "b")]);
-    assert_eq!(map.get("id"), Some(&"b".into()));
-    assert_eq!(map.insert("id", "c"), Some("b".into()));
-    assert_eq!(map.remove("id"), Some("c".into()));
-    assert_eq!(map, map!("x": "y"));
+fn a_repeated_key_keeps_its_first_position_and_its_last_value() {
+    let repeated: [(Value, i32); 9] = [
+        ("id".into(), 1),
+        (1.into(), 2),
+        (f64::NAN.into(), 3),
+        ("id".into(), 4),
+        (true.into(), 5),
+        (1.0.into(), 6),
+        ((-f64::NAN).into(), 7),
+        (1.5.into(), 8),
+        ("id".into(), 9),
+    ];
+    // Small maps and large ones find repeats in different ways. The largest would never finish if
+    // that took quadratic time.
+    for others in [0, 20, 300_000] {
+        let entries =
+            repeated.clone().into_iter().chain((2..2 + others).map(|key| (key.into(), 0)));
+        let map = Map::from_iter(entries);
+        assert_eq!(map.len(), 4 + others as usize);
+        let first: Vec<_> = map.iter().take(4).map(|(key, value)| (key, value.as_i64())).collect();
+        assert_eq!(
+            format!("{first:?}"),
+            r#"[(String("id"), Some(9)), (Int(1), Some(6)), (Float(NaN), Some(7)), (Float(1.5), Some(8))]"#
+        );
+    }
+    let mut map = map!("id": "a", "x": "y");
+    map.extend([("z", "b"), ("id", "c")]);
+    assert_eq!(Value::from(map).to_string(), r#"{"id": "c", "x": "y", "z": "b"}"#);
+    let unpacked = salt_proto::msgpack::unpack(b"\x83\xa1a\x01\xa1b\x02\xc4\x01a\x03").unwrap();
+    assert_eq!(unpacked.to_string(), r#"{"a": 3, "b": 2}"#);
 }
 
 proptest! {

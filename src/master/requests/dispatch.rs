@@ -49,7 +49,7 @@ impl Dispatcher {
             Err(error) => {
                 warn!(%peer, %error, "discarded a request");
                 refused("too_large");
-                return responder.send(plain_error(&error.to_string()));
+                return responder.send(salt_crypto::request::too_large(&error.to_string()));
             }
         };
         let sealed = match Envelope::unpack(&packed) {

@@ -24,7 +24,6 @@ pub(super) async fn serve(
     let Origin { master, entry, peer } = request.origin.clone();
     let (node, fields) = (Arc::clone(&master.core.node), request.body.fields_mut());
     let mut grains = fields.remove("grains").and_then(Value::into_map).unwrap_or_default();
-    grains.remove("id");
     grains.insert("id", &entry.id);
     fields.insert("grains", grains.clone());
     let is_overridden =

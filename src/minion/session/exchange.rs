@@ -20,9 +20,6 @@ use crate::runtime::tasks::{blocking, sized};
 
 /// A message up to this size adds nothing to the cost of an RSA operation.
 const SMALL_BYTES: usize = 64 << 10;
-/// How this library's master says that it discarded a request for its size. It could not read the
-/// request, so it cannot seal the refusal. The words are part of the protocol, and must not change.
-const TOO_LARGE: &str = "bytes is over `max_message_size`";
 
 pub(in crate::minion) struct Exchange {
     cmd: Arc<str>,
@@ -199,7 +196,7 @@ async fn with_rsa<T: Send + 'static>(
 
 /// Whether the master said that the request failed.
 fn is_verdict(cause: &(dyn Error + 'static)) -> bool {
-    matches!(cause.downcast_ref(), Some(ReplyError::Failed(_)))
+    matches!(cause.downcast_ref(), Some(ReplyError::Failed(_) | ReplyError::TooLarge(_)))
 }
 
 /// The master's key counts because a pillar is checked against it.
@@ -234,7 +231,7 @@ impl From<salt_transport::RequestError> for Miss {
 
 impl From<ReplyError> for Miss {
     fn from(error: ReplyError) -> Self {
-        if matches!(&error, ReplyError::Failed(text) if text.to_string().contains(TOO_LARGE)) {
+        if matches!(error, ReplyError::TooLarge(_)) {
             return Self::new(Unsendable, error);
         }
         let was_turned_away = matches!(error, ReplyError::BadLoad | ReplyError::ClusterRetry);

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use salt_crypto::request::{looks_sealed, plain_error};
+use salt_crypto::request::{looks_sealed, plain_error, too_large};
 use salt_proto::msgpack::{self, Limits};
-use salt_proto::{Envelope, Load, MinionId};
+use salt_proto::{Envelope, Load, MinionId, Packed};
 use salt_transport::meter::{Held, count};
 use salt_transport::{Incoming, Responder};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
@@ -16,7 +16,6 @@ use tracing::{debug, warn};
 
 use super::uplink::ActiveUpstream;
 use crate::minion::{STOCK_WEBSOCKET_LIMIT, hit_stock_websocket_limit};
-use crate::proxy::foreign::may_break_salt;
 use crate::runtime::hook::Hook;
 use crate::runtime::tasks::{Tasks, catch_panic};
 
@@ -83,7 +82,10 @@ impl Forwarder {
     pub(super) fn receive(self: &Arc<Self>, Incoming { envelope, responder, .. }: Incoming) {
         let envelope = match envelope {
             Ok(envelope) => envelope,
-            Err(error) => return refuse(responder, &error.to_string()),
+            Err(error) => {
+                warn!(peer = %responder.peer(), %error, "a request is refused");
+                return responder.send(too_large(&error.to_string()));
+            }
         };
         let Some(kind) = Kind::of(&envelope) else {
             return refuse(responder, "the request is not one of Salt's envelopes");
@@ -197,8 +199,9 @@ impl Forwarder {
 
 impl Kind {
     fn of(packed: &Bytes) -> Option<Self> {
+        msgpack::unpack_within(packed, Limits::CLEAR).ok()?;
         // A stock TCP master would close the link that the whole site shares.
-        msgpack::unpack_within(packed, Limits::CLEAR).ok().filter(|all| !may_break_salt(all))?;
+        Packed::new(packed.clone()).ok().filter(|all| !all.may_break_salt())?;
         match Envelope::unpack(packed).ok()?.load {
             Load::Sealed(_) => Some(Self::Sealed),
             // Salt reads some other types as text, which would let a sign-in pass unseen.
@@ -217,7 +220,7 @@ fn too_large_for_upstream(size: usize) -> Bytes {
     let error = salt_transport::Error::TooLarge { size: size as u64, limit: STOCK_WEBSOCKET_LIMIT };
     let reason = format!("{error}: it is over the 4 MiB that a stock WebSocket master takes");
     warn!(reason, "a request is refused");
-    plain_error(&reason)
+    too_large(&reason)
 }
 
 /// An unencrypted error fails a stock minion's call, and has no other effect on it.

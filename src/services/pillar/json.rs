@@ -3,7 +3,6 @@
 use salt_proto::{Map, Value};
 
 use super::error::{PillarErrorKind as Kind, Problem};
-use super::merge::with_unique_keys;
 
 /// As deep as YAML may nest.
 const MAX_DEPTH: usize = 64;
@@ -48,7 +47,7 @@ impl Reader<'_> {
                 let key = if reader.skip("\"") { reader.string()? } else { return Err(MALFORMED) };
                 if reader.skip(":") { Ok((key, reader.value(depth + 1)?)) } else { Err(MALFORMED) }
             })?;
-            return Ok(with_unique_keys(Map::from_iter(entries)).into());
+            return Ok(Map::from_iter(entries).into());
         }
         let words = [
             ("null", Value::Nil),

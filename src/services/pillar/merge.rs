@@ -53,8 +53,7 @@ impl Merging {
     }
 }
 
-/// A minion's map as Python would hold it, at every level: no list or map is a key, and a key that
-/// repeats has its first place and its last value. Repeats would make later work quadratic.
+/// A minion's map without the entries that Python cannot hold: those with a list or a map as key.
 pub(super) fn as_dictionary(map: Map) -> Map {
     fn within(value: Value) -> Value {
         match value {
@@ -64,16 +63,7 @@ pub(super) fn as_dictionary(map: Map) -> Map {
         }
     }
     let is_hashable = |(key, _): &(Value, Value)| !matches!(key, Value::List(_) | Value::Map(_));
-    let entries = map.into_iter().filter(is_hashable).map(|(key, value)| (key, within(value)));
-    with_unique_keys(entries.collect())
-}
-
-/// A key that repeats has its first place and its last value.
-pub(super) fn with_unique_keys(map: Map) -> Map {
-    let mut dictionary = Map::new();
-    let last_wins = Merging { strategy: MergeStrategy::Overwrite, lists: false };
-    last_wins.merge(&mut dictionary, map);
-    dictionary
+    map.into_iter().filter(is_hashable).map(|(key, value)| (key, within(value))).collect()
 }
 
 /// The same text for values that Salt takes as equal. Its maps differ if their order does.

@@ -25,8 +25,6 @@ impl Bus {
         let offset = if self.release >= SaltRelease::V3008 { "+00:00" } else { "" };
         let stamp = format!("{}{offset}", Timestamp::now().strftime("%Y-%m-%dT%H:%M:%S%.6f"));
         let mut data = data.into();
-        // Removing takes every repeat of a key, and inserting would replace just one.
-        data.fields_mut().remove("_stamp");
         data.fields_mut().insert("_stamp", stamp);
         match event::pack_load(tag, &data) {
             Ok(body) => self.server.fire(&body).await,

@@ -23,7 +23,6 @@ pub enum SocketType {
 
 impl SocketType {
     /// The role that the other end must have.
-    #[doc(hidden)]
     pub fn counterpart(self) -> Self {
         match self {
             Self::Req => Self::Router,

@@ -35,7 +35,6 @@ impl Decoder {
     }
 
     /// Whether part of a message has been consumed, and its end has not.
-    #[doc(hidden)]
     pub fn is_mid_message(&self) -> bool {
         !self.route.is_empty() || matches!(self.state, State::Draining { .. })
     }

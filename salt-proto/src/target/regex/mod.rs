@@ -74,8 +74,9 @@ impl Regex {
         self.test(text, &mut Fuel::new()).ok()
     }
 
-    /// A pattern in `fancy-regex`'s syntax, and the names of its groups.
-    #[doc(hidden)]
+    /// Rewrites a Python pattern in the syntax of the `fancy-regex` crate, for callers that need
+    /// more than a yes or no. Groups in the result have only numbers, so this also returns the name,
+    /// if any, of each group from the first on.
     pub fn translate(pattern: &str) -> Result<(String, Vec<Option<&str>>), TargetError> {
         let mut room = Room::new();
         room.take(pattern.len())?;
