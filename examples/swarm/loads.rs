@@ -25,6 +25,8 @@ pub(crate) enum Load {
     Pillar,
     /// Fetch the first chunk of a file
     File,
+    /// Return a 280 KB highstate from all minions at once, for each job id on standard input
+    Highstate,
 }
 
 impl Load {
@@ -33,7 +35,7 @@ impl Load {
     }
 }
 
-pub(crate) enum Member {
+pub(crate) enum Participant {
     Minion(Minion, Events<MinionEvent>),
     Client(Session, Load, String),
 }
@@ -43,19 +45,21 @@ pub(crate) async fn join_all(
     template: &MinionConfig,
     key: &PrivateKey,
     phase: &Phase,
-) -> Result<Vec<Member>, Failure> {
+) -> Result<Vec<Participant>, Failure> {
     let join = async |number| {
         let (mut config, key, began) = (template.clone(), key.clone(), Instant::now());
         config.id = format!("{}{number}", cli.prefix).parse()?;
-        let member = match cli.load {
+        let participant = match cli.load {
             Load::Jobs => start_minion(config, key, phase).await?,
             load => {
                 let session = Session::connect_with_key(config, key).await?;
-                Member::Client(session.with_tries(1), load, cli.file.clone())
+                // A real minion sends a return again if it gets no answer.
+                let tries = if load == Load::Highstate { 3 } else { 1 };
+                Participant::Client(session.with_tries(tries), load, cli.file.clone())
             }
         };
         phase.succeeded(Some(began));
-        Ok(member)
+        Ok(participant)
     };
     stream::iter(0..cli.minions).map(join).buffer_unordered(cli.at_once.get()).try_collect().await
 }
@@ -64,12 +68,12 @@ async fn start_minion(
     config: MinionConfig,
     key: PrivateKey,
     phase: &Phase,
-) -> Result<Member, Failure> {
+) -> Result<Participant, Failure> {
     let builder = Minion::builder(config).key_pair(key);
     let (mut events, minion) = (builder.events(), builder.start().await?);
     loop {
         match events.next().await.ok_or("a minion stopped")? {
-            MinionEvent::Connected { .. } => return Ok(Member::Minion(minion, events)),
+            MinionEvent::Connected { .. } => return Ok(Participant::Minion(minion, events)),
             MinionEvent::SignInFailed(error) => phase.failed(error),
             MinionEvent::Disconnected { reason, .. } => phase.failed(reason),
             _ => {}
@@ -77,7 +81,14 @@ async fn start_minion(
     }
 }
 
-impl Member {
+impl Participant {
+    pub(crate) fn into_session(self) -> Option<Session> {
+        match self {
+            Self::Minion(..) => None,
+            Self::Client(session, ..) => Some(session),
+        }
+    }
+
     pub(crate) async fn work(self, phase: Phase, pause: Duration) {
         match self {
             Self::Minion(_minion, mut events) => {
@@ -116,7 +127,7 @@ async fn request(session: &Session, load: Load, file: &str) -> Result<(), Failur
             return Err(format!("the master has no file {file}, or it is empty").into());
         }
         Load::File => {}
-        Load::Event | Load::Jobs => {
+        Load::Event | Load::Jobs | Load::Highstate => {
             session.fire_event("swarm/tick", &Map::new().with("n", 1)).await?
         }
     }

@@ -2,6 +2,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod highstate;
 mod loads;
 mod phase;
 
@@ -86,12 +87,20 @@ async fn swarm(cli: &Cli) -> Result<(), Failure> {
         () = &mut stop => Ok(None),
     };
     joining.report("join", cli.json);
-    let Some(members) = joined? else { return Ok(()) };
+    let Some(participants) = joined? else { return Ok(()) };
+    if cli.load == loads::Load::Highstate {
+        let sessions: Vec<_> =
+            participants.into_iter().filter_map(|it| it.into_session()).collect();
+        return tokio::select! {
+            outcome = highstate::send_bursts(&sessions, cli.json) => outcome,
+            () = stop => Ok(()),
+        };
+    }
 
     let working = phase::Phase::default();
     let (mut tasks, name) = (tokio::task::JoinSet::new(), cli.load.name());
-    for member in members {
-        tasks.spawn(member.work(working.clone(), Duration::from_millis(cli.pause)));
+    for participant in participants {
+        tasks.spawn(participant.work(working.clone(), Duration::from_millis(cli.pause)));
     }
     tokio::select! {
         () = tokio::time::sleep(cli.seconds.map_or(Duration::MAX, Duration::from_secs)) => {}

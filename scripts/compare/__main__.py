@@ -1,6 +1,6 @@
 """Put the same loads on stock Salt's masters and on ours, on loopback, and print what they cost.
 
-A whole run takes about half an hour, and needs Linux, Python 3.11, an idle machine and a limit of
+A whole run takes about 40 minutes, and needs Linux, Python 3.11, an idle machine and a limit of
 20,000 open files.
 """
 
@@ -11,9 +11,11 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import measure
 import report
@@ -21,7 +23,20 @@ from sites import OURS, REPOSITORY, Programs, Site
 
 RELEASES = ["3006.29", "3007.16", "3008.4"]
 EXAMPLES = ["device_proxy", "full_master", "minimal_minion", "run_job", "swarm"]
-SMOKE = measure.Sizes(clients=2, seconds=1, fleet=3, scale=(2, 4), rounds=1, devices=2)
+PARTS = ["returns", "bursts", "requests", "scale", "devices"]
+SMOKE = measure.Sizes(
+    clients=2,
+    seconds=1,
+    fleet=3,
+    scale=(2, 4),
+    rounds=1,
+    devices=2,
+    highstates=2,
+    bursts=(3,),
+    repeated_burst=2,
+    rest_seconds=0,
+)
+T = TypeVar("T")
 
 
 def output(*command: str) -> str:
@@ -29,23 +44,73 @@ def output(*command: str) -> str:
     return subprocess.check_output(command, cwd=REPOSITORY, text=True)
 
 
-def build(smoke: bool) -> tuple[Path, measure.Figures]:
-    """Build the examples, and give their folder and this machine's limits."""
+def build(smoke: bool) -> Path:
+    """Build the examples, and give their folder."""
     # A smoke test takes what scripts/test has built.
     flags = ["--workspace", "--all-features"] if smoke else ["--release"]
     output("cargo", "build", *flags, *(f"--example={name}" for name in EXAMPLES))
-    run = ["test", *flags] if smoke else ["bench"]
-    limits = json.loads(output("cargo", *run, "--bench=limits"))
     target = json.loads(output("cargo", "metadata", "--format-version=1", "--no-deps"))
-    return Path(target["target_directory"], "debug" if smoke else "release", "examples"), limits
+    return Path(target["target_directory"], "debug" if smoke else "release", "examples")
 
 
-@contextmanager
-def new_site(programs: Programs, salt: str, transport: str) -> Iterator[Site]:
-    """A site in a scratch folder, whose path is short enough for Unix sockets."""
-    sys.stderr.write(f"Measuring {salt} on {transport}\n")
-    with tempfile.TemporaryDirectory(prefix="salt-", dir="/tmp") as folder:
-        yield Site(programs, Path(folder), salt, transport)
+@dataclass(frozen=True)
+class Run:
+    """What to measure. There is a method for each of `PARTS`, which gives its tables."""
+
+    programs: Programs
+    sizes: measure.Sizes
+    releases: list[str]
+    transports: list[str]
+
+    def on_site(self, salt: str, transport: str, load: Callable[..., T], *arguments: object) -> T:
+        """Measure on a new site, in a folder whose path is short enough for Unix sockets."""
+        with tempfile.TemporaryDirectory(prefix="salt-", dir="/tmp") as folder:
+            figures = load(Site(self.programs, Path(folder), salt, transport), *arguments)
+        sys.stderr.write(f"{salt} on {transport}: {figures}\n")
+        return figures
+
+    def compare(self, load: Callable[..., measure.Figures], limits: measure.Figures) -> list[str]:
+        """Put one load on every master."""
+        tables, salts = [], [*self.releases, OURS]
+        for transport in self.transports:
+            masters = {salt: self.on_site(salt, transport, load, self.sizes) for salt in salts}
+            tables.append(report.comparison(transport, masters, self.sizes, limits))
+        return tables
+
+    def returns(self) -> list[str]:
+        """Pings and highstates."""
+        return self.compare(measure.returns, {})
+
+    def requests(self) -> list[str]:
+        """Other requests, beside this machine's limits."""
+        run = ["test", "--workspace", "--all-features"] if self.sizes is SMOKE else ["bench"]
+        return self.compare(measure.requests, json.loads(output("cargo", *run, "--bench=limits")))
+
+    def bursts(self) -> list[str]:
+        """Our master's memory in bursts of highstates."""
+        sizes, memory = self.sizes, {}
+        for transport in self.transports:
+            burst = partial(self.on_site, OURS, transport, measure.burst_memory)
+            memory[transport] = [burst(minions, 1, 0)[0] for minions in sizes.bursts]
+            memory[transport] += burst(sizes.repeated_burst, measure.REPEATS, sizes.rest_seconds)
+        return [report.bursts(memory, sizes)]
+
+    def scale(self) -> list[str]:
+        """Our master with large fleets."""
+        tables = []
+        for transport in self.transports:
+            fleet = partial(self.on_site, OURS, transport, measure.at_scale)
+            fleets = {minions: fleet(minions, self.sizes) for minions in self.sizes.scale}
+            tables.append(report.scale(transport, fleets))
+        return tables
+
+    def devices(self) -> list[str]:
+        """Our device host."""
+        memory = {
+            transport: self.on_site(OURS, transport, measure.device_memory, self.sizes)
+            for transport in self.transports
+        }
+        return [report.devices(memory, self.sizes)]
 
 
 def unwind(_signal: int, _frame: object) -> None:
@@ -60,7 +125,7 @@ def main() -> None:
     parser.add_argument("--salt", nargs="*", choices=RELEASES, default=RELEASES)
     transports = list(report.TRANSPORTS)
     parser.add_argument("--transport", nargs="+", choices=transports, default=transports)
-    parser.add_argument("--no-scale", action="store_true", help="leave out the large fleets")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="parts to run")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--write", action="store_true", help="update docs/performance.md")
     mode.add_argument("--smoke", action="store_true", help="only see that a tiny run works")
@@ -69,28 +134,19 @@ def main() -> None:
     signal.signal(signal.SIGTERM, unwind)
     sizes = SMOKE if options.smoke else measure.Sizes()
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if not options.no_scale and most < (needed := 2 * sizes.scale[1] + 500):
-        parser.error(f"the large fleet needs {needed} open files, not {most}: try --no-scale")
+    if "scale" in options.only and most < (needed := 2 * sizes.scale[1] + 500):
+        parser.error(f"`scale` needs {needed} open files, not {most}: leave it out with --only")
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     names = [f"salt-{salt}" for salt in options.salt]
     cache = output(sys.executable, "scripts/install.py", *names) if names else ""
-    examples, limits = build(options.smoke)
-    programs, results = Programs(examples, Path(cache.strip())), report.Results(sizes, limits)
+    programs = Programs(build(options.smoke), Path(cache.strip()))
 
-    for transport in options.transport:
-        for salt in [*options.salt, OURS]:
-            with new_site(programs, salt, transport) as site:
-                results.costs.setdefault(transport, {})[salt] = measure.costs(site, sizes)
-                sys.stderr.write(f"  {results.costs[transport][salt]}\n")
-        with new_site(programs, OURS, transport) as site:
-            results.device_kib[transport] = measure.device_memory(site, sizes)
-        for minions in [] if options.no_scale else sizes.scale:
-            with new_site(programs, OURS, transport) as site:
-                figures = measure.at_scale(site, minions, sizes)
-                results.scale.setdefault(transport, {})[minions] = figures
-    print(report.markdown(results), end="")
-    if options.write:
-        report.write(results, REPOSITORY / "docs")
+    run = Run(programs, sizes, options.salt, options.transport)
+    for part in options.only:
+        tables = "\n".join([report.machine(), *getattr(run, part)()])
+        print(tables, flush=True)
+        if options.write:
+            report.write(part, tables, REPOSITORY / "docs")
 
 
 if __name__ == "__main__":

@@ -3,9 +3,11 @@
 import json
 import signal
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-from processes import Group
+from processes import DEADLINE_SECONDS, Group
 from sites import OURS, Site, phase
 
 Figures = dict[str, float]
@@ -13,6 +15,7 @@ LOADS = ["sign-in", "event", "file"]
 PREFIX = "swarm-"
 # How long a load may run for its first answer.
 MAX_LOAD_SECONDS = 60
+REPEATS = 4
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,11 @@ class Sizes:
     # Of these the cheapest counts, since whatever else the machine does can only add.
     rounds: int = 3
     devices: int = 200
+    highstates: int = 200
+    bursts: tuple[int, ...] = (1000, 3000)
+    # Memory is read `rest_seconds` after `REPEATS` bursts of this size.
+    repeated_burst: int = 300
+    rest_seconds: int = 40
 
 
 def request_cost(site: Site, master: Group, load: str, sizes: Sizes) -> float:
@@ -57,27 +65,80 @@ def ping(site: Site, master: Group, minions: int, times: int, *target: str) -> t
         master.settle()
         before, began = master.cpu_seconds(), time.monotonic()
         with site.example("run_job", "--json", "--timeout", 120, *target, "test.ping") as job:
-            returns = job.process.communicate()[0].count("\n")
-            if job.process.returncode != 0 or returns < minions:
+            answers = job.process.communicate()[0].count("\n")
+            if job.process.returncode != 0 or answers < minions:
                 raise job.failure(f"not all {minions} minions answered")
         wall.append(time.monotonic() - began)
         cpu.append(master.cpu_seconds() - before)
     return min(cpu), min(wall)
 
 
-def costs(site: Site, sizes: Sizes) -> Figures:
-    """Everything that is measured on stock Salt and on ours alike."""
+def highstate(site: Site, master: Group, swarm: Group, minions: int) -> float:
+    """CPU seconds for a burst of returns, until all are stored and the job's sender has them."""
+    earlier, stored = site.jids(), site.stored_returns()
+    flags = ["--timeout", DEADLINE_SECONDS, "state-*", "state.highstate"]
+    with site.example("run_job", *flags, quiet=True) as job:
+        job.wait_until("its job", lambda: site.jids() > earlier)
+        master.settle()
+        before = master.cpu_seconds()
+        swarm.send((site.jids() - earlier).pop())
+        if (burst := phase(swarm))["errors"]:
+            raise swarm.failure(f"a return failed: {burst['last_error']}")
+        if job.process.wait() != 0:
+            raise job.failure(f"not all {minions} returns reached the event socket")
+        spent = master.cpu_seconds() - before
+    master.wait_until("every return on disk", lambda: site.stored_returns() == stored + minions)
+    return spent
+
+
+@contextmanager
+def started_master(site: Site) -> Iterator[Group]:
+    """The site's master, once it is ready."""
     with site.daemon("salt-master", "full_master") as master:
         site.await_master(master)
-        figures: Figures = {"idle master": master.pss_kib() / 1024}
-        for load in LOADS:
-            rounds = range(sizes.rounds)
-            figures[load] = min(request_cost(site, master, load, sizes) for _ in rounds)
+        yield master
+
+
+@contextmanager
+def highstate_swarm(site: Site, minions: int) -> Iterator[Group]:
+    """Minions that have signed in, and wait to be told for which job to return a highstate."""
+    with site.swarm(minions, "--prefix", "state-", "--load", "highstate", "--at-once", 4) as swarm:
+        phase(swarm)
+        yield swarm
+
+
+def returns(site: Site, sizes: Sizes) -> Figures:
+    """What small and large returns cost, on stock Salt or on ours."""
+    figures: Figures = {}
+    with started_master(site) as master:
         with site.swarm(sizes.fleet, "--at-once", 4) as swarm:
             phase(swarm)
             figures["ping"], figures["ping wall"] = ping(
                 site, master, sizes.fleet, sizes.rounds, f"{PREFIX}*"
             )
+        with highstate_swarm(site, sizes.highstates) as swarm:
+            rounds = range(sizes.rounds)
+            cpu = min(highstate(site, master, swarm, sizes.highstates) for _ in rounds)
+            figures["highstate"] = cpu * 1e6 / sizes.highstates
+    return figures
+
+
+def burst_memory(site: Site, minions: int, bursts: int, rest_seconds: int) -> tuple[float, float]:
+    """MiB of a new master: at its peak during bursts of highstates, and some time after them."""
+    with started_master(site) as master, highstate_swarm(site, minions) as swarm:
+        for _ in range(bursts):
+            highstate(site, master, swarm, minions)
+        time.sleep(rest_seconds)
+        return master.peak_kib() / 1024, master.pss_kib() / 1024
+
+
+def requests(site: Site, sizes: Sizes) -> Figures:
+    """What other requests and idle daemons cost, on stock Salt or on ours."""
+    with started_master(site) as master:
+        figures: Figures = {"idle master": master.pss_kib() / 1024}
+        for load in LOADS:
+            rounds = range(sizes.rounds)
+            figures[load] = min(request_cost(site, master, load, sizes) for _ in rounds)
         flags = ["--disable-keepalive", "--log-level=info"]
         with site.daemon("salt-minion", "minimal_minion", *flags) as minion:
             minion.wait_for_log(": connected" if site.salt == OURS else "Minion is ready", 1)
@@ -92,16 +153,14 @@ def costs(site: Site, sizes: Sizes) -> Figures:
 
 def at_scale(site: Site, minions: int, sizes: Sizes) -> Figures:
     """What each minion of a fleet costs, when all return at once to a restarted master."""
-    with site.daemon("salt-master", "full_master") as master:
-        site.await_master(master)
+    with started_master(site) as master:
         empty = master.pss_kib()
         with site.swarm(minions, "--load", "event", "--pause", 60_000) as swarm:
             phase(swarm)
 
     figures: Figures = {}
     probe = ["--prefix", "probe-", "--load", "event", "--pause", 5]
-    with site.daemon("salt-master", "full_master") as master:
-        site.await_master(master)
+    with started_master(site) as master:
         with site.swarm(4, *probe, "--seconds", sizes.seconds) as probes:
             phase(probes)
             figures["idle p99"] = phase(probes)["latency_us"]["p99"]
@@ -131,8 +190,7 @@ def device_memory(site: Site, sizes: Sizes) -> float:
     """KiB that each further device costs its host, once it has run a job."""
     (site.folder / "pillar/top.sls").write_text("base: {idle: [devices]}")
     memory = []
-    with site.daemon("salt-master", "full_master") as master:
-        site.await_master(master)
+    with started_master(site) as master:
         for count in [1, 1 + sizes.devices]:
             devices = {"devices": {f"lamp{number}": {"floor": 1} for number in range(count)}}
             (site.folder / "pillar/devices.sls").write_text(json.dumps(devices))

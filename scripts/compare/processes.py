@@ -16,13 +16,15 @@ DEADLINE_SECONDS = 900
 class Group:
     """A program and its children."""
 
-    def __init__(self, command: list[str], environment: dict[str, str] | None = None) -> None:
+    def __init__(
+        self, command: list[str], environment: dict[str, str] | None = None, quiet: bool = False
+    ) -> None:
         self.log = tempfile.TemporaryFile()  # noqa: SIM115 (closed on exit)
         self.process = subprocess.Popen(
             command,
             env=os.environ | (environment or {}),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL if quiet else subprocess.PIPE,
             stderr=self.log,
             text=True,
             process_group=0,
@@ -53,6 +55,10 @@ class Group:
     def wait_for_log(self, text: str, count: int) -> None:
         """Wait until it has logged a text so many times."""
         self.wait_until(repr(text), lambda: self.logged().count(text) >= count)
+
+    def send(self, line: str) -> None:
+        """Write a line to its standard input."""
+        print(line, file=self.process.stdin, flush=True)
 
     def line(self) -> str:
         """The next line that it prints."""
@@ -94,6 +100,11 @@ class Group:
                 lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
                 total += sum(int(line.split()[1]) for line in lines if line.startswith("Pss:"))
         return total
+
+    def peak_kib(self) -> int:
+        """The most resident memory that the program itself has had."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0])
 
     def settle(self) -> None:
         """Wait until it takes less than an eighth of a core. Heartbeats never end."""

@@ -3,46 +3,14 @@
 import os
 import platform
 import re
-from dataclasses import dataclass, field
 from pathlib import Path
 
-from measure import Figures, Sizes
+from measure import REPEATS, Figures, Sizes
 from sites import OURS
 
 TRANSPORTS = {"zeromq": "ZeroMQ", "tcp": "TCP"}
-COLOURS = {"zeromq": "#2b6cb0", "tcp": "#dd6b20"}
-BEGIN, END = "<!-- results -->", "<!-- end of results -->"
-
-
-@dataclass
-class Results:
-    """One run."""
-
-    sizes: Sizes
-    limits: Figures
-    # By transport, then by release of Salt or size of the fleet.
-    costs: dict[str, dict[str, Figures]] = field(default_factory=dict)
-    scale: dict[str, dict[int, Figures]] = field(default_factory=dict)
-    device_kib: dict[str, float] = field(default_factory=dict)
-
-    def rows(self) -> dict[str, tuple[str, str]]:
-        """Each compared figure's title and unit."""
-        ping = f"Ping of {self.sizes.fleet:,} minions"
-        return {
-            "sign-in": ("Sign-in", "µs"),
-            "event": ("Small request", "µs"),
-            "file": ("1 MiB file chunk", "µs"),
-            "ping": (ping, "s"),
-            "ping wall": (f"{ping}, wall time", "s"),
-            "idle master": ("Idle master", "MiB"),
-            "idle minion": ("Idle minion", "MiB"),
-        }
-
-    def advantage(self, transport: str, name: str) -> float | None:
-        """The cheapest stock figure over ours."""
-        masters = self.costs[transport]
-        stock = [figures[name] for salt, figures in masters.items() if salt != OURS]
-        return min(stock) / masters[OURS][name] if stock else None
+COLOURS = {"ZeroMQ": "#2b6cb0", "TCP": "#dd6b20"}
+ADVANTAGE = "Best stock ÷ ours"
 
 
 def number(value: float) -> str:
@@ -61,23 +29,52 @@ def table(head: list[str], rows: list[list[str]]) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in [head, rule, *rows])
 
 
-def comparison(results: Results, transport: str) -> str:
-    """Every master on one transport."""
-    masters = results.costs[transport]
-    names = ["Ours" if salt == OURS else f"Salt {salt}" for salt in masters]
+def comparison(transport: str, masters: dict[str, Figures], sizes: Sizes, limits: Figures) -> str:
+    """Every master on one transport, with the machine's limit for each figure that has one."""
+    ping = f"Ping of {sizes.fleet:,} minions"
+    titles = {
+        "sign-in": "Sign-in, µs",
+        "event": "Small request, µs",
+        "file": "1 MiB file chunk, µs",
+        "idle master": "Idle master, MiB",
+        "idle minion": "Idle minion, MiB",
+        "ping": f"{ping}, s",
+        "ping wall": f"{ping}, wall time, s",
+        "highstate": f"Highstate return ({sizes.highstates} at once), µs",
+    }
     rows = []
-    for name, (title, unit) in results.rows().items():
-        limit = results.limits.get(name)
-        cells = [number(figures[name]) for figures in masters.values()]
-        floor = [number(limit), times(masters[OURS][name] / limit)] if limit else ["", ""]
-        rows.append([f"{title}, {unit}", *cells, times(results.advantage(transport, name)), *floor])
-    ratios = ["Best stock ÷ ours", "Limit", "Ours ÷ limit"]
+    for name in (name for name in titles if name in masters[OURS]):
+        ours, limit = masters[OURS][name], limits.get(name)
+        stock = [figures[name] for salt, figures in masters.items() if salt != OURS]
+        row = [titles[name], *(number(figures[name]) for figures in masters.values())]
+        row.append(times(min(stock) / ours if stock else None))
+        if limits:
+            row += [number(limit), times(ours / limit)] if limit else ["", ""]
+        rows.append(row)
+    names = ["Ours" if salt == OURS else f"Salt {salt}" for salt in masters]
+    ratios = [ADVANTAGE, "Limit", "Ours ÷ limit"] if limits else [ADVANTAGE]
     return table([TRANSPORTS[transport], *names, *ratios], rows)
 
 
-def scale(results: Results, transport: str) -> str:
+def bursts(memory: dict[str, list[float]], sizes: Sizes) -> str:
+    """For each transport, the peak of each large burst, then both figures of the repeated ones."""
+    repeated = f"{REPEATS} bursts of {sizes.repeated_burst}"
+    titles = [f"Peak, {minions:,} at once" for minions in sizes.bursts]
+    titles += [f"Peak, {repeated}", f"{sizes.rest_seconds} s after those"]
+    rows = zip(titles, *(map(number, column) for column in memory.values()), strict=True)
+    head = ["Our master's memory for highstates, MiB", *(TRANSPORTS[name] for name in memory)]
+    return table(head, [list(row) for row in rows])
+
+
+def devices(memory: dict[str, float], sizes: Sizes) -> str:
+    """A device host on each transport."""
+    rows = [[TRANSPORTS[transport], number(kib)] for transport, kib in memory.items()]
+    return table([f"A host of {sizes.devices} devices", "KiB per device"], rows)
+
+
+def scale(transport: str, fleets: dict[int, Figures]) -> str:
     """Our master with a small fleet and a large one."""
-    (few, small), (many, large) = results.scale[transport].items()
+    (few, small), (many, large) = fleets.items()
     each = {
         "memory": "Memory per minion, KiB",
         "join": "Sign-in, pillar and start events, µs per minion",
@@ -110,19 +107,21 @@ def machine() -> str:
     return f"Measured on {os.cpu_count()} cores of {name}, under Linux {release}.\n"
 
 
-def markdown(results: Results) -> str:
-    """All of the tables."""
-    parts = [comparison(results, transport) for transport in results.costs]
-    parts += [scale(results, transport) for transport in results.scale]
-    rows = [[TRANSPORTS[transport], number(kib)] for transport, kib in results.device_kib.items()]
-    parts.append(table([f"A host of {results.sizes.devices} devices", "KiB per device"], rows))
-    return "\n".join([machine(), *parts])
+def advantages(page: str) -> dict[str, dict[str, float]]:
+    """The ratios in a page's comparisons, by figure and transport. Wall times are left out."""
+    ratios: dict[str, dict[str, float]] = {}
+    for lines in re.findall(r"(?:^\|.*\n)+", page, re.MULTILINE):
+        head, _, *rows = (list(map(str.strip, line.split("|")[1:])) for line in lines.splitlines())
+        for row in rows if ADVANTAGE in head else []:
+            if (ratio := row[head.index(ADVANTAGE)]) and "wall time" not in row[0]:
+                title = row[0].rpartition(",")[0].partition(" (")[0]
+                ratios.setdefault(title, {})[head[0]] = float(ratio.strip("×").replace(",", ""))
+    return ratios
 
 
-def chart(results: Results) -> str:
+def chart(rows: dict[str, dict[str, float]]) -> str:
     """For each figure, ours as a share of the cheapest stock one."""
     left, width, parts = 170, 440, []
-    rows = {name: row for name, row in results.rows().items() if name != "ping wall"}
 
     def text(x: float, y: float, words: str, anchor: str = "start") -> None:
         parts.append(f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}">{words}</text>')
@@ -132,23 +131,24 @@ def chart(results: Results) -> str:
         parts.append(f'<rect x="{x:.0f}" y="{y:.0f}" {size} fill="{colour}"/>')
 
     text(left, 20, "CPU time or memory, as a share of the cheapest stock Salt's (grey)")
-    for row, (name, (title, _)) in enumerate(rows.items()):
+    for row, (title, ratios) in enumerate(rows.items()):
         top = 34 + row * 42
         text(left - 10, top + 20, title, "end")
-        for place, transport in enumerate(results.costs):
-            share, y = 1 / (results.advantage(transport, name) or 1), top + place * 16
+        for index, (transport, ratio) in enumerate(ratios.items()):
+            share, y = 1 / ratio, top + index * 16
             bar(y, 1, "#e2e8f0")
             bar(y, share, COLOURS[transport])
-            text(left + share * width + 6, y + 11, f"{share:.1%} on {TRANSPORTS[transport]}")
+            text(left + share * width + 6, y + 11, f"{share:.1%} on {transport}")
     size = f'viewBox="0 0 {left + width + 20} {len(rows) * 42 + 36}" width="{left + width + 20}"'
     style = 'font-family="sans-serif" font-size="12"'
     body = "\n".join(['<rect width="100%" height="100%" fill="white"/>', *parts])
     return f'<svg xmlns="http://www.w3.org/2000/svg" {size} {style}>\n{body}\n</svg>\n'
 
 
-def write(results: Results, docs: Path) -> None:
-    """Replace the tables and the chart in the manual."""
-    page = docs / "performance.md"
-    before, _, rest = page.read_text().partition(BEGIN)
-    page.write_text(f"{before}{BEGIN}\n{markdown(results)}{END}{rest.partition(END)[2]}")
-    (docs / "performance.svg").write_text(chart(results))
+def write(part: str, tables: str, docs: Path) -> None:
+    """Replace one part's tables in the manual, and draw the chart from all that the page has."""
+    page, begin, end = docs / "performance.md", f"<!-- {part} -->\n", f"<!-- end of {part} -->"
+    before, rest = page.read_text().split(begin)
+    text = f"{before}{begin}{tables}{end}{rest.partition(end)[2]}"
+    page.write_text(text)
+    (docs / "performance.svg").write_text(chart(advantages(text)))

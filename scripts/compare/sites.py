@@ -78,10 +78,13 @@ class Site:
             lines = (f"{name}: {json.dumps(value)}\n" for name, value in settings.items())
             (folder / role).write_text("".join(lines))
 
-    def example(self, name: str, *arguments: object, yields: bool = False) -> Group:
+    def example(
+        self, name: str, *arguments: object, yields: bool = False, quiet: bool = False
+    ) -> Group:
         """Start one of our examples. One that yields runs only on cores that are idle."""
         program = [str(self.programs.examples / name), "-c", str(self.folder)]
-        return Group([*(["chrt", "--idle", "0"] if yields else []), *program, *map(str, arguments)])
+        priority = ["chrt", "--idle", "0"] if yields else []
+        return Group([*priority, *program, *map(str, arguments)], quiet=quiet)
 
     def daemon(self, stock: str, ours: str, *stock_arguments: str) -> Group:
         """Start this site's kind of master or minion."""
@@ -95,6 +98,15 @@ class Site:
         """Wait until it listens and has nothing left to do."""
         master.wait_until("its ports", lambda: all(map(listens, self.ports)))
         master.settle()
+
+    def jids(self) -> set[str]:
+        """The jobs in the master's job cache."""
+        files = self.folder.glob("master-root/cache/jobs/*/*/jid")
+        return {file.read_text() for file in files} - {""}
+
+    def stored_returns(self) -> int:
+        """The number of returns in the master's job cache."""
+        return sum(1 for _ in self.folder.glob("master-root/cache/jobs/*/*/*/return.p"))
 
     def swarm(self, minions: int, *arguments: object, yields: bool = False) -> Group:
         """Start minions that report each phase as JSON."""
