@@ -15,7 +15,7 @@ use crate::{EncryptionAlgorithm, PublicKey, RsaError, SymmetricKey};
 #[derive(Default)]
 pub struct MinionCache {
     tok: Mutex<Option<Tag>>,
-    wrapped: [Memo; 3],
+    wrapped: [LastResult; 3],
 }
 
 #[derive(Clone, Copy)]
@@ -29,7 +29,7 @@ type Tag = [u8; 32];
 
 /// The last result of one RSA operation.
 #[derive(Default)]
-pub(crate) struct Memo(Mutex<Option<(Tag, Box<[u8]>)>>);
+pub(crate) struct LastResult(Mutex<Option<(Tag, Box<[u8]>)>>);
 
 impl MinionCache {
     /// An empty cache.
@@ -55,18 +55,18 @@ impl MinionCache {
         key: &SymmetricKey,
     ) -> Result<Vec<u8>, RsaError> {
         let [publish, session, pillar] = &self.wrapped;
-        let memo = match slot {
+        let last = match slot {
             Slot::Publish => publish,
             Slot::Session => session,
             Slot::Pillar => pillar,
         };
         let key = key.export();
         let inputs = [minion.der(), algorithm.as_str().as_bytes(), key.as_bytes()];
-        memo.get(&inputs, || minion.encrypt(algorithm, key.as_bytes()))
+        last.get(&inputs, || minion.encrypt(algorithm, key.as_bytes()))
     }
 }
 
-impl Memo {
+impl LastResult {
     pub(crate) fn get(
         &self,
         inputs: &[&[u8]],

@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use sha2::{Digest, Sha256};
 
-use crate::cache::Memo;
+use crate::cache::LastResult;
 use crate::keys::BLOCK_LEN;
 use crate::{PrivateKey, PublicKey, RsaError, SigningAlgorithm, SymmetricKey};
 
@@ -23,7 +23,7 @@ pub struct MasterIdentity {
     pem: Arc<str>,
     /// One for each of `ALGORITHMS`.
     pub_sig: Option<Arc<[String; 2]>>,
-    publish_key_signature: Arc<Memo>,
+    publish_key_signature: Arc<LastResult>,
 }
 
 /// A precomputed signature of the master key that minions would refuse.

@@ -17,7 +17,7 @@ pub enum Error {
     /// The master refused or failed the request.
     #[error(transparent)]
     Reply(#[from] ReplyError),
-    /// Something else in its place, which is how a stock master says that it failed.
+    /// The reply is some other value, which is how a stock master says that it failed.
     #[error("the master answered {0} in place of a pillar: see its log")]
     NotPillar(Excerpt),
     /// The reply lacks this field, or has nonsense in it.
@@ -35,7 +35,7 @@ pub enum Error {
     /// It was signed for another minion, and encrypted again for us.
     #[error("the pillar was signed for another key")]
     KeyMismatch,
-    /// It is a recording, or meant for another request.
+    /// It is a replay, or meant for another request.
     #[error("the pillar belongs to another request")]
     WrongNonce,
 }

@@ -75,7 +75,7 @@ pub enum Error {
     /// The load is not a map, or its serial is not a count.
     #[error("the publish has no valid `{0}`")]
     Field(&'static str),
-    /// It is a recording, or arrived out of order.
+    /// It is a replay, or arrived out of order.
     #[error("the publish has serial {serial}, and {last} was already seen")]
     Replayed {
         /// The serial of this publish.
@@ -104,8 +104,8 @@ impl SerialTracker {
         Self(Some((key, serial)))
     }
 
-    /// The publish key and the last serial under it. Neither is secret. Stored, they keep
-    /// recordings out after a restart.
+    /// The publish key and the last serial under it. Neither is secret. Store them to
+    /// refuse replays after a restart.
     pub fn position(&self) -> Option<(KeyId, u64)> {
         self.0
     }
@@ -180,7 +180,7 @@ pub fn open(
 /// A stock master signs replies that end in a nonce of the sender's choosing, and a minion that
 /// holds the publish key can choose one that makes the whole reply a valid crypticle.
 ///
-/// A reply that merely exceeds our limits counts too, or padding it would get it through.
+/// Bytes that exceed our unpacking limits also count as a reply, or padding would defeat the check.
 fn is_other_signed_message(signed: &[u8]) -> bool {
     use msgpack::Error::{Reserved, Trailing, Truncated};
 

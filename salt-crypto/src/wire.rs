@@ -1,4 +1,4 @@
-//! What the exchanges share.
+//! Constants, errors and field readers that all of the exchanges use.
 
 use std::str::FromStr;
 
@@ -7,7 +7,7 @@ use salt_proto::{Envelope, Excerpt, Map, Value, msgpack};
 
 use crate::{Nonce, RsaError, SymmetricKey};
 
-/// The protocol that we speak by choice.
+/// The protocol version that we prefer.
 pub(crate) const VERSION: u32 = 3;
 /// What a minion signs to make its `tok`.
 pub(crate) const TOK_MESSAGE: &[u8] = b"salt";

@@ -32,7 +32,7 @@ pub enum EventKind {
     Returned {
         /// Who returned.
         minion: MinionId,
-        /// What it made of the job.
+        /// Its result.
         result: JobReturn,
     },
     /// `salt/minion/<id>/start`.
@@ -69,7 +69,7 @@ pub enum SignInOutcome {
     Rejected,
     /// Another key is on record under this id.
     Denied,
-    /// There is no room for another key.
+    /// The master has reached its limit on keys.
     Full,
 }
 

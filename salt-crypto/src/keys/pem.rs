@@ -69,7 +69,7 @@ fn kind(label: &str) -> Result<Kind, InvalidKey> {
     }
 }
 
-/// One block with LF line ends, without a final one. There is room to add it without regrowing,
+/// One block with LF line ends, without a final one. It has capacity to add one without regrowing,
 /// which would leave a copy of a private key behind.
 pub(super) fn encode(label: &str, der: &[u8]) -> String {
     let mut text = String::with_capacity(2 * (der.len() + label.len()) + 40);

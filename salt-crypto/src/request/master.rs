@@ -27,18 +27,18 @@ pub struct Checks {
     verify_signature: bool,
 }
 
-/// A request that is proven to come from its minion, though perhaps as a recording.
+/// A request that is proven to come from its minion, though it may be a replay.
 #[non_exhaustive]
 pub struct Opened {
     /// The sender.
     pub id: MinionId,
     /// The command's name, as the minion wrote it.
     pub cmd: String,
-    /// A recording repeats it. So does a stock minion that retries `_pillar`, but no other command.
+    /// A replayed request has the same one. So does a stock minion's retry, but only of `_pillar`.
     pub nonce: Nonce,
     /// When the minion sent it, in Unix seconds by its own clock.
     pub ts: Option<i64>,
-    /// What became of the minion's signature.
+    /// The result of checking the minion's signature.
     pub signature: SignatureState,
     /// The arguments and the checked `id`: the load without `cmd`, `nonce`, `ts`, `tok` and `sig`.
     /// The bulk of a return is still packed, as [`unpack_load`] leaves it.
@@ -69,7 +69,7 @@ pub enum SignatureState {
     Unchecked,
     /// The minion's key signed the load.
     Valid,
-    /// It did not.
+    /// The signature does not match.
     Invalid,
 }
 
@@ -118,7 +118,7 @@ pub enum OpenError {
     /// The request is older than the time to live.
     #[error(
         "the request is dated {skew} s before the master's clock, and request_server_ttl is {ttl} \
-         s: it is a recording, or the clocks differ"
+         s: it is a replay, or the clocks differ"
     )]
     Expired {
         /// The master's clock minus the request's `ts`, in seconds.

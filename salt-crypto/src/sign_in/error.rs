@@ -25,7 +25,7 @@ pub enum Error {
     /// The master says that it lacks our signing algorithm.
     #[error("the master does not support the signing_algorithm {0}")]
     UnsupportedSigning(SigningAlgorithm),
-    /// The reply is a recording, or meant for another attempt.
+    /// The reply is a replay, or meant for another attempt.
     #[error("the sign-in reply belongs to another attempt")]
     WrongNonce,
     /// A refusal that the pinned key did not sign.

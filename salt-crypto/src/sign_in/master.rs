@@ -34,7 +34,7 @@ struct Challenge {
     signing: SigningAlgorithm,
 }
 
-/// A sign-in that cannot be considered, and the answer that it is owed.
+/// A sign-in that cannot be considered, with what is needed to answer it.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("sign-in as {claimed_id} refused: {flaw}")]
 pub struct BadRequest {
@@ -146,7 +146,7 @@ impl Request {
         self.challenge.answer(master, load)
     }
 
-    /// A token that we cannot read was meant for an earlier key. The minion judges that.
+    /// A token that we cannot read was meant for an earlier key. The minion decides what follows.
     fn echo_token(&self, master: &MasterIdentity) -> Option<Vec<u8>> {
         let token = master.key().decrypt(self.encryption, self.token.as_ref()?).ok()?;
         self.key.encrypt(self.encryption, &token).ok()

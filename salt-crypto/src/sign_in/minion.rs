@@ -22,12 +22,12 @@ pub struct Attempt {
 /// What the master decided.
 #[derive(Clone, Debug)]
 pub enum Outcome {
-    /// We are in.
+    /// The master accepted the key.
     Accepted(Accepted),
-    /// We are not.
+    /// The master did not accept the key.
     #[non_exhaustive]
     Refused {
-        /// Why.
+        /// The reason.
         refusal: Refusal,
         /// Whether the pinned key signed this. It is false only when no key is pinned:
         /// otherwise a bad signature is [`Error::ForgedRefusal`].
@@ -64,7 +64,7 @@ impl Attempt {
         Ok((envelope.pack()?, attempt))
     }
 
-    /// Judges the packed reply. An acceptance costs up to three private RSA operations.
+    /// Verifies the packed reply. An acceptance costs up to three private RSA operations.
     pub fn finish(self, reply: &[u8]) -> Result<Outcome, Error> {
         let outer = msgpack::unpack_within(reply, Limits::CLEAR)?;
         let field = |name| outer.get(name).and_then(Value::as_bytes);

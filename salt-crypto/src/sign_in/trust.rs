@@ -70,7 +70,7 @@ impl Trust {
         Self { minimum_version, ..self }
     }
 
-    /// Judges `key`, which was read from the `pub_key` of `reply`.
+    /// Decides whether to trust `key`, which was read from the `pub_key` of `reply`.
     pub(super) fn check(
         &self,
         key: &PublicKey,

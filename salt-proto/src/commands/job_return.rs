@@ -3,7 +3,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use super::Ack;
 use crate::{Command, Jid, Layout, Map, Value};
 
-/// What a minion made of a job.
+/// A minion's result for a job.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct JobReturn {

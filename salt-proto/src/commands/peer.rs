@@ -87,7 +87,7 @@ pub struct PeerRun {
 #[non_exhaustive]
 pub struct RevokeKey {}
 
-/// A stock master admits ids that we refuse, and the job has gone out by now.
+/// A stock master admits ids that we refuse, and failing here would hide a job that was sent.
 fn valid_ids<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<MinionId>, D::Error> {
     let names = Vec::<Value>::deserialize(deserializer)?;
     Ok(names.iter().filter_map(|name| name.try_into().ok()).collect())

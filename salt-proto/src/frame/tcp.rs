@@ -136,7 +136,7 @@ pub fn request_id(route: &Route) -> Option<u64> {
 /// Frames a packed request, reply or hello, in two pieces to be written one after the other. A
 /// sealed reply is not copied.
 pub fn encode(route: &Route, packed: &Bytes) -> Result<[Bytes; 2], msgpack::Error> {
-    // Anything but one whole value would take in, or pass for, the frames that follow on the link.
+    // A body that is not exactly one value would swallow or forge the frames that follow it.
     let mut reader = Reader::new(packed, Limits::DEFAULT);
     reader.packed()?;
     reader.finish()?;

@@ -44,7 +44,7 @@ impl Limits {
     /// nests about 10 deep.
     pub const DEFAULT: Self = Self { max_depth: 128, max_values: 8 << 20 };
 
-    /// For what anyone could have sent. The largest honest case is a job that lists every minion.
+    /// For unauthenticated messages. The largest legitimate one is a job that lists every minion.
     pub const CLEAR: Self = Self { max_depth: 128, max_values: 256 << 10 };
 }
 

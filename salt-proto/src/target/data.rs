@@ -3,7 +3,7 @@
 //! Nothing marks where the path ends and the pattern begins, so Salt tries every delimiter. Each
 //! pattern that it can arrive at is a tail of the expression, and all are compiled up front.
 
-use super::limits::{Fuel, MAX_DELIMITERS, Room, Undecided, Verdict, any};
+use super::limits::{MAX_DELIMITERS, SizeBudget, StepBudget, Undecided, Verdict, any};
 use super::regex::Anchor;
 use super::{DEFAULT_DELIMITER, Glob, Regex, TargetError, python};
 use crate::{Excerpt, Map, Value};
@@ -37,7 +37,7 @@ impl DataPattern {
         expression: &str,
         delimiter: &str,
         style: Style,
-        room: &mut Room,
+        budget: &mut SizeBudget,
     ) -> Result<Self, TargetError> {
         if delimiter.is_empty() {
             return Err(TargetError::EmptyDelimiter);
@@ -53,12 +53,12 @@ impl DataPattern {
             if tails.len() == MAX_DELIMITERS {
                 return Err(TargetError::TooComplex("it has too many delimiters"));
             }
-            room.take(tail.len() + 1)?;
+            budget.take(tail.len() + 1)?;
             let lowercase = tail.to_lowercase();
             let pattern = match style {
                 Style::Glob => Pattern::Glob(Glob::new(&lowercase)),
                 Style::Exact => Pattern::Exact(lowercase),
-                Style::Regex => match Regex::new(&lowercase, Anchor::Start, room) {
+                Style::Regex => match Regex::new(&lowercase, Anchor::Start, budget) {
                     Ok(regex) => Pattern::Regex(Box::new(regex)),
                     Err(error @ TargetError::InvalidRegex(..)) => Pattern::Invalid(error),
                     Err(error) => return Err(error),
@@ -69,7 +69,7 @@ impl DataPattern {
         Ok(Self { expression: expression.to_owned(), delimiter: delimiter.to_owned(), tails })
     }
 
-    /// Names a mistake that leaves no pattern to match. In a compound target that is just false.
+    /// Fails if no valid pattern is left. In a compound target, such an operand is just false.
     pub(super) fn check(&self) -> Result<(), TargetError> {
         if !self.expression.contains(&self.delimiter) {
             return Err(TargetError::MissingDelimiter(Excerpt::of(&self.expression)));
@@ -83,8 +83,8 @@ impl DataPattern {
         }
     }
 
-    pub(super) fn test(&self, data: &Map, fuel: &mut Fuel) -> Verdict {
-        Search { tails: &self.tails, fuel }.paths(data, &self.expression, &self.delimiter)
+    pub(super) fn test(&self, data: &Map, budget: &mut StepBudget) -> Verdict {
+        Search { tails: &self.tails, budget }.paths(data, &self.expression, &self.delimiter)
     }
 }
 
@@ -96,13 +96,13 @@ fn splits<'a>(text: &'a str, delimiter: &'a str) -> impl Iterator<Item = (&'a st
 
 struct Search<'a> {
     tails: &'a [(usize, Pattern)],
-    fuel: &'a mut Fuel,
+    budget: &'a mut StepBudget,
 }
 
 impl Search<'_> {
     /// Tries each split of the expression into a path and a pattern.
     fn paths(&mut self, data: &Map, expression: &str, delimiter: &str) -> Verdict {
-        self.fuel.burn(expression.len())?;
+        self.budget.spend(expression.len())?;
         any(splits(expression, delimiter), |(path, tail)| {
             if path == "*" {
                 return Ok(!data.is_empty() && self.map(data, expression)?);
@@ -121,7 +121,7 @@ impl Search<'_> {
 
     /// A map matches by a key or a path, and after `*:` by anything that it holds.
     fn map(&mut self, map: &Map, tail: &str) -> Verdict {
-        self.fuel.burn(map.len() + 1)?;
+        self.budget.spend(map.len() + 1)?;
         let (anywhere, tail) = tail.strip_prefix("*:").map_or((false, tail), |rest| (true, rest));
         if tail == "*"
             || map.get(tail).is_some()
@@ -140,12 +140,12 @@ impl Search<'_> {
 
     fn value(&mut self, value: &Value, tail: &str) -> Verdict {
         let text = python::lower(python::str(value));
-        self.fuel.burn(text.len() + self.tails.len())?;
+        self.budget.spend(text.len() + self.tails.len())?;
         let (_, pattern) =
             self.tails.iter().find(|(length, _)| *length == tail.len()).ok_or(Undecided)?;
         match pattern {
-            Pattern::Glob(glob) => glob.test(&text, self.fuel),
-            Pattern::Regex(regex) => regex.test(&text, self.fuel),
+            Pattern::Glob(glob) => glob.test(&text, self.budget),
+            Pattern::Regex(regex) => regex.test(&text, self.budget),
             Pattern::Exact(exact) => Ok(*exact == text),
             Pattern::Invalid(_) => Ok(false),
         }
@@ -157,24 +157,24 @@ impl Search<'_> {
         path: &str,
         delimiter: &str,
     ) -> Result<Option<&'v Value>, Undecided> {
-        self.fuel.burn(data.len() + path.len())?;
+        self.budget.spend(data.len() + path.len())?;
         let mut steps = path.split(delimiter);
-        let mut place = steps.next().and_then(|step| entry(data, step));
+        let mut found = steps.next().and_then(|step| entry(data, step));
         for step in steps {
-            place = match place {
+            found = match found {
                 Some(Value::Map(map)) => {
-                    self.fuel.burn(map.len())?;
+                    self.budget.spend(map.len())?;
                     entry(map, step)
                 }
                 Some(Value::List(items)) => {
                     let size = |item: &Value| 1 + item.as_map().map_or(0, Map::len);
-                    self.fuel.burn(items.iter().map(size).sum())?;
+                    self.budget.spend(items.iter().map(size).sum())?;
                     member(items, step)
                 }
                 _ => return Ok(None),
             };
         }
-        Ok(place)
+        Ok(found)
     }
 }
 

@@ -1,6 +1,6 @@
 use std::ops::RangeInclusive;
 
-use super::limits::{Fuel, Verdict};
+use super::limits::{StepBudget, Verdict};
 
 /// A shell pattern, as Python's `fnmatch` reads it on Unix.
 ///
@@ -28,7 +28,7 @@ impl Glob {
     pub fn new(pattern: &str) -> Self {
         let mut tokens = Vec::new();
         let mut chars = pattern.chars();
-        // Spares a search to the end for each of many `[` that nothing closes.
+        // Without this, each `[` that nothing closes would cost a search to the end.
         let after_last_bracket = pattern.rsplit(']').next().map_or(0, str::len);
         while let Some(next) = chars.next() {
             tokens.push(match next {
@@ -50,15 +50,15 @@ impl Glob {
 
     /// Whether the whole text fits. At worst this takes the product of the two lengths.
     pub fn matches(&self, text: &str) -> bool {
-        self.test(text, &mut Fuel::unlimited()).unwrap_or(false)
+        self.test(text, &mut StepBudget::unlimited()).unwrap_or(false)
     }
 
-    pub(super) fn test(&self, text: &str, fuel: &mut Fuel) -> Verdict {
+    pub(super) fn test(&self, text: &str, budget: &mut StepBudget) -> Verdict {
         let (mut tokens, mut chars) = (self.0.iter(), text.chars());
-        // Only the latest star ever needs to take more.
+        // After a mismatch it is enough to let the latest `*` match one more character.
         let mut retry = None;
         loop {
-            fuel.burn(1)?;
+            budget.spend(1)?;
             let fits = match tokens.next() {
                 Some(Token::Star) if tokens.len() == 0 => return Ok(true),
                 Some(Token::Star) => {
@@ -68,7 +68,7 @@ impl Glob {
                 Some(Token::Any) => chars.next().is_some(),
                 Some(Token::Literal(literal)) => chars.next() == Some(*literal),
                 Some(Token::Set { negated, ranges }) => {
-                    fuel.burn(ranges.len())?;
+                    budget.spend(ranges.len())?;
                     let within = |next| ranges.iter().any(|range| range.contains(&next));
                     chars.next().is_some_and(|next| within(next) != *negated)
                 }

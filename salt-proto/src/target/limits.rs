@@ -11,16 +11,16 @@ pub(super) const MAX_DELIMITERS: usize = 64;
 /// Nodegroups that include others twice grow exponentially. This holds 100,000 long ids.
 pub(super) const MAX_EXPANDED_BYTES: usize = 8 << 20;
 
-/// In units of about one pattern character, or 50 bytes: room to spell out 10,000 host names.
+/// In units of about one pattern character, or 50 bytes: enough to spell out 10,000 host names.
 const MAX_COMPILED_SIZE: usize = 500_000;
 
 /// In steps of about one character compared: enough to search a pillar of a few megabytes.
 const MAX_STEPS: usize = 8_000_000;
 
 /// What is left of the size that all patterns of one target may have together.
-pub(super) struct Room(usize);
+pub(super) struct SizeBudget(usize);
 
-impl Room {
+impl SizeBudget {
     pub(super) fn new() -> Self {
         Self(MAX_COMPILED_SIZE)
     }
@@ -33,9 +33,9 @@ impl Room {
 }
 
 /// What is left of the work that one minion may cost.
-pub(super) struct Fuel(usize);
+pub(super) struct StepBudget(usize);
 
-impl Fuel {
+impl StepBudget {
     pub(super) fn new() -> Self {
         Self(MAX_STEPS)
     }
@@ -44,13 +44,13 @@ impl Fuel {
         Self(usize::MAX)
     }
 
-    pub(super) fn burn(&mut self, steps: usize) -> Result<(), Undecided> {
+    pub(super) fn spend(&mut self, steps: usize) -> Result<(), Undecided> {
         self.0 = self.0.checked_sub(steps).ok_or(Undecided)?;
         Ok(())
     }
 }
 
-/// Neither yes nor no, so `not` cannot make it a yes: a limit was hit, or Salt would raise.
+/// A limit was hit, or Salt would raise. This differs from a mismatch, which `not` would invert.
 pub(super) struct Undecided;
 
 pub(super) type Verdict = Result<bool, Undecided>;

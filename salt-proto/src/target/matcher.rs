@@ -2,7 +2,7 @@ use std::collections::HashSet;
 
 use super::compound::Tree;
 use super::data::{DataPattern, Style};
-use super::limits::{Fuel, Room, Verdict};
+use super::limits::{SizeBudget, StepBudget, Verdict};
 use super::network::Network;
 use super::regex::Anchor;
 use super::{DEFAULT_DELIMITER, Expression, Glob, Kind, Nodegroups, Regex, Target, TargetError};
@@ -63,27 +63,27 @@ impl std::fmt::Debug for Subject<'_> {
 }
 
 impl Matcher {
-    /// Whether the target selects this minion. It does not if the work on it runs out.
+    /// Whether the target selects this minion. It does not if matching exceeds its limit on work.
     pub fn matches(&self, subject: &Subject<'_>) -> bool {
         self.try_matches(subject).unwrap_or(false)
     }
 
-    /// As [`matches`](Self::matches), but `None` if the work on this minion runs out.
+    /// As [`matches`](Self::matches), but `None` if matching exceeds its limit on work.
     pub fn try_matches(&self, subject: &Subject<'_>) -> Option<bool> {
-        let mut fuel = Fuel::new();
-        let verdict = self.tree.test(&mut |term| term.test(subject, &mut fuel));
+        let mut budget = StepBudget::new();
+        let verdict = self.tree.test(&mut |term| term.test(subject, &mut budget));
         // Salt tries every operand, and a malformed address grain fails the whole target.
-        let mut fuel = Fuel::new();
-        let is_sound = self.networks.iter().all(|it| it.test(subject.grains, &mut fuel).is_ok());
+        let mut budget = StepBudget::new();
+        let is_sound = self.networks.iter().all(|it| it.test(subject.grains, &mut budget).is_ok());
         if is_sound { verdict.ok() } else { Some(false) }
     }
 
     /// Whether any grains and pillar could make the target select the minion with this id.
     pub fn may_match(&self, id: &str) -> bool {
-        let (subject, mut fuel) = (Subject::new(id), Fuel::new());
+        let (subject, mut budget) = (Subject::new(id), StepBudget::new());
         let by_id = &mut |term: &Term| match term {
             Term::Grain(_) | Term::Pillar(_) | Term::Network(_) => None,
-            _ => term.test(&subject, &mut fuel).ok(),
+            _ => term.test(&subject, &mut budget).ok(),
         };
         self.tree.decide(by_id) != Some(false)
     }
@@ -94,7 +94,7 @@ impl Matcher {
         if self.is_wildcard {
             return self.matches(&Subject::new(host));
         }
-        let (mut fuel, mut is_named) = (Fuel::new(), false);
+        let (mut budget, mut is_named) = (StepBudget::new(), false);
         let verdict = self.tree.test(&mut |term| {
             let fits = match (term, self.is_compound) {
                 (Term::Resource { kind: wanted, id }, _) => {
@@ -102,7 +102,7 @@ impl Matcher {
                 }
                 (Term::List { .. } | Term::Grain(_), _)
                 | (Term::Glob(_), false)
-                | (Term::Regex(_), true) => term.test(resource, &mut fuel)?,
+                | (Term::Regex(_), true) => term.test(resource, &mut budget)?,
                 _ => false,
             };
             is_named |= fits;
@@ -133,7 +133,7 @@ impl Matcher {
 
     fn new(target: &Target, nodegroups: &Nodegroups) -> Result<Self, TargetError> {
         let mut compiler = Compiler {
-            room: Room::new(),
+            budget: SizeBudget::new(),
             networks: vec![],
             needs_grains: false,
             needs_pillar: false,
@@ -196,26 +196,26 @@ impl Term {
         Self::List { ids, joined: Some(format!(",{text},")) }
     }
 
-    fn test(&self, subject: &Subject<'_>, fuel: &mut Fuel) -> Verdict {
+    fn test(&self, subject: &Subject<'_>, budget: &mut StepBudget) -> Verdict {
         let Subject { id, grains, pillar } = *subject;
         match self {
             Self::Nobody | Self::Resource { .. } => Ok(false),
             Self::Host(host) => Ok(host == id),
-            Self::Glob(glob) => glob.test(id, fuel),
+            Self::Glob(glob) => glob.test(id, budget),
             Self::List { joined: Some(joined), .. } if id.contains(',') => {
                 Ok(joined.contains(&format!(",{id},")))
             }
             Self::List { ids, .. } => Ok(ids.contains(id)),
-            Self::Regex(regex) => regex.test(id, fuel),
-            Self::Grain(pattern) => pattern.test(grains, fuel),
-            Self::Pillar(pattern) => pattern.test(pillar, fuel),
-            Self::Network(network) => network.test(grains, fuel),
+            Self::Regex(regex) => regex.test(id, budget),
+            Self::Grain(pattern) => pattern.test(grains, budget),
+            Self::Pillar(pattern) => pattern.test(pillar, budget),
+            Self::Network(network) => network.test(grains, budget),
         }
     }
 }
 
 struct Compiler {
-    room: Room,
+    budget: SizeBudget,
     networks: Vec<Network>,
     needs_grains: bool,
     needs_pillar: bool,
@@ -261,9 +261,9 @@ impl Compiler {
         text: &str,
         delimiter: Option<&str>,
     ) -> Result<Term, TargetError> {
-        let room = &mut self.room;
+        let budget = &mut self.budget;
         let delimiter = delimiter.unwrap_or(DEFAULT_DELIMITER);
-        let mut data = |style| DataPattern::new(text, delimiter, style, room);
+        let mut data = |style| DataPattern::new(text, delimiter, style, budget);
         let term = match kind {
             Kind::Grain => Term::Grain(data(Style::Glob)?),
             Kind::GrainPcre => Term::Grain(data(Style::Regex)?),
@@ -271,15 +271,15 @@ impl Compiler {
             Kind::PillarPcre => Term::Pillar(data(Style::Regex)?),
             Kind::PillarExact => Term::Pillar(data(Style::Exact)?),
             Kind::List => Term::joined_list(text),
-            Kind::Pcre => Term::Regex(Box::new(Regex::new(text, Anchor::Start, room)?)),
+            Kind::Pcre => Term::Regex(Box::new(Regex::new(text, Anchor::Start, budget)?)),
             Kind::Ipcidr => {
-                room.take(text.len())?;
+                budget.take(text.len())?;
                 let network = Network::new(text)?;
                 self.networks.push(network.clone());
                 Term::Network(network)
             }
             Kind::Glob | Kind::Nodegroup | Kind::Compound | Kind::CompoundPillarExact => {
-                room.take(text.len())?;
+                budget.take(text.len())?;
                 Term::Glob(Glob::new(text))
             }
         };

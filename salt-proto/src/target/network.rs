@@ -1,7 +1,7 @@
 use std::net::IpAddr;
 
 use super::TargetError;
-use super::limits::{Fuel, Undecided, Verdict, any};
+use super::limits::{StepBudget, Undecided, Verdict, any};
 use crate::{Excerpt, Map, Value};
 
 /// An `ipcidr` target.
@@ -34,26 +34,26 @@ impl Network {
         Ok(Self { address, extent: Extent::HostMask(mask) })
     }
 
-    pub(super) fn test(&self, grains: &Map, fuel: &mut Fuel) -> Verdict {
-        fuel.burn(grains.len())?;
+    pub(super) fn test(&self, grains: &Map, budget: &mut StepBudget) -> Verdict {
+        budget.spend(grains.len())?;
         let Some(grain) = grains.get(if self.address.is_ipv4() { "ipv4" } else { "ipv6" }) else {
             return Ok(false);
         };
         match (&self.extent, grain) {
             (Extent::Host(host), Value::List(items)) => {
-                fuel.burn(items.len())?;
+                budget.spend(items.len())?;
                 Ok(items.iter().any(|item| item.as_str() == Some(host)))
             }
             // Python's `in`, which on text finds any substring.
             (Extent::Host(host), Value::String(text)) => {
-                fuel.burn(text.len())?;
+                budget.spend(text.len())?;
                 Ok(text.contains(host))
             }
             (Extent::Host(_), _) => Err(Undecided),
             (Extent::HostMask(mask), _) => {
                 any(grain.as_list().unwrap_or(std::slice::from_ref(grain)), |item| {
                     let text = item.as_str().ok_or(Undecided)?;
-                    fuel.burn(text.len())?;
+                    budget.spend(text.len())?;
                     let (address, _) = parse(text).ok_or(Undecided)?;
                     Ok(address.is_ipv4() == self.address.is_ipv4()
                         && bits(address) & !mask == bits(self.address))

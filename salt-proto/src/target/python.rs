@@ -144,7 +144,7 @@ fn float(f: &mut fmt::Formatter<'_>, number: f64) -> fmt::Result {
 }
 
 fn is_printable(c: char) -> bool {
-    // After a first character, Rust's escaping spares the same Unicode categories as Python's.
+    // Except at the start of a string, Rust escapes the same Unicode categories as Python.
     matches!(c, ' '..='~') || !c.is_ascii() && format!(" {c}").escape_debug().count() == 2
 }
 

@@ -34,7 +34,7 @@ impl Value {
                     json.push_str(if index == 0 { "" } else { "," });
                     match key {
                         Self::String(_) | Self::Bytes(_) | Self::Ext(..) => key.write_json(json),
-                        // Not as JSON, whose escapes would double with each key inside a key.
+                        // Writing the key as JSON would double the escapes at each level of keys within keys.
                         other => quote(&other.to_string(), json),
                     }
                     json.push(':');

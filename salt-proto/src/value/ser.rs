@@ -40,7 +40,7 @@ impl ser::Serializer for Serializer {
     scalars!(serialize_i64(i64 as i64), serialize_u64(u64 as u64));
     scalars!(serialize_char(char as String), serialize_str(&str as String));
 
-    // Merely widened, 0.1 would reach Python as 0.10000000149011612.
+    // Cast to `f64`, 0.1 would reach Python as 0.10000000149011612.
     fn serialize_f32(self, number: f32) -> Encoded {
         Ok(Value::Float(number.to_string().parse().unwrap_or(number.into())))
     }

@@ -54,7 +54,7 @@ const MAX_GROUPS: usize = 1000;
 /// The engine compiles the inside of each look-around as an expression of its own.
 const LOOK_SIZE: usize = 100;
 
-/// Leaves a target room for some thirty classes such as `[\s\S]` that ignore case.
+/// With this, a target's size budget allows about thirty classes such as `[\s\S]` that ignore case.
 const FOLDED_PER_UNIT: usize = 64;
 
 impl<'a> Parser<'a> {
