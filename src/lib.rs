@@ -42,7 +42,7 @@
 //! and `tls`, `ws` (WebSocket), `nats` (a cluster of masters), `metrics` and `testing`. The manual
 //! is in the package's `docs` folder.
 
-mod access;
+pub mod access;
 pub mod config;
 mod jobs;
 pub mod keys;

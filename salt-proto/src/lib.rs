@@ -27,6 +27,8 @@ pub mod frame;
 mod id;
 mod job;
 pub mod msgpack;
+pub mod python;
+pub mod scalar;
 pub mod target;
 mod transport;
 mod value;

@@ -10,7 +10,7 @@ use crate::runtime::patterns::Patterns;
 
 /// An access control list. The default gives nobody any rule.
 #[derive(Debug, Default)]
-pub(crate) struct Acl(Vec<Entry>);
+pub struct Acl(Vec<Entry>);
 
 #[derive(Debug)]
 struct Entry {
@@ -23,15 +23,14 @@ struct Entry {
 impl Acl {
     /// Reads an option that names minions, if it is set. A regular expression must match a whole
     /// id, so that a rule for `web1` gives `web10` nothing.
-    pub(crate) fn for_minions(options: &Options, name: &str) -> Result<Option<Self>, ConfigError> {
+    pub fn for_minions(options: &Options, name: &str) -> Result<Option<Self>, ConfigError> {
         Self::read(options, name, Rules::for_minion, |pattern, text| {
             Regex::whole(text).map(|regex| pattern.add_regex(regex))
         })
     }
 
     /// Reads `publisher_acl`, in which a name is a glob and may also be a regular expression.
-    #[cfg(unix)]
-    pub(crate) fn for_users(options: &Options) -> Result<Self, ConfigError> {
+    pub fn for_users(options: &Options) -> Result<Self, ConfigError> {
         let acl = Self::read(options, "publisher_acl", Rules::for_user, |pattern, text| {
             pattern.add_glob(text);
             if let Ok(regex) = Regex::whole(text) {
@@ -63,22 +62,22 @@ impl Acl {
     }
 
     /// The names and patterns as they were written.
-    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+    pub fn names(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(|entry| entry.name.as_str())
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    /// Whether it has no entry.
+    pub fn is_empty(&self) -> bool {
         self.names().next().is_none()
     }
 
     /// Whether any entry matches this name, even one that has no rules.
-    #[cfg(unix)]
-    pub(crate) fn covers(&self, name: &str) -> bool {
+    pub fn covers(&self, name: &str) -> bool {
         self.entries_of(name).next().is_some()
     }
 
     /// The rules of every entry that matches a user's name or a minion's id.
-    pub(crate) fn rules_of(&self, name: &str) -> Rules {
+    pub fn rules_of(&self, name: &str) -> Rules {
         self.entries_of(name).map(|entry| &entry.rules).collect()
     }
 

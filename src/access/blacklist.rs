@@ -7,15 +7,18 @@ use crate::runtime::patterns::Patterns;
 
 const OPTION: &str = "publisher_acl_blacklist";
 
+/// The users who may run nothing, and the functions that nobody may run.
+///
 /// A match that is too costly to finish counts as a match.
 #[derive(Debug)]
-pub(crate) struct Blacklist {
+pub struct Blacklist {
     users: Patterns,
     functions: Patterns,
 }
 
 impl Blacklist {
-    pub(crate) fn read(options: &Options) -> Result<Self, ConfigError> {
+    /// Reads `publisher_acl_blacklist`.
+    pub fn read(options: &Options) -> Result<Self, ConfigError> {
         let mut lists = options.get::<Map>(OPTION)?.unwrap_or_default();
         let invalid = || options.invalid(OPTION, "lists under `users` and `modules`");
         let unsupported = |error| options.invalid(OPTION, format!("other patterns: {error}"));
@@ -30,12 +33,13 @@ impl Blacklist {
         if lists.is_empty() { Ok(blacklist) } else { Err(invalid()) }
     }
 
-    pub(crate) fn forbids(&self, calls: &Calls) -> bool {
+    /// Whether any of the functions is listed under `modules`.
+    pub fn forbids(&self, calls: &Calls) -> bool {
         calls.as_slice().iter().any(|call| self.functions.matches(&call.function) != Some(false))
     }
 
-    #[cfg_attr(not(unix), expect(dead_code, reason = "only Unix has local users' jobs"))]
-    pub(crate) fn bans(&self, user: &str) -> bool {
+    /// Whether the user is listed under `users`.
+    pub fn bans(&self, user: &str) -> bool {
         self.users.matches(user) != Some(false)
     }
 }

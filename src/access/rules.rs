@@ -11,12 +11,12 @@ use crate::config::one_or_more;
 
 /// The fields of a job that change how its function runs, such as under another account. No rule
 /// covers them, so a caller who is limited by rules must not set them.
-pub(crate) const EXECUTOR_FIELDS: [&str; 2] = ["module_executors", "executor_opts"];
+pub const EXECUTOR_FIELDS: [&str; 2] = ["module_executors", "executor_opts"];
 /// Salt's tools ask this of the minions that have yet to return.
 const FIND_JOB: &str = "saltutil.find_job";
 
-/// The minions that rules are judged against.
-pub(crate) trait Fleet {
+/// The minions that rules are judged against. A [`Master`](crate::Master) is one.
+pub trait Fleet {
     /// The minions that are known to match a target.
     fn matching(
         &self,
@@ -26,7 +26,7 @@ pub(crate) trait Fleet {
 
 /// What one user or minion may run. Without any rule, that is nothing.
 #[derive(Debug)]
-pub(crate) struct Rules(Vec<Arc<Rule>>);
+pub struct Rules(Vec<Arc<Rule>>);
 
 /// Allows one function.
 #[derive(Debug)]
@@ -67,7 +67,7 @@ impl Rules {
     ///
     /// `None` means that the user has no limits, which only an absent or empty list says. A list
     /// that holds only `@runner` allows no job.
-    pub(crate) fn delegated(auth_list: Option<&Value>) -> Result<Option<Self>, Failure> {
+    pub fn delegated(auth_list: Option<&Value>) -> Result<Option<Self>, Failure> {
         let rules = match auth_list {
             None | Some(Value::Nil) => return Ok(None),
             Some(Value::List(written)) if written.is_empty() => return Ok(None),
@@ -77,12 +77,13 @@ impl Rules {
         rules.map(Some).map_err(|cause| format!("cannot read its `auth_list`: {cause}").into())
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    /// Whether there is no rule.
+    pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
     /// Whether a rule allows the call with no regard to minions, as for the mine and for runners.
-    pub(crate) fn allow_anywhere(&self, call: &Call) -> bool {
+    pub fn allow_anywhere(&self, call: &Call) -> bool {
         self.0.iter().any(|rule| rule.targets.is_none() && rule.allows(call))
     }
 
@@ -91,7 +92,7 @@ impl Rules {
     ///
     /// If a rule limits the job to some minions, the result is a list of ids, because each minion
     /// judges any other kind of target for itself.
-    pub(crate) async fn permit(
+    pub async fn permit(
         &self,
         calls: &Calls,
         target: &Target,

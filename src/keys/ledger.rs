@@ -13,7 +13,7 @@ use tokio_util::task::TaskTracker;
 use tracing::{Instrument, warn};
 
 use super::record::Entry;
-use super::store::AnyKeyStore;
+use super::store::{AnyKeyStore, DynKeyStore};
 use super::view::{KeyChange, View};
 use super::{Changed, KeyError, KeyRecord};
 
@@ -25,7 +25,7 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 type Listener = Box<dyn Fn(&KeyChange) + Send + Sync>;
 
 pub(super) struct Ledger {
-    store: AnyKeyStore,
+    store: Box<dyn DynKeyStore>,
     view: RwLock<View>,
     listener: OnceLock<Listener>,
     lanes: [Arc<Mutex<()>>; LANES],
@@ -41,7 +41,7 @@ pub(super) struct Ledger {
 impl Ledger {
     pub(super) async fn open(store: AnyKeyStore, writers: usize) -> Result<Arc<Self>, KeyError> {
         let ledger = Arc::new(Self {
-            store,
+            store: store.0,
             view: RwLock::default(),
             listener: OnceLock::new(),
             lanes: std::array::from_fn(|_| Arc::default()),
@@ -228,7 +228,9 @@ impl Edit {
     }
 
     async fn refresh(&self) -> Result<(), KeyError> {
-        self.ledger.apply(&self.id, self.ledger.store.get(&self.id).await?);
+        let records = self.ledger.store.get(&self.id).await?.into_iter();
+        // A database may compare ids without regard to case.
+        self.ledger.apply(&self.id, records.filter(|record| *record.id() == self.id).collect());
         Ok(())
     }
 

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use salt_proto::MinionId;
 
-use super::record::Entry;
 use super::{KeyError, KeyRecord};
 use crate::Failure;
 use crate::runtime::failure::BoxFuture;
@@ -136,9 +136,22 @@ pub enum Changed {
     All,
 }
 
-type Reply<'a, T> = BoxFuture<'a, Result<T, Failure>>;
+/// Far above a healthy store's answer. Without it, one lost reply would block an id for good.
+const STORE_TIMEOUT: Duration = Duration::from_secs(30);
 
-trait Erased: Send + Sync {
+/// Any [`KeyStore`], with its type erased.
+pub(crate) struct AnyKeyStore(pub(super) Box<dyn DynKeyStore>);
+
+impl AnyKeyStore {
+    pub(crate) fn new(store: impl KeyStore) -> Self {
+        Self(Box::new(store))
+    }
+}
+
+type Reply<'a, T> = BoxFuture<'a, Result<T, KeyError>>;
+
+/// The calls of a [`KeyStore`], with a deadline on each and its panics turned into errors.
+pub(super) trait DynKeyStore: Send + Sync {
     fn list(&self) -> Reply<'_, Vec<KeyRecord>>;
     fn put<'a>(&'a self, record: &'a KeyRecord) -> Reply<'a, ()>;
     fn remove<'a>(&'a self, record: &'a KeyRecord) -> Reply<'a, ()>;
@@ -148,80 +161,40 @@ trait Erased: Send + Sync {
     fn changed(&self) -> Reply<'_, Changed>;
 }
 
-impl<S: KeyStore> Erased for S {
+// Each call is inside an async block, which also catches a panic before the store's future exists.
+impl<S: KeyStore> DynKeyStore for S {
     fn list(&self) -> Reply<'_, Vec<KeyRecord>> {
-        Box::pin(KeyStore::list(self))
+        call(async { KeyStore::list(self).await })
     }
 
     fn put<'a>(&'a self, record: &'a KeyRecord) -> Reply<'a, ()> {
-        Box::pin(KeyStore::put(self, record))
+        call(async { KeyStore::put(self, record).await })
     }
 
     fn remove<'a>(&'a self, record: &'a KeyRecord) -> Reply<'a, ()> {
-        Box::pin(KeyStore::remove(self, record))
+        call(async { KeyStore::remove(self, record).await })
     }
 
     fn get<'a>(&'a self, id: &'a MinionId) -> Reply<'a, Vec<KeyRecord>> {
-        Box::pin(KeyStore::get(self, id))
+        call(async { KeyStore::get(self, id).await })
     }
 
     fn insert<'a>(&'a self, record: &'a KeyRecord) -> Reply<'a, bool> {
-        Box::pin(KeyStore::insert(self, record))
+        call(async { KeyStore::insert(self, record).await })
     }
 
     fn replace<'a>(&'a self, old: &'a KeyRecord, new: &'a KeyRecord) -> Reply<'a, bool> {
-        Box::pin(KeyStore::replace(self, old, new))
+        call(async { KeyStore::replace(self, old, new).await })
     }
 
+    /// This one may wait for as long as it likes.
     fn changed(&self) -> Reply<'_, Changed> {
-        Box::pin(KeyStore::changed(self))
+        Box::pin(catch_panic(async { KeyStore::changed(self).await }).map_err(KeyError::store))
     }
 }
 
-/// Far above a healthy store's answer. Without it, one lost reply would block an id for good.
-const STORE_TIMEOUT: Duration = Duration::from_secs(30);
-
-/// Any [`KeyStore`], with a deadline on each call and its panics turned into errors.
-pub(crate) struct AnyKeyStore(Box<dyn Erased>);
-
-impl AnyKeyStore {
-    pub(crate) fn new(store: impl KeyStore) -> Self {
-        Self(Box::new(store))
-    }
-
-    pub(super) async fn list(&self) -> Result<Vec<KeyRecord>, KeyError> {
-        call(async { self.0.list().await }).await
-    }
-
-    pub(super) async fn put(&self, record: &KeyRecord) -> Result<(), KeyError> {
-        call(async { self.0.put(record).await }).await
-    }
-
-    pub(super) async fn remove(&self, record: &KeyRecord) -> Result<(), KeyError> {
-        call(async { self.0.remove(record).await }).await
-    }
-
-    pub(super) async fn get(&self, id: &MinionId) -> Result<Entry, KeyError> {
-        // A database may compare ids without regard to case.
-        let records = call(async { self.0.get(id).await }).await?;
-        Ok(records.into_iter().filter(|record| record.id() == id).collect())
-    }
-
-    pub(super) async fn insert(&self, record: &KeyRecord) -> Result<bool, KeyError> {
-        call(async { self.0.insert(record).await }).await
-    }
-
-    pub(super) async fn replace(&self, old: &KeyRecord, new: &KeyRecord) -> Result<bool, KeyError> {
-        call(async { self.0.replace(old, new).await }).await
-    }
-
-    pub(super) async fn changed(&self) -> Result<Changed, KeyError> {
-        catch_panic(async { self.0.changed().await }).await.map_err(KeyError::store)
-    }
-}
-
-async fn call<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, KeyError> {
-    contained(STORE_TIMEOUT, work).await.map_err(KeyError::store)
+fn call<'a, T: 'a>(work: impl Future<Output = Result<T, Failure>> + Send + 'a) -> Reply<'a, T> {
+    Box::pin(contained(STORE_TIMEOUT, work).map_err(KeyError::store))
 }
 
 /// Runs a user's future so that neither a hang nor a panic spreads.

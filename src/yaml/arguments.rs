@@ -35,8 +35,8 @@ pub fn parse_arguments(
                 Some((name, text)) if no_parse.contains(name) => {
                     keywords.push((name.into(), text.into()));
                 }
-                Some((name, text)) => keywords.push((name.into(), typed(text))),
-                None => arguments.positional.push(typed(&word)),
+                Some((name, text)) => keywords.push((name.into(), typed_argument(text))),
+                None => arguments.positional.push(typed_argument(&word)),
             },
             other => {
                 let other = Arguments::from_wire(vec![other]);
@@ -45,10 +45,7 @@ pub fn parse_arguments(
             }
         }
     }
-    let mut seen = HashSet::new();
-    keywords.reverse();
-    keywords.retain(|(name, _): &(Value, Value)| seen.insert(name.to_string()));
-    arguments.keywords = keywords.into_iter().rev().collect();
+    arguments.keywords = keywords.into_iter().collect();
     arguments
 }
 
@@ -65,7 +62,8 @@ fn is_one_string(text: &str) -> bool {
     inside.is_some_and(|inside| !inside.contains('"'))
 }
 
-fn typed(text: &str) -> Value {
+/// What Salt's command line makes of one word.
+pub(crate) fn typed_argument(text: &str) -> Value {
     let trimmed = text.trim();
     let stays_text = matches!(trimmed, "" | "---" | "..." | "|" | "!")
         || (text.contains('_')
@@ -95,10 +93,10 @@ mod tests {
 
     #[test]
     fn a_word_whose_aliases_would_swell_stays_text() {
-        assert_eq!(typed("[&a x, *a]").to_string(), r#"["x", "x"]"#);
+        assert_eq!(typed_argument("[&a x, *a]").to_string(), r#"["x", "x"]"#);
         let level = |n: usize| format!("&a{} [{}]", n + 1, format!("*a{n},").repeat(9));
         let word = format!("[&a0 x,{}]", (0..5).map(level).collect::<Vec<_>>().join(","));
         assert!(crate::yaml::parse_yaml(&word).is_ok());
-        assert_eq!(typed(&word).as_str(), Some(&*word));
+        assert_eq!(typed_argument(&word).as_str(), Some(&*word));
     }
 }

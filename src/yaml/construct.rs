@@ -6,6 +6,7 @@ use std::rc::Rc;
 use salt_proto::{Map, Value};
 
 use super::YamlError;
+use super::merge::identity;
 use super::scalar::Type;
 use super::tree::{Kind, Node};
 
@@ -81,14 +82,5 @@ fn spelling(key: &Node) -> Option<&str> {
     match &key.kind {
         Kind::Scalar(_, text) => Some(text),
         _ => None,
-    }
-}
-
-/// Equal for keys that Python takes as one, such as `1`, `1.0` and `true`.
-fn identity(key: &Value) -> String {
-    match key {
-        Value::Bool(flag) => u8::from(*flag).to_string(),
-        Value::Float(number) if number.fract() == 0.0 => format!("{:.0}", number + 0.0),
-        other => other.to_string(),
     }
 }

@@ -4,11 +4,15 @@ mod arguments;
 mod construct;
 mod document;
 mod error;
+mod merge;
 mod scalar;
 mod syntax;
 mod tree;
 
 pub use arguments::parse_arguments;
+#[cfg(feature = "jinja")]
+pub(crate) use arguments::typed_argument;
 pub use document::parse_yaml;
 pub(crate) use document::{parse_yaml_with, parse_yaml_word};
 pub use error::YamlError;
+pub(crate) use merge::Merging;

@@ -5,7 +5,7 @@
 
 use std::io::BufReader;
 
-use libyaml_safer::{Encoding, EventData, Mark, Parser, ScalarStyle};
+use libyaml_safer::{Encoding, ErrorKind, EventData, Mark, Parser, ScalarStyle};
 
 use super::YamlError;
 
@@ -96,12 +96,15 @@ impl Events<'_> {
         let rest = self.source.rest(at);
         // The parser reports the end of the text on a line of its own.
         let at = error.context_mark().filter(|_| rest.is_empty()).unwrap_or(at);
-        if rest.starts_with(TAG_STOP) && error.context().is_some_and(|text| text.ends_with("tag")) {
+        // The text from the start of the token that the scanner failed on.
+        let token = error.context_mark().filter(|_| error.kind() == ErrorKind::Scanner);
+        let token = token.map_or("", |start| self.source.rest(start));
+        if rest.starts_with(TAG_STOP) && token.starts_with('!') {
             return YamlError::unsupported(line(at), "a tag needs a space before a comma");
         }
         let cause = match (error.problem(), error.context(), error.context_mark()) {
             _ if rest.starts_with('\t') => "a tab cannot indent or stand here; use spaces".into(),
-            ("found character that cannot start any token", ..) => {
+            _ if token.len() == rest.len() && token.starts_with(['%', '@', '`']) => {
                 "a value that starts with %, @ or ` needs quotes".into()
             }
             (problem, Some(context), Some(start)) => {

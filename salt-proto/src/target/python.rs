@@ -3,11 +3,12 @@
 use std::borrow::Cow;
 use std::fmt::{self, Write};
 
+use crate::python::{float_repr, is_space, quoted, string_repr};
+use crate::scalar::{self, Plain};
 use crate::{Map, Value};
 
 /// `text.split()`.
 pub(super) fn split(text: &str) -> impl Iterator<Item = &str> {
-    let is_space = |c: char| c.is_whitespace() || ('\x1c'..='\x1f').contains(&c);
     text.split(is_space).filter(|word| !word.is_empty())
 }
 
@@ -44,40 +45,17 @@ pub(super) fn lookup<'a>(map: &'a Map, key: &Value) -> Option<&'a Value> {
 /// What Salt's command line makes of a plain or simply quoted scalar, unless that is the same text.
 pub(super) fn yaml_scalar(original: &str) -> Option<Value> {
     let text = original.trim_matches(' ');
-    let quoted = |quote| text.strip_prefix(quote)?.strip_suffix(quote).map(Value::from);
-    match text {
-        "" => None,
-        "~" | "null" | "Null" | "NULL" | "None" => Some(Value::Nil),
-        "true" | "True" | "TRUE" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => Some(true.into()),
-        "false" | "False" | "FALSE" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => {
-            Some(false.into())
-        }
-        _ => yaml_number(text)
-            .or_else(|| quoted('"'))
-            .or_else(|| quoted('\''))
-            .or_else(|| (text != original).then(|| text.into())),
-    }
-}
-
-fn yaml_number(text: &str) -> Option<Value> {
-    let digits = text.strip_prefix(['+', '-']).unwrap_or(text);
-    let sign = if text.starts_with('-') { -1 } else { 1 };
-    let integer = |digits: &str, radix| {
-        let number = i64::from_str_radix(digits, radix).ok()?;
-        digits.chars().all(|digit| digit.is_digit(radix)).then(|| Value::Int(sign * number))
-    };
-    if let Some(hexadecimal) = digits.strip_prefix("0x") {
-        integer(hexadecimal, 16)
-    } else if let Some(binary) = digits.strip_prefix("0b") {
-        integer(binary, 2)
-    } else if digits.contains('.') {
-        let plain = digits.bytes().all(|byte| byte == b'.' || byte.is_ascii_digit());
-        text.parse().ok().filter(|_| plain).map(Value::Float)
-    } else if digits.starts_with('0') && digits.contains(['8', '9']) {
-        // Only what looks octal is a number to YAML, though Salt then reads it as decimal.
-        None
-    } else {
-        integer(digits, 10)
+    let within = |quote| text.strip_prefix(quote)?.strip_suffix(quote).map(Value::from);
+    match Plain::of(text) {
+        _ if text.is_empty() => None,
+        _ if text == "None" => Some(Value::Nil),
+        // Salt keeps `1_000` as text.
+        _ if original.contains('_') && is_digits(&text.replace('_', "")) => None,
+        Plain::Null => Some(Value::Nil),
+        Plain::Bool(flag) => Some(flag.into()),
+        Plain::Int => scalar::int(text),
+        Plain::Float => scalar::float(text).map(Value::Float),
+        Plain::Text => within('"').or(within('\'')).or((text != original).then(|| text.into())),
     }
 }
 
@@ -110,11 +88,11 @@ impl fmt::Display for Repr<'_> {
             Value::Bool(flag) => f.write_str(if *flag { "True" } else { "False" }),
             Value::Int(number) => write!(f, "{number}"),
             Value::UInt(number) => write!(f, "{number}"),
-            Value::Float(number) => float(f, *number),
-            Value::String(text) => quote(f, text.chars(), is_printable),
+            Value::Float(number) => f.write_str(&float_repr(*number)),
+            Value::String(text) => f.write_str(&string_repr(text)),
             Value::Bytes(bytes) | Value::Ext(_, bytes) => {
-                f.write_char('b')?;
-                quote(f, bytes.iter().copied().map(char::from), |c| matches!(c, ' '..='~'))
+                let chars = bytes.iter().copied().map(char::from);
+                write!(f, "b{}", quoted(chars, |c| matches!(c, ' '..='~')))
             }
             Value::List(items) => {
                 f.write_char('[')?;
@@ -132,39 +110,4 @@ impl fmt::Display for Repr<'_> {
             }
         }
     }
-}
-
-/// Rust turns to exponents at the same sizes as Python, which gives them a sign and two digits.
-fn float(f: &mut fmt::Formatter<'_>, number: f64) -> fmt::Result {
-    let text = format!("{number:?}").to_lowercase();
-    match text.split_once('e').and_then(|(digits, power)| Some((digits, int(power)?))) {
-        Some((digits, power)) => write!(f, "{digits}e{power:+03}"),
-        None => f.write_str(&text),
-    }
-}
-
-fn is_printable(c: char) -> bool {
-    // Except at the start of a string, Rust escapes the same Unicode categories as Python.
-    matches!(c, ' '..='~') || !c.is_ascii() && format!(" {c}").escape_debug().count() == 2
-}
-
-fn quote(
-    f: &mut fmt::Formatter<'_>,
-    chars: impl Iterator<Item = char> + Clone,
-    is_printable: fn(char) -> bool,
-) -> fmt::Result {
-    let holds = |wanted| chars.clone().any(|c| c == wanted);
-    let quote = if holds('\'') && !holds('"') { '"' } else { '\'' };
-    f.write_char(quote)?;
-    for c in chars {
-        match c {
-            '\\' | '\t' | '\n' | '\r' => write!(f, "{}", c.escape_default()),
-            _ if c == quote => write!(f, "\\{c}"),
-            _ if is_printable(c) => f.write_char(c),
-            '\0'..='\u{ff}' => write!(f, "\\x{:02x}", u32::from(c)),
-            '\u{100}'..='\u{ffff}' => write!(f, "\\u{:04x}", u32::from(c)),
-            _ => write!(f, "\\U{:08x}", u32::from(c)),
-        }?;
-    }
-    f.write_char(quote)
 }

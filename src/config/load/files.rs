@@ -14,7 +14,7 @@ use crate::config::error::Cause;
 use crate::config::options::Entry;
 use crate::config::{ConfigError, Options, spelling};
 use crate::runtime::text;
-use crate::yaml::parse_yaml_with;
+use crate::yaml::{Merging, parse_yaml_with};
 
 /// Real chains have two or three files.
 const MAX_INCLUDE_DEPTH: usize = 16;
@@ -103,8 +103,10 @@ impl Includes {
             }
             for file in files {
                 for (name, mut entry) in self.load_file(from, &file)?.entries {
-                    if let Some(earlier) = merged.entries.remove(&name) {
-                        entry = Entry::new(merge(earlier.typed, entry.typed), entry.file);
+                    if let Some(mut earlier) = merged.entries.remove(&name) {
+                        Merging { maps: true, lists: true }
+                            .merge_value(&mut earlier.typed, entry.typed);
+                        entry = Entry::new(earlier.typed, entry.file);
                     }
                     merged.entries.insert(name, entry);
                 }
@@ -130,25 +132,6 @@ impl Includes {
         options.entries.extend(self.load(file, &patterns, true)?.entries);
         self.chain.pop();
         Ok(options)
-    }
-}
-
-/// Maps merge, lists gain the items that they lack, and anything else is replaced.
-fn merge(earlier: Value, later: Value) -> Value {
-    match (earlier, later) {
-        (Value::Map(mut map), Value::Map(later)) => {
-            for (key, value) in later {
-                let earlier = map.insert(key.clone(), Value::Nil).unwrap_or_default();
-                map.insert(key, merge(earlier, value));
-            }
-            Value::Map(map)
-        }
-        (Value::List(mut items), Value::List(mut later)) => {
-            later.retain(|item| !items.contains(item));
-            items.append(&mut later);
-            Value::List(items)
-        }
-        (_, later) => later,
     }
 }
 

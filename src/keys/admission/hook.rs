@@ -10,7 +10,7 @@ use tracing::warn;
 
 use crate::Failure;
 use crate::keys::store::contained;
-use crate::runtime::failure::BoxFuture;
+use crate::runtime::hook::{Hook, hook};
 
 /// A minion's usual pause between sign-ins: by then it is asking again.
 const HOOK_TIMEOUT: Duration = Duration::from_secs(10);
@@ -23,16 +23,12 @@ const MAX_HOOK_CALLS: usize = 64;
 /// you know, or treat a grain as a password.
 #[derive(Clone)]
 pub struct Applicant {
-    id: MinionId,
-    key: PublicKey,
-    grains: Map,
+    pub(super) id: MinionId,
+    pub(super) key: PublicKey,
+    pub(super) grains: Map,
 }
 
 impl Applicant {
-    pub(super) fn new(id: MinionId, key: PublicKey, grains: Map) -> Self {
-        Self { id, key, grains }
-    }
-
     /// The id that it claims.
     pub fn id(&self) -> &MinionId {
         &self.id
@@ -69,23 +65,18 @@ pub enum Verdict {
     Pending,
 }
 
-type Ask = dyn Fn(Applicant) -> BoxFuture<'static, Result<Verdict, Failure>> + Send + Sync;
-
 pub(crate) struct AcceptHook {
-    ask: Box<Ask>,
+    ask: Hook<Applicant, Verdict>,
     calls: Semaphore,
 }
 
 impl AcceptHook {
-    pub(crate) fn new<F, Fut>(hook: F) -> Self
+    pub(crate) fn new<F, Fut>(decide: F) -> Self
     where
         F: FnOnce(Applicant) -> Fut + Clone + Send + Sync + 'static,
         Fut: Future<Output = Result<Verdict, Failure>> + Send + 'static,
     {
-        Self {
-            ask: Box::new(move |applicant| Box::pin(hook.clone()(applicant))),
-            calls: Semaphore::new(MAX_HOOK_CALLS),
-        }
+        Self { ask: hook(decide), calls: Semaphore::new(MAX_HOOK_CALLS) }
     }
 
     pub(super) async fn ask(&self, applicant: Applicant) -> Verdict {

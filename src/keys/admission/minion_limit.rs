@@ -10,10 +10,10 @@ use tokio::time::Instant;
 use crate::keys::Keys;
 
 /// Twice Salt's `publish_session`. Each rotation makes a live minion sign in again.
-const SEAT_LAPSE: Duration = Duration::from_hours(48);
+const MAX_SILENCE: Duration = Duration::from_hours(48);
 
-/// A minion takes a seat by signing in with an accepted key. It keeps the seat until its key is no
-/// longer accepted, the master sees it leave, or it has not signed in for [`SEAT_LAPSE`].
+/// A minion counts from when it signs in with an accepted key. It stops counting when its key is no
+/// longer accepted, when the master sees it leave, or when it has not signed in for [`MAX_SILENCE`].
 pub(super) struct MinionLimit {
     limit: usize,
     last_sign_in: Mutex<HashMap<MinionId, Instant>>,
@@ -24,36 +24,30 @@ impl MinionLimit {
         Self { limit, last_sign_in: Mutex::default() }
     }
 
-    pub(super) fn has_room_for(&self, id: &MinionId, keys: &Keys) -> bool {
-        self.make_room(&mut self.last_sign_in.lock(), id, keys)
+    pub(super) fn has_capacity_for(&self, id: &MinionId, keys: &Keys) -> bool {
+        self.fits(&mut self.last_sign_in.lock(), id, keys)
     }
 
-    pub(super) fn take(&self, id: &MinionId, keys: &Keys) -> bool {
-        let mut seats = self.last_sign_in.lock();
-        let room = self.make_room(&mut seats, id, keys);
-        if room {
-            seats.insert(id.clone(), Instant::now());
+    /// Counts the minion, unless the limit has been reached.
+    pub(super) fn try_add(&self, id: &MinionId, keys: &Keys) -> bool {
+        let mut counted = self.last_sign_in.lock();
+        let fits = self.fits(&mut counted, id, keys);
+        if fits {
+            counted.insert(id.clone(), Instant::now());
         }
-        room
+        fits
     }
 
-    pub(super) fn vacate(&self, id: &str) {
+    pub(super) fn remove(&self, id: &str) {
         self.last_sign_in.lock().remove(id);
     }
 
-    fn make_room(
-        &self,
-        seats: &mut HashMap<MinionId, Instant>,
-        id: &MinionId,
-        keys: &Keys,
-    ) -> bool {
-        if seats.len() >= self.limit && !seats.contains_key(id) {
-            let now = Instant::now();
-            seats.retain(|id, seen| {
-                now - *seen < SEAT_LAPSE && keys.accepted(id.as_str()).is_some()
-            });
-            return seats.len() < self.limit;
+    /// Minions that no longer count are dropped only once the limit is reached.
+    fn fits(&self, counted: &mut HashMap<MinionId, Instant>, id: &MinionId, keys: &Keys) -> bool {
+        if counted.len() < self.limit || counted.contains_key(id) {
+            return true;
         }
-        true
+        counted.retain(|id, at| at.elapsed() < MAX_SILENCE && keys.accepted(id.as_str()).is_some());
+        counted.len() < self.limit
     }
 }

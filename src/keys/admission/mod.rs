@@ -52,7 +52,7 @@ impl Gate {
     pub(crate) async fn admit(&self, id: &MinionId, key: &PublicKey, grains: &Map) -> Admission {
         let limit = self.limit.as_ref();
         match self.decide(id, key, grains).await.unwrap_or_else(Admission::Failed) {
-            Admission::Accepted if limit.is_some_and(|limit| !limit.take(id, &self.keys)) => {
+            Admission::Accepted if limit.is_some_and(|limit| !limit.try_add(id, &self.keys)) => {
                 Admission::Full("max_minions")
             }
             admission => admission,
@@ -62,7 +62,7 @@ impl Gate {
     /// Frees the place under `max_minions` of a minion that is known to have left.
     pub(crate) fn vacate(&self, id: &str) {
         if let Some(limit) = &self.limit {
-            limit.vacate(id);
+            limit.remove(id);
         }
     }
 
@@ -75,7 +75,11 @@ impl Gate {
         let entry = self.keys.ledger.entry(id.as_str());
         let ruling = match &entry.main {
             Some(held) if held.state() != KeyState::Pending => Ruling::Undecided,
-            _ if self.limit.as_ref().is_some_and(|limit| !limit.has_room_for(id, &self.keys)) => {
+            _ if self
+                .limit
+                .as_ref()
+                .is_some_and(|limit| !limit.has_capacity_for(id, &self.keys)) =>
+            {
                 return Ok(Admission::Full("max_minions"));
             }
             // The hook hears only of a key that it could accept.
@@ -106,7 +110,8 @@ impl Gate {
     async fn ask_hook(&self, id: &MinionId, key: &PublicKey, grains: &Map) -> Ruling {
         const BY: &str = "the acceptance hook";
         let Some(hook) = &self.hook else { return Ruling::Undecided };
-        match hook.ask(Applicant::new(id.clone(), key.clone(), grains.clone())).await {
+        let applicant = Applicant { id: id.clone(), key: key.clone(), grains: grains.clone() };
+        match hook.ask(applicant).await {
             Verdict::Accept => Ruling::Accept { by: BY, ticket: None },
             Verdict::Reject => Ruling::Reject { by: BY },
             Verdict::Pending => Ruling::Undecided,

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -13,6 +12,7 @@ use tracing::warn;
 use crate::keys::files::{self, MAX_KEY_BYTES, PRIVATE_FOLDER, PUBLIC_FILE, PUBLIC_FOLDER};
 use crate::keys::record::Entry;
 use crate::keys::{KeyError, KeyRecord, KeyState};
+use crate::runtime::disk::if_found;
 
 pub(in crate::keys) const AUTOSIGN_FOLDER: &str = "minions_autosign";
 
@@ -82,12 +82,9 @@ impl Layout {
 
     pub(super) fn ids(&self, state: KeyState) -> Result<Vec<MinionId>, KeyError> {
         let folder = self.folder(state);
-        let listing = match fs::read_dir(&folder) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
-            other => other.map_err(KeyError::io("list", &folder))?,
-        };
+        let listing = if_found(fs::read_dir(&folder)).map_err(KeyError::io("list", &folder))?;
         let mut ids = Vec::new();
-        for item in listing {
+        for item in listing.into_iter().flatten() {
             let name = item.map_err(KeyError::io("list", &folder))?.file_name();
             match name.to_str().map(MinionId::new) {
                 Some(Ok(id)) => ids.push(id),

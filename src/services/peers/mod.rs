@@ -13,7 +13,6 @@ use crate::access::{Acl, Blacklist};
 use crate::config::{ConfigError, MasterConfig, parse_arguments};
 use crate::master::{MasterEvent, PublishError, Service, Setup};
 use crate::runtime::hook::{Hook, hook};
-use crate::runtime::tasks::weight;
 use crate::{Failure, Job, Master, Request};
 
 /// Of functions, and of keywords that stay text. Far above what anyone types, as is the next.
@@ -168,7 +167,7 @@ impl Peers {
 
 /// Parsing YAML is many times slower than encrypting the same bytes.
 fn parse_cost(words: &[Value]) -> usize {
-    words.iter().map(weight).sum::<usize>().saturating_mul(32)
+    words.iter().map(Value::weight).sum::<usize>().saturating_mul(32)
 }
 
 /// Each comma, space and alias can become a value of its own, at many times its size.
@@ -180,7 +179,7 @@ fn check_size(function: &str, words: &[Value], no_parse: &[String]) -> Result<()
         format!("{MAX_NAME_BYTES} bytes of names")
     } else if count > MAX_WORDS {
         format!("{MAX_WORDS} arguments")
-    } else if words.iter().map(weight).sum::<usize>() > MAX_ARGUMENT_BYTES {
+    } else if words.iter().map(Value::weight).sum::<usize>() > MAX_ARGUMENT_BYTES {
         format!("{} MiB of arguments", MAX_ARGUMENT_BYTES >> 20)
     } else {
         return Ok(());

@@ -16,7 +16,6 @@ use super::render::{Templates, render};
 use super::top::{Scope, Top};
 use super::tree::{Source, Tree, normalize};
 use crate::config::is_set;
-use crate::runtime::tasks::{map_weight, weight};
 
 /// Enough to show what is wrong. A template can ask for any number of missing files.
 const MAX_ERRORS: usize = 50;
@@ -54,7 +53,7 @@ pub(super) fn pillar(
     request: PillarRequest,
 ) -> Compiled {
     let PillarRequest { grains, saltenv, pillarenv, pillar_override, ext, .. } = request;
-    if map_weight(&grains) > MAX_GRAINS_BYTES {
+    if grains.weight() > MAX_GRAINS_BYTES {
         let error = format!("The minion's grains take over {} MiB.", MAX_GRAINS_BYTES >> 20);
         tracing::warn!(%minion, "pillar error: {error}");
         return Compiled { data: Map::new(), errors: vec![PillarError::new(Kind::Limit, error)] };
@@ -99,7 +98,7 @@ pub(super) fn pillar(
             run.fail(saltenv, &problem);
         }
     }
-    settings.merging.merge(&mut pillar, pillar_override);
+    settings.merge(&mut pillar, pillar_override);
     Compiled { data: pillar, errors: run.errors }
 }
 
@@ -228,7 +227,7 @@ impl Run<'_> {
             for name in or_itself(files.tree.matching(pattern)?, pattern) {
                 self.bytes = self.bytes.saturating_add(self.override_cost);
                 match self.sls(&mut files, &name, &Inherited::default()) {
-                    Ok(data) => self.settings.merging.merge(pillar, data),
+                    Ok(data) => self.settings.merge(pillar, data),
                     Err(problem) => self.fail(saltenv, &problem),
                 }
             }
@@ -251,7 +250,7 @@ impl Run<'_> {
         let Rendered { data: mut own, exposure, .. } =
             self.render(&files.tree, &source, name, from)?;
         let includes = own.remove("include");
-        self.spend(name, map_weight(&own))?;
+        self.spend(name, own.weight())?;
         files.rendered.insert(name.to_owned(), own.clone());
         let Some(includes) = includes else { return Ok(own) };
         if from.depth >= MAX_NESTING {
@@ -279,13 +278,13 @@ impl Run<'_> {
                     Some(data) => data.clone(),
                     None => self.sls(files, &included, &inherited)?,
                 };
-                self.spend(&included, map_weight(&data))?;
+                self.spend(&included, data.weight())?;
                 parts.extend((!data.is_empty()).then(|| include.nest(data)));
             }
         }
         parts.insert(if self.settings.includes_override_sls { 0 } else { parts.len() }, own);
         let mut merged = Map::new();
-        parts.into_iter().for_each(|part| self.settings.merging.merge(&mut merged, part));
+        parts.into_iter().for_each(|part| self.settings.merge(&mut merged, part));
         Ok(merged)
     }
 }
@@ -294,8 +293,8 @@ impl Run<'_> {
 fn merge_cost(map: &Map) -> usize {
     let within = |value: &Value| match value {
         Value::Map(inner) => merge_cost(inner),
-        Value::List(_) => weight(value),
+        Value::List(_) => value.weight(),
         _ => 0,
     };
-    map.iter().map(|(key, value)| weight(key) + within(value)).sum()
+    map.iter().map(|(key, value)| key.weight() + within(value)).sum()
 }

@@ -74,13 +74,13 @@ impl PillarFiles {
 
     /// Sets how later files are merged over earlier ones.
     pub fn merge_strategy(mut self, strategy: MergeStrategy) -> Self {
-        Arc::make_mut(&mut self.settings).merging.strategy = strategy;
+        Arc::make_mut(&mut self.settings).strategy = strategy;
         self
     }
 
     /// Has a later list add its new items to an earlier one, rather than replace it.
     pub fn merge_lists(mut self, merge_lists: bool) -> Self {
-        Arc::make_mut(&mut self.settings).merging.lists = merge_lists;
+        Arc::make_mut(&mut self.settings).merge_lists = merge_lists;
         self
     }
 
@@ -105,7 +105,7 @@ impl PillarFiles {
 
     /// Merges `over` into `base`, as a later file would be.
     pub fn merge(&self, mut base: Map, over: Map) -> Map {
-        self.settings.merging.merge(&mut base, over);
+        self.settings.merge(&mut base, over);
         base
     }
 

@@ -3,18 +3,20 @@
 use salt_proto::Map;
 use salt_proto::target::Nodegroups;
 
-use super::merge::{MergeStrategy, Merging};
+use super::merge::MergeStrategy;
 use super::renderer::{Format, Renderer};
 use super::syntax::Syntax;
-use crate::config::{ConfigError, MasterConfig, Options, Part};
+use crate::config::{ConfigError, MasterConfig, Options, Part, texts};
+use crate::services::Roots;
 use crate::services::release::SaltRelease;
-use crate::services::{Roots, texts};
+use crate::yaml::Merging;
 
 #[derive(Clone, Debug)]
 pub(super) struct Settings {
     pub(super) roots: Roots,
     pub(super) nodegroups: Nodegroups,
-    pub(super) merging: Merging,
+    pub(super) strategy: MergeStrategy,
+    pub(super) merge_lists: bool,
     pub(super) includes_override_sls: bool,
     pub(super) pillarenv: Option<String>,
     pub(super) pillarenv_from_saltenv: bool,
@@ -38,7 +40,8 @@ impl Settings {
         Self {
             roots,
             nodegroups: Nodegroups::default(),
-            merging: Merging::default(),
+            strategy: MergeStrategy::default(),
+            merge_lists: false,
             includes_override_sls: false,
             pillarenv: None,
             pillarenv_from_saltenv: false,
@@ -55,13 +58,19 @@ impl Settings {
         }
     }
 
+    pub(super) fn merge(&self, base: &mut Map, over: Map) {
+        let maps = self.strategy != MergeStrategy::Overwrite;
+        let lists = self.merge_lists && self.strategy == MergeStrategy::Recurse;
+        Merging { maps, lists }.merge(base, over);
+    }
+
     pub(super) fn from_config(config: &MasterConfig) -> Result<Self, ConfigError> {
         let options = &config.options;
         let roots =
             Roots::from_options(options, "pillar_roots", ["/srv/pillar", "/srv/spm/pillar"])?;
         let mut settings = Self { nodegroups: config.nodegroups.clone(), ..Self::new(roots) };
-        settings.merging =
-            Merging { strategy: strategy(options)?, lists: flag(options, "pillar_merge_lists")? };
+        settings.strategy = strategy(options)?;
+        settings.merge_lists = flag(options, "pillar_merge_lists")?;
         settings.includes_override_sls = flag(options, "pillar_includes_override_sls")?;
         settings.pillarenv = options.get("pillarenv")?;
         settings.pillarenv_from_saltenv = flag(options, "pillarenv_from_saltenv")?;

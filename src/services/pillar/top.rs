@@ -1,8 +1,9 @@
 //! What the top files assign to a minion.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use salt_proto::target::{Nodegroups, Subject, TargetError};
 use salt_proto::{Excerpt, Map, Target, Value};
 
@@ -10,6 +11,7 @@ use super::error::{PillarErrorKind as Kind, Problem};
 use super::merge::MergeStrategy;
 use super::options::Settings;
 use crate::config::is_set;
+use crate::runtime::text::NO_BREAK_SPACES;
 
 /// In one environment. Above one for each minion of a large fleet.
 const MAX_TARGETS: usize = 20_000;
@@ -19,9 +21,8 @@ const MAX_WARNINGS: usize = 10;
 /// Every top file, merged. A later entry for the same target replaces the earlier one.
 #[derive(Default)]
 pub(super) struct Top {
-    environments: Vec<(String, Vec<Entry>)>,
-    /// Where each target is among its environment's entries.
-    places: HashMap<(String, String), usize>,
+    /// The entries by environment, and then by target.
+    environments: IndexMap<String, IndexMap<String, Entry>>,
     /// By environment and name. As in Salt, it counts even where its target does not match.
     optional: HashSet<(String, String)>,
 }
@@ -38,60 +39,34 @@ struct Entry {
 
 impl Top {
     pub(super) fn add(&mut self, file: &str, text: &Arc<str>, top: Map) -> Result<(), Problem> {
+        let malformed =
+            || Problem::new(file, "a top file maps environments to targets, and targets to lists");
         for (saltenv, targets) in top {
-            let malformed = || {
-                Problem::new(file, "a top file maps environments to targets, and targets to lists")
-            };
             let saltenv: String = saltenv.decode().map_err(|_| malformed())?;
-            for (index, (target, items)) in
-                targets.into_map().ok_or_else(malformed)?.into_iter().enumerate()
-            {
+            let targets = targets.into_map().ok_or_else(malformed)?;
+            if targets.len() > MAX_TARGETS {
+                let cause = format!("it has over {MAX_TARGETS} targets");
+                return Err(Problem::of_kind(Kind::Limit, file, cause));
+            }
+            for (target, items) in targets {
                 let (entry, is_optional) =
                     Entry::new(file, text, target, &items).ok_or_else(malformed)?;
-                if entry
-                    .names
-                    .iter()
-                    .any(|name| name.contains(crate::runtime::text::NO_BREAK_SPACES))
-                {
+                if entry.names.iter().any(|name| name.contains(NO_BREAK_SPACES)) {
                     return Err(Problem::new(file, "it has a no-break space; use plain ones"));
                 }
-                if index >= MAX_TARGETS {
-                    return Err(Problem::of_kind(
-                        Kind::Limit,
-                        file,
-                        format!("it has over {MAX_TARGETS} targets"),
-                    ));
-                }
                 if is_optional {
-                    self.optional
-                        .extend(entry.names.iter().map(|name| (saltenv.clone(), name.clone())));
+                    let names = entry.names.iter().map(|name| (saltenv.clone(), name.clone()));
+                    self.optional.extend(names);
                 }
-                self.insert(&saltenv, entry);
+                let entries = self.environments.entry(saltenv.clone()).or_default();
+                entries.insert(entry.target.to_string(), entry);
             }
         }
         Ok(())
     }
 
-    fn insert(&mut self, saltenv: &str, entry: Entry) {
-        let place = self.places.entry((saltenv.to_owned(), entry.target.to_string()));
-        let Some((_, entries)) = self.environments.iter_mut().find(|(name, _)| name == saltenv)
-        else {
-            place.or_insert(0);
-            return self.environments.push((saltenv.to_owned(), vec![entry]));
-        };
-        let place = *place.or_insert(entries.len());
-        match entries.get_mut(place) {
-            Some(known) => *known = entry,
-            None => entries.push(entry),
-        }
-    }
-
     pub(super) fn is_optional(&self, saltenv: &str, name: &str) -> bool {
         self.optional.contains(&(saltenv.to_owned(), name.to_owned()))
-    }
-
-    fn environments(&self) -> impl Iterator<Item = &str> {
-        self.environments.iter().map(|(name, _)| name.as_str())
     }
 
     /// The SLS names and patterns for a minion in one environment, in order.
@@ -101,8 +76,8 @@ impl Top {
         minion: &Subject<'_>,
         nodegroups: &Nodegroups,
     ) -> Result<Vec<&str>, Problem> {
-        let listed = self.environments.iter().filter(|(name, _)| name == saltenv);
-        let mut entries: Vec<_> = listed.flat_map(|(_, entries)| entries).collect();
+        let listed = self.environments.get(saltenv).into_iter();
+        let mut entries: Vec<_> = listed.flat_map(IndexMap::values).collect();
         entries.sort_by_key(|entry| entry.order);
         let mut warnings = 0..MAX_WARNINGS;
         let (mut names, mut seen) = (Vec::new(), HashSet::new());
@@ -231,7 +206,7 @@ impl<'a> Scope<'a> {
 
     /// Those whose top file is read.
     pub(super) fn with_top(&self) -> impl Iterator<Item = &'a str> {
-        let just_one = self.settings.merging.strategy == MergeStrategy::OneEnvironment;
+        let just_one = self.settings.strategy == MergeStrategy::OneEnvironment;
         let only = self.pillarenv.or(just_one.then_some(self.saltenv));
         self.known.iter().copied().filter(move |name| only.is_none_or(|only| only == *name))
     }
@@ -239,7 +214,8 @@ impl<'a> Scope<'a> {
     /// Those to compile, later ones being merged over earlier ones.
     pub(super) fn in_order<'t>(&self, top: &'t Top) -> Vec<&'t str> {
         let wanted = |name: &&str| self.pillarenv.is_none_or(|only| only == *name);
-        let mut names: Vec<_> = top.environments().filter(wanted).collect();
+        let mut names: Vec<_> =
+            top.environments.keys().map(String::as_str).filter(wanted).collect();
         let order = &self.settings.env_order;
         names.sort_by_key(|name| {
             order.iter().position(|listed| listed == name).unwrap_or(order.len())

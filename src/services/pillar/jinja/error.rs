@@ -51,7 +51,7 @@ impl Error {
 
     /// Names the filter, test or function that failed.
     pub(super) fn within(mut self, name: &str) -> Self {
-        if self.0.file.is_empty() && !self.0.cause.contains(&format!("`{name}`")) {
+        if self.0.file.is_empty() {
             self.0.cause = format!("in `{name}`, {}", self.0.cause);
         }
         self

@@ -15,6 +15,8 @@ use crate::services::release::SaltRelease;
 const FUEL: usize = 256 << 20;
 /// What the smallest piece of work counts as.
 const STEP_BYTES: usize = 32;
+/// What compiling and running a regular expression counts as, besides its text.
+pub(super) const REGEX_COST: usize = 32 << 10;
 /// Half of a thread's usual stack, and room for macros that recurse a hundred times.
 const MAX_STACK_BYTES: usize = 1 << 20;
 

@@ -10,7 +10,7 @@ use super::super::python::{
 };
 use super::super::runtime::{reserve, step};
 use super::table::{Table, whole_number};
-use crate::yaml::parse_yaml_word;
+use crate::yaml::typed_argument;
 
 pub(super) const FILTERS: Table = &[
     ("skip", |_, args| args.none().map(|()| "".into())),
@@ -234,32 +234,15 @@ fn descend(from: &Value, step: &Value) -> Result<Option<Value>> {
     match (from.python_item(step)?, from, step) {
         // The key may be a number or a boolean.
         (None, Value::Dict(_), Value::Str(text)) => {
-            let typed = typed_key(text.peek())?;
-            typed.map_or(Ok(None), |key| from.python_item(&key))
+            reserve(text.peek().len() * size_of::<salt_proto::Value>())?;
+            let key = typed_argument(text.peek());
+            from.python_item(&Value::from_data(&key, Flavor::Plain, &|_| text.exposure())?)
         }
         (None, Value::Str(_) | Value::Seq(_), _) if step.as_int().is_some() => {
             Err(invalid("the index is out of range"))
         }
         (found, ..) => Ok(found),
     }
-}
-
-/// What Salt's command line would make of a word.
-fn typed_key(word: &str) -> Result<Option<Value>> {
-    use salt_proto::Value as Data;
-    reserve(word.len() * size_of::<Data>())?;
-    if word.contains(['#', '_', '\n']) && word.contains(|c: char| c.is_ascii_digit() || c == '#') {
-        return Ok(None);
-    }
-    Ok(match parse_yaml_word(word) {
-        _ if word == "None" => Some(Value::None),
-        Ok(Data::Nil) if !word.trim().is_empty() => Some(Value::None),
-        Ok(Data::Bool(flag)) => Some(flag.into()),
-        Ok(Data::Int(number)) => Some(Value::Int(number.into())),
-        Ok(Data::Float(number)) => Some(Value::Float(number)),
-        Ok(Data::String(text)) => Some(text.into()),
-        _ => None,
-    })
 }
 
 /// Sets the value at a path, or calls a method of what is there. Dictionaries are made on the way.

@@ -7,15 +7,13 @@ use super::super::super::error::PillarErrorKind;
 use super::super::error::{Error, Result, invalid, unsupported};
 use super::super::guard::Exposure;
 use super::super::python::{Args, Optional, Value};
-use super::super::runtime::{dialect, reserve};
+use super::super::runtime::{REGEX_COST, dialect, reserve};
 use super::super::text::expose;
 use super::table::Table;
 use crate::services::release::SaltRelease;
 
 /// As many as a target may take.
 const MAX_BACKTRACKS: usize = 100_000;
-/// What compiling and running a pattern is charged besides its text, in bytes' worth of fuel.
-const REGEX_COST: usize = 32 << 10;
 
 pub(super) const FILTERS: Table = &[
     ("regex_search", |value, args| find(&value, args, false)),

@@ -49,7 +49,7 @@ pub(super) fn call_on_dict(dict: &Rc<Dict>, method: &str, args: Args) -> Result<
             let value = dict.get(&key)?.or(default).unwrap_or_default();
             dict.insert(key, value.clone()).map(|()| value)
         }
-        _ => Err(unsupported(format!("the method `{method}`"))),
+        _ => Err(unsupported("this method")),
     }
 }
 

@@ -19,11 +19,12 @@ pub(super) use super::error::too_large;
 pub(super) use super::text::repeat;
 pub(super) use access::python_attribute;
 pub(super) use compare::{Comparison, less, sorted};
-pub(super) use number::{float_repr, parse_float, parse_int};
+pub(super) use number::{parse_float, parse_int};
 pub(super) use operators::{Operator, escape, join};
 pub(super) use percent::percent;
+pub(super) use salt_proto::python::{float_repr, is_space};
 pub(super) use strings::{call as string_method, lines, replace};
-pub(super) use unicode::{is_space, is_word};
+pub(super) use unicode::is_word;
 pub(super) use value::{
     Args, Dict, Flavor, Function, Generator, Items, Key, Object, Optional, SeqKind, Value, View,
 };

@@ -15,21 +15,6 @@ pub(super) fn compare_numbers(left: &Value, right: &Value) -> Option<Option<Orde
     }
 }
 
-/// Rust turns to exponents at the same sizes as Python, which gives them a sign and two digits.
-pub(crate) fn float_repr(number: f64) -> String {
-    with_signed_exponent(format!("{number:?}").to_lowercase())
-}
-
-pub(super) fn with_signed_exponent(text: String) -> String {
-    match text
-        .split_once('e')
-        .and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?)))
-    {
-        Some((digits, power)) => format!("{digits}e{power:+03}"),
-        None => text,
-    }
-}
-
 /// The text without its spaces, and without the single underscores that may part its digits.
 fn bare_number(text: &str, radix: u32) -> Result<Option<String>> {
     if text.contains(|c: char| !c.is_ascii() && c.is_numeric()) {

@@ -1,9 +1,10 @@
 //! Widths, signs and digits, which `%` and `format` lay out alike.
 
+use salt_proto::python::with_signed_exponent;
+
 use super::super::error::{Result, invalid, unsupported};
 use super::super::guard::Exposure;
 use super::super::text::{Text, expose};
-use super::number::with_signed_exponent;
 use super::{float_repr, repeat};
 
 /// More digits than any float has.

@@ -1,13 +1,12 @@
 //! Values as Python prints them.
 
-use std::fmt::Write;
+use salt_proto::python::string_repr;
 
 use super::super::error::{Result, invalid, unsupported};
 use super::super::filters::double_quoted;
 use super::super::guard::Quoting;
 use super::super::runtime::step;
 use super::super::text::{Builder, Text};
-use super::unicode::is_printable;
 use super::{Dict, Flavor, SeqKind, Value, View, float_repr, sorted};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,7 +66,7 @@ fn write(value: &Value, style: Style, out: &mut Builder) -> Result<()> {
         Value::Float(number) => out.syntax(&float_repr(*number)),
         Value::Str(text) => {
             out.syntax(if text.is_markup { "Markup(" } else { "" })?;
-            out.spelled(text, &quoted(text.peek()), Quoting::Escaped)?;
+            out.spelled(text, &string_repr(text.peek()), Quoting::Escaped)?;
             out.syntax(if text.is_markup { ")" } else { "" })
         }
         Value::Seq(seq) => match seq.kind {
@@ -147,25 +146,4 @@ fn write_entries(entries: Vec<(Value, Value)>, style: Style, out: &mut Builder) 
         }
     }
     out.syntax("}")
-}
-
-fn quoted(text: &str) -> String {
-    let quote = if text.contains('\'') && !text.contains('"') { '"' } else { '\'' };
-    let mut quoted = String::from(quote);
-    for c in text.chars() {
-        match c {
-            '\\' | '\t' | '\n' | '\r' => quoted.extend(c.escape_default()),
-            _ if c == quote => quoted.extend(['\\', c]),
-            _ if is_printable(c) => quoted.push(c),
-            _ => {
-                let _ = match u32::from(c) {
-                    code @ ..=0xff => write!(quoted, "\\x{code:02x}"),
-                    code @ ..=0xffff => write!(quoted, "\\u{code:04x}"),
-                    code => write!(quoted, "\\U{code:08x}"),
-                };
-            }
-        }
-    }
-    quoted.push(quote);
-    quoted
 }

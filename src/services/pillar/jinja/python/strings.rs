@@ -26,7 +26,7 @@ pub(crate) fn call(text: &Text, method: &str, args: Args) -> Result<Value> {
                 && args.positional.iter().skip(1).any(is_escaped))
             || (method == "replace" && args.positional.get(1).is_some_and(|it| it.text().is_err())))
     {
-        return Err(unsupported(format!("`{method}` on the `Markup` that a filter gave")));
+        return Err(unsupported("the `Markup` that a filter gave"));
     }
     match method {
         "lower" => args.none().and_then(|()| made(&text.read().to_lowercase())),
@@ -96,7 +96,7 @@ pub(crate) fn call(text: &Text, method: &str, args: Args) -> Result<Value> {
         "startswith" | "endswith" | "count" | "find" | "rfind" | "index" | "rindex" => {
             search(text.peek(), method, args)
         }
-        _ => Err(unsupported(format!("the method `{method}`"))),
+        _ => Err(unsupported("this method")),
     }
 }
 

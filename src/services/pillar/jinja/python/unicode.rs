@@ -3,20 +3,12 @@
 use std::sync::LazyLock;
 
 use fancy_regex::Regex;
+use salt_proto::python::{is_printable, is_space};
 
 use super::super::error::{Result, unsupported};
 
-pub(crate) fn is_space(c: char) -> bool {
-    c.is_whitespace() || matches!(c, '\x1c'..='\x1f')
-}
-
 pub(super) fn is_line_break(c: char) -> bool {
     matches!(c, '\n'..='\r' | '\x1c'..='\x1e' | '\u{85}' | '\u{2028}' | '\u{2029}')
-}
-
-pub(super) fn is_printable(c: char) -> bool {
-    // After a first character, Rust's escaping spares the same Unicode categories as Python's.
-    matches!(c, ' '..='~') || !c.is_ascii() && format!(" {c}").escape_debug().count() == 2
 }
 
 /// Rust's `is_alphabetic` takes some marks and numerals too.
@@ -102,6 +94,6 @@ pub(super) fn test(text: &str, method: &str) -> Result<bool> {
         "isdigit" | "isdecimal" if !has_foreign(char::is_numeric) => all(|c| c.is_ascii_digit()),
         "isnumeric" if !has_foreign(|c| !is_cased(c)) => all(|c| c.is_ascii_digit()),
         "isidentifier" if text.is_ascii() => all(is_word) && !text.starts_with(char::is_numeric),
-        _ => return Err(unsupported(format!("`{method}` on this non-ASCII text"))),
+        _ => return Err(unsupported("this non-ASCII text")),
     })
 }

@@ -9,7 +9,7 @@ use super::super::filters::traverse;
 use super::super::python::{Args, Dict, Flavor, Optional, Value, sorted};
 use super::super::runtime::{dialect, reserve};
 use super::minion::{Minion, Table};
-use super::slsutil::update;
+use super::slsutil::{update, with_merged};
 use crate::services::release::SaltRelease;
 
 pub(super) const FUNCTIONS: Table = &[
@@ -131,13 +131,7 @@ fn filter_by(choices: &Value, found: Option<Value>, options: [Option<Value>; 3])
         Some(base @ Value::Dict(_)) => chosen = update(base.deep_copy()?, &chosen, false)?,
         _ => {}
     }
-    match merge {
-        Some(merge) if merge.is_true()? && chosen.is_none() => {
-            merge.dict().cloned().map(Value::Dict)
-        }
-        Some(merge) if merge.is_true()? => update(chosen, &merge.deep_copy()?, false),
-        _ => Ok(chosen),
-    }
+    with_merged(chosen, merge, false)
 }
 
 fn first_fit(choices: &Dict, candidate: &str) -> Result<Value> {

@@ -9,13 +9,12 @@ use super::super::super::error::PillarErrorKind;
 use super::super::super::top::is_malformed;
 use super::super::error::{Error, Result, invalid, unsupported};
 use super::super::python::{Args, Dict, Optional, Value};
-use super::super::runtime::reserve;
+use super::super::runtime::{REGEX_COST, reserve};
 use super::minion::{Minion, Table};
-use super::slsutil::update;
+use super::slsutil::with_merged;
 
-/// What a target is charged, in bytes' worth of fuel. Some can hold regular expressions.
+/// The fuel for a target that cannot hold a regular expression.
 const TARGET_COST: usize = 1 << 10;
-const REGEX_COST: usize = 32 << 10;
 
 pub(super) const FUNCTIONS: Table = &[
     ("match.glob", |minion, args| judge(minion, "glob", args)),
@@ -103,15 +102,7 @@ fn choose(
     let [kind, id, merge, merge_lists] = options;
     for (target, choice) in choices {
         if matches(minion, target, &kind, &id)? {
-            return Ok(Some(match merge.clone() {
-                Some(merge) if merge.is_true()? && choice.is_none() => {
-                    Value::Dict(Rc::clone(merge.dict()?))
-                }
-                Some(merge) if merge.is_true()? => {
-                    update(choice, &merge.deep_copy()?, merge_lists.flag(false)?)?
-                }
-                _ => choice,
-            }));
+            return with_merged(choice, merge, merge_lists.flag(false)?).map(Some);
         }
     }
     Ok(None)

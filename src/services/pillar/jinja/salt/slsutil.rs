@@ -103,6 +103,17 @@ pub(super) fn update(base: Value, over: &Value, merge_lists: bool) -> Result<Val
     Ok(base)
 }
 
+/// Applies the `merge` argument of a `filter_by` function to the value that it chose.
+pub(super) fn with_merged(chosen: Value, merge: Option<Value>, merge_lists: bool) -> Result<Value> {
+    match merge {
+        Some(merge) if merge.is_true()? && chosen.is_none() => {
+            merge.dict().cloned().map(Value::Dict)
+        }
+        Some(merge) if merge.is_true()? => update(chosen, &merge.deep_copy()?, merge_lists),
+        _ => Ok(chosen),
+    }
+}
+
 fn merge(base: &Value, over: &Value, options: &[Option<Value>; 3]) -> Result<Value> {
     let [strategy, renderer, merge_lists] = options;
     let is_yamlex = renderer.as_ref().map_or(Ok(""), Value::read)?.contains("yamlex");

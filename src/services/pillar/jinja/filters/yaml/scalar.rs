@@ -4,6 +4,7 @@ use std::fmt::Write;
 use std::sync::LazyLock;
 
 use fancy_regex::Regex;
+use salt_proto::scalar::Plain;
 
 use super::super::super::error::Result;
 use super::super::super::guard::Quoting;
@@ -38,21 +39,13 @@ pub(super) fn other_than_string(value: &Value) -> Option<String> {
 
 /// Whether YAML would read this bare word as anything but a string.
 fn has_other_type(text: &str) -> bool {
-    const WORDS: &str = "~ = << null Null NULL true True TRUE false False FALSE yes Yes YES \
-        no No NO on On ON off Off OFF .nan .NaN .NAN";
-    const PATTERNS: [&str; 5] = [
-        r"[-+]?(0b[01_]+|0x[0-9a-fA-F_]+|0[0-7_]*|[1-9][0-9_]*(:[0-5]?[0-9])*)",
-        r"([-+]?[0-9][0-9_]*\.|\.[0-9])[0-9_]*([eE][-+][0-9]+)?",
-        r"[-+]?([0-9][0-9_]*(:[0-5]?[0-9])+\.[0-9_]*|\.(inf|Inf|INF))",
-        r"[0-9]{4}-[0-9]{2}-[0-9]{2}",
-        r"[0-9]{4}(-[0-9]{1,2}){2}([Tt]| +)[0-9]{1,2}(:[0-9]{2}){2}(\.[0-9]*)?( *(Z|[-+][0-9]{1,2}(:[0-9]{2})?))?",
-    ];
-    static NUMBER_OR_DATE: LazyLock<Option<Regex>> =
-        LazyLock::new(|| Regex::new(&format!("^({})$", PATTERNS.join("|"))).ok());
-    let is_match =
-        || NUMBER_OR_DATE.as_ref().is_none_or(|regex| regex.is_match(text).unwrap_or(true));
-    WORDS.split(' ').any(|word| word == text)
-        || (text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) && is_match())
+    // Salt reads a date as text, but quotes it for the sake of other readers.
+    const DATE: &str = r"^[0-9]{4}((-[0-9]{2}){2}|(-[0-9]{1,2}){2}([Tt]| +)[0-9]{1,2}(:[0-9]{2}){2}(\.[0-9]*)?( *(Z|[-+][0-9]{1,2}(:[0-9]{2})?))?)$";
+    static REGEX: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(DATE).ok());
+    let is_date = || REGEX.as_ref().is_none_or(|regex| regex.is_match(text).unwrap_or(true));
+    Plain::of(text) != Plain::Text
+        || matches!(text, "=" | "<<")
+        || (text.starts_with(|c: char| c.is_ascii_digit()) && is_date())
 }
 
 /// The simplest quoting that keeps the string what it is.

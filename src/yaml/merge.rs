@@ -1,0 +1,62 @@
+//! Merging one map into another, as Salt does with configuration files and pillar.
+//!
+//! A minion can choose a map that is merged, so one merge takes linear time.
+
+use std::collections::HashSet;
+
+use indexmap::IndexMap;
+use indexmap::map::Entry;
+use salt_proto::{Map, Value};
+
+/// What becomes of two values under the same key. By default the later replaces the earlier.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Merging {
+    /// Two maps are merged.
+    pub(crate) maps: bool,
+    /// A list gains the items of the later one that it lacks.
+    pub(crate) lists: bool,
+}
+
+impl Merging {
+    /// A key keeps its first position.
+    pub(crate) fn merge(self, base: &mut Map, over: Map) {
+        let mut entries: IndexMap<_, _> =
+            std::mem::take(base).into_iter().map(|entry| (identity(&entry.0), entry)).collect();
+        for (key, value) in over {
+            match entries.entry(identity(&key)) {
+                Entry::Occupied(earlier) => self.merge_value(&mut earlier.into_mut().1, value),
+                Entry::Vacant(vacant) => _ = vacant.insert((key, value)),
+            }
+        }
+        *base = entries.into_values().collect();
+    }
+
+    pub(crate) fn merge_value(self, earlier: &mut Value, later: Value) {
+        match (earlier, later) {
+            (Value::Map(base), Value::Map(over)) if self.maps => self.merge(base, over),
+            (Value::List(items), Value::List(more)) if self.lists => {
+                let known: HashSet<_> = items.iter().map(identity).collect();
+                items.extend(more.into_iter().filter(|item| !known.contains(&identity(item))));
+            }
+            (earlier, later) => *earlier = later,
+        }
+    }
+}
+
+/// The same text for values that Salt takes as equal, such as `1`, `1.0` and `true`. Two maps
+/// differ if their order does.
+pub(super) fn identity(value: &Value) -> String {
+    match value {
+        Value::Bool(flag) => u8::from(*flag).to_string(),
+        // Adding zero turns -0.0 into 0.0.
+        Value::Float(number) if number.fract() == 0.0 => format!("{:.0}", number + 0.0),
+        Value::List(items) => {
+            format!("[{}]", items.iter().map(identity).collect::<Vec<_>>().join(","))
+        }
+        Value::Map(map) => {
+            let entry = |(key, value)| format!("{}:{}", identity(key), identity(value));
+            format!("{{{}}}", map.iter().map(entry).collect::<Vec<_>>().join(","))
+        }
+        other => other.to_string(),
+    }
+}
