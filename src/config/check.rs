@@ -1,4 +1,4 @@
-//! Judges the options that Salt has and this library lacks.
+//! Checks the options that Salt has and this library lacks.
 
 use salt_proto::Value;
 
@@ -45,7 +45,8 @@ impl Options {
         faults.finish()
     }
 
-    /// Adds what any part of the same role would refuse, so that one edit can put all of it right.
+    /// Adds the options that the role's other parts would refuse when they start, so that the user
+    /// can fix them all in one edit.
     pub(crate) fn with_later_refusals(&self, error: ConfigError, part: Part) -> ConfigError {
         self.refusals(part).fold(error, |error, (owner, refusal)| match owner {
             Part::Master | Part::Minion => error.and(refusal),
@@ -55,13 +56,14 @@ impl Options {
 
     /// What each part of `part`'s role refuses.
     fn refusals(&self, part: Part) -> impl Iterator<Item = (Part, ConfigError)> {
-        // An operator starts no other part, and no master starts an operator.
-        let is_near =
+        // An operator and a master never start each other, so their options are kept apart.
+        let is_related =
             move |row: &&table::Row| (row.part == Part::Operator) == (part == Part::Operator);
-        let rules = table::of_role(part).iter().filter(is_near).filter_map(|row| match row.class {
-            Class::Error(when, reason) => Some((row, when, reason)),
-            _ => None,
-        });
+        let rules =
+            table::of_role(part).iter().filter(is_related).filter_map(|row| match row.class {
+                Class::Error(when, reason) => Some((row, when, reason)),
+                _ => None,
+            });
         rules.flat_map(move |(row, when, reason)| {
             let refused = row.names().filter(move |name| self.holds(name, when));
             refused.map(move |name| (row.part, self.error(name, Cause::Unsupported(reason))))

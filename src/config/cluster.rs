@@ -25,7 +25,7 @@ pub struct ClusterConfig {
     pub name: String,
     /// The NATS servers, as `nats://host:port` or `tls://host:port`. No others are tried.
     pub servers: Vec<String>,
-    /// What every record is sealed under. Whoever has it and can reach NATS commands the fleet.
+    /// The secret that encrypts every record. Whoever has it and can reach NATS controls the fleet.
     pub secret: ClusterSecret,
     /// How many NATS servers keep each record, 3. Read only on founding.
     pub replicas: usize,
@@ -43,14 +43,15 @@ pub struct ClusterConfig {
     pub token: Option<String>,
     /// A NATS `.creds` file.
     pub credentials_file: Option<PathBuf>,
-    /// The authorities that vouch for the servers, instead of the system's. Any makes TLS required.
+    /// The certificate authorities to trust instead of the system's. Setting any makes TLS
+    /// required.
     pub ca_certs: Vec<PathBuf>,
     /// This member's certificate. It makes TLS required.
     pub certfile: Option<PathBuf>,
     /// That certificate's private key.
     pub keyfile: Option<PathBuf>,
 
-    /// How long NATS may take to agree to something, 15 seconds: enough for it to elect a leader.
+    /// How long NATS may take to acknowledge a write, 15 seconds: enough for it to elect a leader.
     pub timeout: Duration,
     /// How long known minions are served without NATS, 5 minutes. A key that is deleted elsewhere
     /// can stay in use here for that long.
@@ -111,7 +112,7 @@ impl ClusterConfig {
             (self.outage_limit >= self.timeout, ("outage_limit", "no less than `timeout`")),
         ];
         let broken = rules.into_iter().find(|(holds, _)| !holds);
-        broken.map_or(Ok(()), |(_, flaw)| Err(options.invalid_in_cluster(flaw)))
+        broken.map_or(Ok(()), |(_, failure)| Err(options.invalid_in_cluster(failure)))
     }
 }
 

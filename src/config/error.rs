@@ -97,7 +97,7 @@ impl Faults {
         });
     }
 
-    /// The value, or `None` once its error is noted.
+    /// The value, or `None` after adding the error.
     pub(crate) fn note<T>(&mut self, result: Result<T, ConfigError>) -> Option<T> {
         result.map_err(|error| self.add(error)).ok()
     }

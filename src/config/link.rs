@@ -28,7 +28,7 @@ impl MasterConfig {
         shared_options!(self)
     }
 
-    /// With `ipv6`, "every address" takes in IPv6.
+    /// With `ipv6`, listening on every address includes the IPv6 ones.
     pub(crate) fn bind_address(&self, interface: IpAddr) -> IpAddr {
         if self.ipv6 && interface.is_unspecified() {
             Ipv6Addr::UNSPECIFIED.into()
@@ -39,7 +39,7 @@ impl MasterConfig {
 
     /// One for each transport, the main one first. Reads the files that `ssl` names.
     pub(crate) async fn binders(&self) -> Result<Vec<Binder>, ConfigError> {
-        // A broker checks no part, but depends on the typed fields.
+        // A broker never calls `Options::check`, but it too reads only the typed fields.
         self.options.check_set_in_code(Part::Master)?;
         let main =
             TransportOpts::new(self.transport, self.interface, self.ret_port, self.publish_port);

@@ -84,7 +84,7 @@ impl Options {
         self.entries.get(name).map(|entry| &entry.value).filter(|value| !value.is_nil())
     }
 
-    /// The value with the [spelling] of its numbers, unless it only says where Salt would find it.
+    /// The value with the [spelling] of its numbers. An `sdb://` reference is an error.
     pub(super) fn literal(&self, name: &str) -> Result<Option<&Value>, ConfigError> {
         match self.entries.get(name).filter(|entry| !entry.value.is_nil()) {
             Some(entry) if refers_to_sdb(&entry.value) => {

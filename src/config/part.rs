@@ -23,7 +23,7 @@ pub enum Part {
 }
 
 impl Part {
-    /// Completes "if …".
+    /// When this part is in use, worded to follow "if" in a message.
     pub(super) fn condition(self) -> &'static str {
         match self {
             Self::Master => "a master runs",

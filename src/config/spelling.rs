@@ -8,8 +8,8 @@ use serde::de::{self, DeserializeSeed, Error, IntoDeserializer, Visitor};
 
 use crate::yaml::parse_yaml_word;
 
-/// The code of a [`Value::Ext`] that holds the text of a number, which prints another way. Salt
-/// uses no such extension, and none leaves this module's callers.
+/// The code of a [`Value::Ext`] that holds a number's text where printing the number would give
+/// different text, as for `007`. Salt uses no such extension, and it never leaves `config`.
 const NUMBER_AS_TYPED: i8 = 127;
 
 /// A number that YAML made of `text`, in a form that keeps the text.
@@ -130,7 +130,7 @@ impl IntoDeserializer<'_, ValueError> for AsTyped {
     }
 }
 
-/// A map's entries, which name the key in a value's error.
+/// A map's entries. An error in a value gains the name of its key.
 struct Entries {
     rest: <Map as IntoIterator>::IntoIter,
     current: (Value, Value),

@@ -11,22 +11,22 @@ use tracing::warn;
 
 use super::KeyError;
 use super::files;
-use super::watch::Inbox;
+use super::watch::ChangeQueue;
 use crate::runtime::tasks::blocking;
 
 const NAME: &str = ".dfn";
 /// Salt 3006 creates the file in place, and its `salt-key` fails if it is gone before its `chmod`.
 const WRITE_GRACE: Duration = Duration::from_millis(100);
-/// Stock Salt's own pace, for file systems that report nothing.
+/// As often as stock Salt looks. It matters on file systems that report no changes.
 const RECHECK: Duration = Duration::from_secs(60);
 const RECHECK_UNWATCHED: Duration = Duration::from_secs(2);
 
 pub(crate) struct DropFile {
     path: PathBuf,
     master_id: String,
-    inbox: Arc<Inbox>,
+    queue: Arc<ChangeQueue>,
     watcher: Option<RecommendedWatcher>,
-    last_complaint: Option<String>,
+    last_warning: Option<String>,
 }
 
 impl DropFile {
@@ -34,15 +34,15 @@ impl DropFile {
 
     /// Watches `cachedir`, which should exist.
     pub(crate) async fn watch(cachedir: &Path, master_id: &str) -> Self {
-        let inbox = Arc::<Inbox>::default();
-        let (sink, folder) = (Arc::clone(&inbox), cachedir.to_owned());
+        let queue = Arc::<ChangeQueue>::default();
+        let (sink, folder) = (Arc::clone(&queue), cachedir.to_owned());
         let start = move || {
             let watcher = sink.watch(&[folder], |path| path.ends_with(NAME));
             watcher.inspect_err(|error| warn!("polling for {NAME}, as watching failed: {error}"))
         };
         let watcher = blocking(start).await.ok();
         let master_id = master_id.to_owned();
-        Self { path: cachedir.join(NAME), master_id, inbox, watcher, last_complaint: None }
+        Self { path: cachedir.join(NAME), master_id, queue, watcher, last_warning: None }
     }
 
     /// Resolves once a request was found and removed. Dropping the future can lose a request.
@@ -51,16 +51,16 @@ impl DropFile {
     /// every request has been dealt with.
     pub(crate) async fn requested<'a>(&mut self, lock: &'a Mutex<()>) -> MutexGuard<'a, ()> {
         loop {
-            self.inbox.take();
+            self.queue.take();
             let guard = lock.lock().await;
             let (path, master_id) = (self.path.clone(), self.master_id.clone());
             match blocking(move || take(&path, &master_id)).await {
                 Ok(true) => {
-                    self.last_complaint = None;
+                    self.last_warning = None;
                     return guard;
                 }
-                Ok(false) => self.last_complaint = None,
-                Err(error) => self.complain(error.report()),
+                Ok(false) => self.last_warning = None,
+                Err(error) => self.warn_once(error.report()),
             }
             drop(guard);
             self.changed().await;
@@ -70,10 +70,11 @@ impl DropFile {
     /// Resolves when a request may have come.
     pub(crate) async fn changed(&self) {
         let pause = if self.watcher.is_some() { RECHECK } else { RECHECK_UNWATCHED };
-        let _ = tokio::time::timeout(pause, self.inbox.wait()).await;
+        let _ = tokio::time::timeout(pause, self.queue.wait()).await;
     }
 
-    /// Blocks until a file with this `metadata` may be taken away. Only Salt 3006's is empty.
+    /// Blocks until a file with this `metadata` may be removed. Only Salt 3006 writes an empty one,
+    /// and only that needs the wait.
     pub(crate) fn let_writer_finish(metadata: &Metadata) {
         let age = metadata.modified().ok().and_then(|time| time.elapsed().ok());
         if metadata.len() == 0 {
@@ -81,10 +82,10 @@ impl DropFile {
         }
     }
 
-    fn complain(&mut self, complaint: String) {
-        if self.last_complaint.as_ref() != Some(&complaint) {
-            warn!("ignoring a request to rotate the publish key: {complaint}");
-            self.last_complaint = Some(complaint);
+    fn warn_once(&mut self, warning: String) {
+        if self.last_warning.as_ref() != Some(&warning) {
+            warn!("ignoring a request to rotate the publish key: {warning}");
+            self.last_warning = Some(warning);
         }
     }
 }
@@ -104,8 +105,8 @@ fn take(path: &Path, master_id: &str) -> Result<bool, KeyError> {
     Ok(true)
 }
 
-/// Salt 3006 names nobody. An id left at its default comes from a look-up of the host's name, which
-/// may differ from ours; a needless rotation does less harm than a missed one.
+/// Salt 3006 names no master in the file. An id left at its default comes from a look-up of the
+/// host's name, which may differ from ours; a needless rotation does less harm than a missed one.
 fn is_for(master_id: &str, addressee: &str) -> bool {
     let both_default = master_id.ends_with("_master") && addressee.ends_with("_master");
     addressee.is_empty() || addressee == master_id || both_default

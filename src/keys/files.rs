@@ -50,7 +50,8 @@ pub(super) fn read_text(path: &Path, limit: u64) -> Result<Option<Zeroizing<Stri
 
 /// Writes `path` whole or not at all, and durably.
 ///
-/// Salt 3008 takes even a hidden file in a key folder for a minion's key, hence `staging`.
+/// The temporary file goes into `staging`, because Salt 3008 takes even a hidden file in a key
+/// folder for a minion's key.
 pub(super) fn replace(staging: &Path, path: &Path, text: &str, mode: u32) -> Result<(), KeyError> {
     disk::write(staging, path, text.as_bytes(), mode, |file| file.persist(path))
         .map_err(KeyError::io("write", path))

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use salt_crypto::PublicKey;
 use salt_proto::{KeyAction, MinionId};
 
-use super::ledger::{Edit, LANES, Ledger};
+use super::ledger::{Edit, LOCKS, Ledger};
 use super::store::AnyKeyStore;
 use super::view::KeyChange;
 use super::{KeyError, KeyRecord, KeyState, KeyStore};
@@ -172,10 +172,10 @@ fn action_of(state: KeyState) -> Option<KeyAction> {
 /// What the master needs.
 impl Keys {
     pub(crate) async fn open_any(store: AnyKeyStore) -> Result<Self, KeyError> {
-        Self::open_with(store, LANES).await
+        Self::open_with(store, LOCKS).await
     }
 
-    /// With at most so many writes under way.
+    /// Opens a store that gets at most `writers` writes at once.
     pub(crate) async fn open_with(store: AnyKeyStore, writers: usize) -> Result<Self, KeyError> {
         Ok(Self { ledger: Ledger::open(store, writers).await?, observer: None })
     }

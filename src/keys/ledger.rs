@@ -1,4 +1,4 @@
-//! Keeps the view equal to the store: every write and re-read goes through here.
+//! Keeps the keys in memory equal to the store. Every write and reload goes through here.
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -18,7 +18,7 @@ use super::view::{KeyChange, View};
 use super::{Changed, KeyError, KeyRecord};
 
 /// Ids share this many locks, which also bounds the store calls in flight.
-pub(super) const LANES: usize = 32;
+pub(super) const LOCKS: usize = 32;
 /// The pause before a failed store is read again.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
@@ -28,13 +28,13 @@ pub(super) struct Ledger {
     store: Box<dyn DynKeyStore>,
     view: RwLock<View>,
     listener: OnceLock<Listener>,
-    lanes: [Arc<Mutex<()>>; LANES],
-    /// Varies which ids share a lane. A simulation seeds it, which `RandomState` would not allow.
+    locks: [Arc<Mutex<()>>; LOCKS],
+    /// Varies which ids share a lock. A simulation seeds it, which `RandomState` would not allow.
     salt: u64,
-    /// Writers queue here and not in the lanes, where they would hold up outside changes.
+    /// Writers queue here and not on the ids' locks, where they would hold up outside changes.
     writers: Arc<Semaphore>,
-    /// A write failed, and may have reached the store all the same.
-    in_doubt: Notify,
+    /// Asks for a reload after a failure, since a failed write may still have reached the store.
+    needs_reload: Notify,
     writes: TaskTracker,
 }
 
@@ -44,10 +44,10 @@ impl Ledger {
             store: store.0,
             view: RwLock::default(),
             listener: OnceLock::new(),
-            lanes: std::array::from_fn(|_| Arc::default()),
+            locks: std::array::from_fn(|_| Arc::default()),
             salt: fastrand::u64(..),
             writers: Arc::new(Semaphore::new(writers)),
-            in_doubt: Notify::new(),
+            needs_reload: Notify::new(),
             writes: TaskTracker::new(),
         });
         // A closed tracker still takes tasks, and its `wait` returns whenever there are none.
@@ -82,10 +82,10 @@ impl Ledger {
         T: Send + 'static,
         F: Future<Output = Result<T, KeyError>> + Send,
     {
-        let turn = Arc::clone(&self.writers).acquire_owned().await;
+        let permit = Arc::clone(&self.writers).acquire_owned().await;
         let edit = self.lock(id).await;
         let task = async move {
-            let _turn = turn;
+            let _permit = permit;
             edit.refresh().await?;
             work(edit).await
         };
@@ -94,7 +94,7 @@ impl Ledger {
 
     #[cfg(feature = "nats")]
     pub(super) async fn adopt(self: &Arc<Self>, id: &MinionId, read: impl FnOnce() -> Entry) {
-        let _lane = self.lock(id).await;
+        let _guard = self.lock(id).await;
         self.apply(id, read());
     }
 
@@ -103,9 +103,9 @@ impl Ledger {
     }
 
     pub(super) async fn reload(&self) -> Result<(), KeyError> {
-        let mut guards = Vec::with_capacity(LANES);
-        for lane in &self.lanes {
-            guards.push(lane.lock().await);
+        let mut guards = Vec::with_capacity(LOCKS);
+        for lock in &self.locks {
+            guards.push(lock.lock().await);
         }
         let records = self.store.list().await?;
         let mut entries: BTreeMap<MinionId, Entry> =
@@ -124,18 +124,18 @@ impl Ledger {
             loop {
                 if let Err(error) = self.apply_next_change().await {
                     warn!("cannot follow changes to minion keys: {}", error.report());
-                    self.in_doubt.notify_one();
+                    self.needs_reload.notify_one();
                     tokio::time::sleep(RETRY_PAUSE).await;
                 }
             }
         };
         let repair = async {
             loop {
-                self.in_doubt.notified().await;
+                self.needs_reload.notified().await;
                 tokio::time::sleep(RETRY_PAUSE).await;
                 if let Err(error) = self.reload().await {
                     warn!("serving the minion keys last read: {}", error.report());
-                    self.in_doubt.notify_one();
+                    self.needs_reload.notify_one();
                 }
             }
         };
@@ -149,7 +149,7 @@ impl Ledger {
             Changed::All => self.reload().await,
             Changed::Ids(ids) => {
                 let refresh = |id| async move { self.lock(&id).await.refresh().await };
-                stream::iter(ids).map(Ok).try_for_each_concurrent(LANES, refresh).await
+                stream::iter(ids).map(Ok).try_for_each_concurrent(LOCKS, refresh).await
             }
         }
     }
@@ -157,12 +157,12 @@ impl Ledger {
     async fn lock(self: &Arc<Self>, id: &MinionId) -> Edit {
         let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one((self.salt, id));
         #[expect(clippy::indexing_slicing, reason = "taken modulo the length")]
-        let lane = &self.lanes[hash as usize % LANES];
-        let guard = Arc::clone(lane).lock_owned().await;
+        let lock = &self.locks[hash as usize % LOCKS];
+        let guard = Arc::clone(lock).lock_owned().await;
         Edit { ledger: Arc::clone(self), id: id.clone(), _guard: guard }
     }
 
-    /// The caller holds the id's lane, so the listener hears each id's changes in order.
+    /// The caller holds the id's lock, so the listener gets each id's changes in order.
     fn apply(&self, id: &MinionId, entry: Entry) {
         if self.entry(id.as_str()) == entry {
             return;
@@ -179,7 +179,8 @@ impl Ledger {
     }
 }
 
-/// The sole right to change one id's records. Each write reaches the store, then the view.
+/// The lock guard under which one id's records are changed. Each write reaches the store, then the
+/// view.
 pub(super) struct Edit {
     ledger: Arc<Ledger>,
     id: MinionId,
@@ -235,7 +236,7 @@ impl Edit {
     }
 
     fn written<T>(&self, outcome: Result<T, KeyError>) -> Result<T, KeyError> {
-        outcome.inspect_err(|_| self.ledger.in_doubt.notify_one())
+        outcome.inspect_err(|_| self.ledger.needs_reload.notify_one())
     }
 
     fn set_slot(&self, record: &KeyRecord, present: bool) {

@@ -17,9 +17,9 @@ pub enum KeyState {
     Pending,
     /// Its holder is served.
     Accepted,
-    /// The id is refused, whichever key it shows.
+    /// The id is refused, whichever key it presents.
     Rejected,
-    /// Shown under an id that already has a different key.
+    /// Presented under an id that already has a different key.
     Denied,
 }
 

@@ -1,4 +1,4 @@
-//! The seam between the master and wherever minion keys live.
+//! The interface to wherever minion keys are stored.
 
 use std::time::Duration;
 
@@ -194,11 +194,11 @@ impl<S: KeyStore> DynKeyStore for S {
 }
 
 fn call<'a, T: 'a>(work: impl Future<Output = Result<T, Failure>> + Send + 'a) -> Reply<'a, T> {
-    Box::pin(contained(STORE_TIMEOUT, work).map_err(KeyError::store))
+    Box::pin(with_time_limit(STORE_TIMEOUT, work).map_err(KeyError::store))
 }
 
-/// Runs a user's future so that neither a hang nor a panic spreads.
-pub(super) async fn contained<T>(
+/// Runs a user's future, and turns a hang or a panic into a failure.
+pub(super) async fn with_time_limit<T>(
     limit: Duration,
     work: impl Future<Output = Result<T, Failure>>,
 ) -> Result<T, Failure> {

@@ -8,7 +8,7 @@ use salt_proto::MinionId;
 use super::record::Entry;
 use super::{KeyRecord, KeyState};
 
-/// One slot's change. A denied key comes and goes in changes of its own.
+/// A change of an id's main key or of its denied key. The two are reported separately.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct KeyChange {
     pub(crate) id: MinionId,

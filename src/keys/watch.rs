@@ -19,26 +19,27 @@ pub(super) struct Touched {
     pub(super) lost: bool,
 }
 
-/// Where the watcher's thread leaves what it saw. It outlives any one watcher.
+/// The changes that a watcher's thread has reported and nobody has taken yet. It survives the
+/// replacement of the watcher.
 #[derive(Debug, Default)]
-pub(super) struct Inbox {
+pub(super) struct ChangeQueue {
     touched: Mutex<Touched>,
     wake: Notify,
 }
 
-impl Inbox {
+impl ChangeQueue {
     /// Reports paths in `folders` that are `wanted`, until the result is dropped. Blocks.
     pub(super) fn watch(
         self: &Arc<Self>,
         folders: &[PathBuf],
         wanted: impl Fn(&Path) -> bool + Send + 'static,
     ) -> notify::Result<RecommendedWatcher> {
-        let inbox = Arc::clone(self);
+        let queue = Arc::clone(self);
         let handler = move |event: notify::Result<Event>| match event {
             Ok(event) if !event.need_rescan() => {
-                event.paths.into_iter().filter(|path| wanted(path)).for_each(|p| inbox.add(Some(p)))
+                event.paths.into_iter().filter(|path| wanted(path)).for_each(|p| queue.add(Some(p)))
             }
-            _ => inbox.add(None),
+            _ => queue.add(None),
         };
         // Opening and reading are left out, or each read of ours would ask for another.
         let config = Config::default().with_event_kinds(EventKindMask::CORE);

@@ -1,4 +1,4 @@
-//! Settings with which no link can be made.
+//! Settings with which no connection can be made.
 
 use salt_proto::Transport;
 

@@ -21,8 +21,8 @@ pub struct SslConfig {
     pub certfile: Option<PathBuf>,
     /// Its private key, without a passphrase. `None` looks in `certfile`.
     pub keyfile: Option<PathBuf>,
-    /// The authorities to believe, from `ca_certs` and `verify_locations`. With none, a minion
-    /// believes the system's.
+    /// The certificate authorities to trust, from `ca_certs` and `verify_locations`. With none, a
+    /// minion trusts the system's.
     pub ca_certs: Vec<PathBuf>,
     /// What is asked of the peer. `None` requires a valid certificate, except on a master
     /// without `ca_certs`.

@@ -1,4 +1,5 @@
-//! The tree to a [`Value`]: merge keys, and Salt's refusal of repeated keys.
+//! Turns the tree into a [`Value`]. It resolves merge keys and, as Salt does, refuses repeated
+//! keys.
 
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
@@ -19,7 +20,7 @@ pub(super) fn value(node: &Node, number: Number) -> Result<Value, YamlError> {
     match &node.kind {
         Kind::Scalar(scalar_type, text) => {
             let value = scalar_type.parse(text, node.line)?;
-            // Under a tag, the same text alone may mean something else.
+            // A tagged number such as `!!float 1` would be read differently from its text alone.
             let is_number = matches!(scalar_type, Type::Int | Type::Float);
             let is_plain_number = is_number && Type::of_plain(text) == *scalar_type;
             Ok(if is_plain_number { number(value, text) } else { value })

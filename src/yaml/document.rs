@@ -4,7 +4,7 @@ use salt_proto::Value;
 
 use super::{YamlError, construct, tree};
 
-/// How many bytes of memory a word's aliases may take for each of its own.
+/// The bytes that a word's aliases may expand to, for each byte of the word.
 const WORD_GROWTH: usize = 64;
 
 /// Parses one YAML document by Salt's rules. An empty document is [`Value::Nil`].
@@ -28,7 +28,8 @@ pub(crate) fn parse_yaml_with(text: &str, number: construct::Number) -> Result<V
     parse(text, tree::MAX_ALIAS_BYTES, number)
 }
 
-/// For one of many pieces of a peer's text, whose aliases could otherwise add up to any size.
+/// Parses one word of a peer's. Its aliases are limited in proportion to its length, since a
+/// request can hold many words.
 pub(crate) fn parse_yaml_word(text: &str) -> Result<Value, YamlError> {
     let max_alias_bytes = text.len().saturating_mul(WORD_GROWTH).min(tree::MAX_ALIAS_BYTES);
     parse(text, max_alias_bytes, |number, _| number)
@@ -46,7 +47,8 @@ fn parse(
     root.map_or(Ok(Value::Nil), |root| construct::value(&root, number))
 }
 
-/// Points out what the eye cannot see. The parser often stumbles one line after it.
+/// Points out a no-break space, which looks like a plain one. The parser often fails only on the
+/// next line.
 fn with_hint(mut error: YamlError, text: &str) -> YamlError {
     let mut nearby = (1..).zip(text.lines()).skip(error.line().saturating_sub(2)).take(2);
     if let Some((line, _)) = nearby.find(|(_, text)| text.contains('\u{a0}')) {

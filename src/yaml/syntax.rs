@@ -9,8 +9,8 @@ use libyaml_safer::{Encoding, ErrorKind, EventData, Mark, Parser, ScalarStyle};
 
 use super::YamlError;
 
-/// Ends an open last line. It is a line end that a block scalar keeps as it is, so it can be told
-/// from the text's own and taken off again.
+/// Appended to text that has no final line end. A block scalar keeps this character unchanged, so
+/// it can be recognised and removed again.
 const ADDED_LINE_END: char = '\u{2028}';
 const LINE_ENDS: [char; 5] = ['\n', '\r', '\u{85}', '\u{2028}', '\u{2029}'];
 /// Follows each `!` that could start such a tag. In a tag it is a syntax error, and anywhere else a
@@ -48,7 +48,8 @@ impl Source {
 
     pub(super) fn events(&self) -> Events<'_> {
         let mut parser = Parser::new();
-        // Left to guess, the parser takes any first character from U+F000 on for a broken mark.
+        // If it has to detect the encoding, the parser mistakes any first character from U+F000 on
+        // for a broken byte-order mark.
         if !self.text.starts_with('\u{feff}') {
             parser.set_encoding(Encoding::Utf8);
         }

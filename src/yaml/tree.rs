@@ -1,4 +1,5 @@
-//! Parser events to a tree in which aliases share their nodes, so limits apply before expansion.
+//! Builds a tree from the parser's events. Aliases share their nodes, so that limits can be applied
+//! before anything is expanded.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -29,7 +30,7 @@ pub(super) struct Node {
 pub(super) enum Kind {
     Scalar(Type, String),
     List(Vec<Rc<Node>>),
-    /// Keys and values in turn.
+    /// Keys and values, alternating.
     Map(Vec<Rc<Node>>),
 }
 

@@ -45,7 +45,7 @@ pub(super) fn load(location: &Location) -> Result<Options, ConfigError> {
     Ok(options)
 }
 
-/// A link that leads nowhere is not absent: somebody meant that file to count.
+/// A dangling link is not absent. Its file was meant to be read, so it must cause an error.
 pub(super) fn is_absent(file: &Path) -> bool {
     file.symlink_metadata().is_err_and(|error| is_not_found(&error))
 }
@@ -54,7 +54,7 @@ fn is_not_found(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
 }
 
-/// A file of `name: value` lines, with the spelling of its numbers.
+/// A file of `name: value` lines, whose numbers keep the text that was typed.
 pub(super) fn read_map(file: &Path) -> Result<Map, ConfigError> {
     let invalid = |message: String| ConfigError::in_file(file, Cause::Invalid(message));
     let text = text::read(file).map_err(|error| ConfigError::in_file(file, error))?;

@@ -7,7 +7,7 @@ use crate::runtime::text;
 
 const HOSTS_FILE: &str =
     if cfg!(windows) { r"C:\Windows\System32\drivers\etc\hosts" } else { "/etc/hosts" };
-/// How the names start that every host has.
+/// Prefixes of the names that every host has, and that so identify none.
 const NAMES_OF_ANY_HOST: [&str; 8] =
     ["localhost", "ip6-", "ipv6-", "127.", "0.0.0.0", "::1", "fe00::", "fe02::"];
 

@@ -19,7 +19,7 @@ pub(super) fn master_id(options: &Options, root: &Root) -> Result<String, Config
     if let Some(id) = configured(options)? {
         return Ok(with_domain(options, id)?.to_string());
     }
-    let id = match saved(options, &[root.place(ID_FILE)])? {
+    let id = match saved(options, &[root.resolve(ID_FILE)])? {
         Some(id) => with_domain(options, id)?,
         None => with_domain_unless_address(options, detected(options)?)?,
     };
@@ -31,7 +31,7 @@ pub(super) fn minion_id(
     root: &Root,
     dir: &Path,
 ) -> Result<MinionId, ConfigError> {
-    let files = [root.place(ID_FILE), dir.join("minion_id")];
+    let files = [root.resolve(ID_FILE), dir.join("minion_id")];
     if let Some(id) = configured(options)? {
         return with_domain(options, id);
     } else if let Some(id) = saved(options, &files)? {

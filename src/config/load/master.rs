@@ -72,16 +72,17 @@ impl MasterConfig {
         let pki_dir = written("pki_dir")?.unwrap_or_else(|| paths::MASTER_PKI_DIR.into());
         let cachedir = written("cachedir")?.unwrap_or_else(|| paths::MASTER_CACHEDIR.into());
         let mut sock_dir = written("sock_dir")?.unwrap_or_else(|| "/var/run/salt/master".into());
-        // Socket paths are short, so Salt moves a long folder. Its commands will look there.
+        // A socket's path has a length limit, so Salt replaces a long `sock_dir`. Its commands will
+        // look there.
         if sock_dir.chars().count() > cachedir.chars().count() + 10 {
             sock_dir = format!("{cachedir}/.salt-unix");
         }
-        self.pki_dir = Some(root.place(pki_dir));
-        self.cachedir = Some(root.place(cachedir));
-        self.sock_dir = Some(root.place(sock_dir));
-        self.autosign_file = written("autosign_file")?.map(|path| root.place(path));
-        self.autoreject_file = written("autoreject_file")?.map(|path| root.place(path));
-        self.autosign_grains_dir = written("autosign_grains_dir")?.map(|path| root.place(path));
+        self.pki_dir = Some(root.resolve(pki_dir));
+        self.cachedir = Some(root.resolve(cachedir));
+        self.sock_dir = Some(root.resolve(sock_dir));
+        self.autosign_file = written("autosign_file")?.map(|path| root.resolve(path));
+        self.autoreject_file = written("autoreject_file")?.map(|path| root.resolve(path));
+        self.autosign_grains_dir = written("autosign_grains_dir")?.map(|path| root.resolve(path));
         Ok(())
     }
 

@@ -101,8 +101,8 @@ impl MinionConfig {
             let path =
                 faults.note(paths::written(options, name))?.unwrap_or_else(|| default.into());
             Some(match per_minion.iter().any(|listed| listed == name) {
-                true => root.place(Path::new(&path).join(config.id.as_str())),
-                false => root.place(path),
+                true => root.resolve(Path::new(&path).join(config.id.as_str())),
+                false => root.resolve(path),
             })
         };
         let pki_dir = folder("pki_dir", "/etc/salt/pki/minion");

@@ -19,7 +19,7 @@ impl Root {
     }
 
     /// Puts a path under the root, even an absolute one, unless it is below the root already.
-    pub(super) fn place(&self, path: impl AsRef<Path>) -> PathBuf {
+    pub(super) fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
         let path = path.as_ref();
         let has_drive = matches!(path.components().next(), Some(Component::Prefix(_)));
         if has_drive || (path.starts_with(&self.0) && path.as_os_str() != self.0.as_os_str()) {

@@ -84,7 +84,7 @@ pub(super) fn seconds(value: &Value) -> Read<Duration> {
     duration(value, 1.0).ok_or("a number of seconds")
 }
 
-/// A time-out, which nothing could meet if it were 0.
+/// A time-out, which must be above 0.
 pub(super) fn timeout(value: &Value) -> Read<Duration> {
     duration(value, 1.0).filter(|time| !time.is_zero()).ok_or("a number of seconds above 0")
 }

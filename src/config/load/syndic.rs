@@ -5,7 +5,8 @@ use super::paths::{self, MASTER_CACHEDIR, MASTER_PKI_DIR, Root};
 use super::{files, read};
 use crate::config::{ConfigError, MinionConfig};
 
-/// What the upper half takes from the master's file, unless the minion's sets it.
+/// The options that a syndic's minion side takes from the master's file, unless the minion's file
+/// sets them.
 const DEFAULTED: [&str; 7] = [
     "id",
     "root_dir",
@@ -15,11 +16,11 @@ const DEFAULTED: [&str; 7] = [
     "syndic_finger",
     "syndic_event_forward_timeout",
 ];
-/// What it also takes when there is no minion's file. None of these relaxes a check.
+/// The options that it also takes when there is no minion's file. None of these relaxes a check.
 const INHERITED: [&str; 5] = ["transport", "ipv6", "zmq_filtering", "keysize", "max_message_size"];
 
 impl MinionConfig {
-    /// Loads the upper half of a [`Syndic`](crate::proxy::Syndic): `dir/minion` if there is one,
+    /// Loads the minion side of a [`Syndic`](crate::proxy::Syndic): `dir/minion` if there is one,
     /// pointed at the `syndic_master`, `syndic_master_port` and `syndic_finger` of `dir/master`.
     /// Blocks.
     pub fn load_for_syndic(dir: impl AsRef<Path>) -> Result<Self, ConfigError> {
@@ -47,8 +48,8 @@ impl MinionConfig {
         for ((name, default, folder), is_set) in folders.into_iter().zip(is_set) {
             let root = Root::of(&master)?;
             let own = paths::written(&master, name)?.unwrap_or_else(|| default.into());
-            let own = root.place(own).join("syndic");
-            // A minion's file that is added later must not cost the syndic its key.
+            let own = root.resolve(own).join("syndic");
+            // If a minion's file is added later, the syndic keeps its folder, and so its key.
             if stands_alone || (!is_set && own.exists()) {
                 *folder = Some(own);
             } else if name == "cachedir" {

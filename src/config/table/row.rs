@@ -17,7 +17,7 @@ pub(crate) enum Class {
     Implemented,
     /// Implemented by sending it to minions, which apply it to their states.
     Forwarded,
-    /// No value of it could change what this library does, for this reason.
+    /// No value of it could change what this library does. The text says why.
     NoBearing(#[cfg_attr(not(test), expect(dead_code, reason = "for the manual"))] &'static str),
     /// Ignoring it loses a feature, or keeps a rule that it would relax.
     Warning(When, &'static str),
@@ -25,7 +25,7 @@ pub(crate) enum Class {
     Error(When, &'static str),
 }
 
-/// The values that matter. Null never does.
+/// The values for which a warning or an error applies. Null is never among them.
 #[derive(Clone, Copy)]
 pub(crate) enum When {
     /// Any but false, zero and empty ones.
@@ -39,7 +39,7 @@ pub(crate) enum When {
     Enabled,
     /// A user other than the running one and Salt's default, root.
     OtherUser,
-    /// Judged on loading, which alone knows whether an id has to be found.
+    /// Checked during loading instead, and only if the id has to be detected.
     NoId,
 }
 

@@ -1,4 +1,4 @@
-//! From what an id holds and what the policy ruled, to an answer and a write.
+//! Turns an id's stored keys and the policy's decision into an answer and a record to store.
 
 use std::fmt;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tracing::{info, warn};
 
-use super::rules::Ruling;
+use super::rules::Decision;
 use crate::Pool;
 use crate::keys::files;
 use crate::keys::ledger::Edit;
@@ -44,21 +44,22 @@ impl fmt::Display for Admission {
     }
 }
 
-/// One sign-in, with what the policy made of it.
-pub(super) struct Case {
-    pub(super) shown: KeyRecord,
-    pub(super) ruling: Ruling,
+/// One sign-in, with the policy's decision on it.
+pub(super) struct Attempt {
+    pub(super) presented: KeyRecord,
+    pub(super) decision: Decision,
     pub(super) quota: Arc<Quota>,
     pub(super) pool: Pool,
 }
 
-impl Case {
+impl Attempt {
     /// The answer when the id holds `entry`, and the record to store first.
     pub(super) fn plan(&self, entry: &Entry) -> (Admission, Option<KeyRecord>) {
         let (admission, record) = self.outcome(entry.main.as_ref());
-        // Rejecting a pending key counts too, or strangers could fill the one cap through the other.
+        // Rejecting a pending key counts against the cap on rejected keys. Otherwise strangers
+        // could add any number of those, by way of pending ones.
         let is_over_cap = |state| {
-            entry.records().all(|held| held.state() != state) && !self.quota.has_room(state, 0)
+            entry.records().all(|held| held.state() != state) && !self.quota.has_capacity(state, 0)
         };
         match record.filter(|record| entry.records().all(|held| held != record)) {
             Some(record) if is_over_cap(record.state()) => (unrecorded(admission), None),
@@ -67,29 +68,33 @@ impl Case {
     }
 
     fn outcome(&self, held: Option<&KeyRecord>) -> (Admission, Option<KeyRecord>) {
-        let shown = |state| Some(self.shown.with_state(state));
-        match (held, &self.ruling) {
+        let presented = |state| Some(self.presented.with_state(state));
+        match (held, &self.decision) {
             (Some(held), _) if held.state() == KeyState::Rejected => (Admission::Rejected, None),
             (Some(held), _) if let Some(reason) = held.damage() => {
                 let error = KeyError::Damaged { id: held.id().clone(), reason: reason.to_owned() };
                 (Admission::Failed(error), None)
             }
-            (Some(held), Ruling::Reject { .. }) if held.state() == KeyState::Pending => {
+            (Some(held), Decision::Reject { .. }) if held.state() == KeyState::Pending => {
                 (Admission::Rejected, Some(held.with_state(KeyState::Rejected)))
             }
-            (Some(held), _) if held.key() != self.shown.key() => {
-                (Admission::Denied(held.state()), shown(KeyState::Denied))
+            (Some(held), _) if held.key() != self.presented.key() => {
+                (Admission::Denied(held.state()), presented(KeyState::Denied))
             }
             (Some(held), _) if held.state() == KeyState::Accepted => (Admission::Accepted, None),
-            (_, Ruling::Accept { .. }) => (Admission::Accepted, shown(KeyState::Accepted)),
-            (_, Ruling::Reject { .. }) => (Admission::Rejected, shown(KeyState::Rejected)),
-            (_, Ruling::Hold | Ruling::Undecided) => (Admission::Pending, shown(KeyState::Pending)),
+            (_, Decision::Accept { .. }) => (Admission::Accepted, presented(KeyState::Accepted)),
+            (_, Decision::Reject { .. }) => (Admission::Rejected, presented(KeyState::Rejected)),
+            (_, Decision::Hold | Decision::Undecided) => {
+                (Admission::Pending, presented(KeyState::Pending))
+            }
         }
     }
 
-    /// Plans again, since an operator or another master may have acted while the policy ran.
-    pub(super) async fn settle(self, edit: Edit) -> Result<Admission, KeyError> {
-        // Losing the race for an empty slot leaves a record to plan on, unless it is gone again.
+    /// Stores the outcome. It plans again first, since an operator or another master may have
+    /// changed the id's keys while the policy ran.
+    pub(super) async fn commit(self, edit: Edit) -> Result<Admission, KeyError> {
+        // If another writer fills the slot first, the next attempt sees its record. A further
+        // attempt is needed only if that record has been deleted again.
         const ATTEMPTS: usize = 3;
         for _ in 0..ATTEMPTS {
             let entry = edit.entry();
@@ -97,31 +102,31 @@ impl Case {
             let Some(record) = record else { return Ok(admission) };
             if !adds(&entry, &record) {
                 edit.put(&record).await?;
-            } else if let Some(_reserved) = self.quota.reserve(record.state()) {
+            } else if let Some(_permit) = self.quota.reserve(record.state()) {
                 if !edit.insert(&record).await? {
                     continue;
                 }
             } else {
                 return Ok(unrecorded(admission));
             }
-            self.conclude(record.state()).await;
+            self.finish(record.state()).await;
             return Ok(admission);
         }
         Err(KeyError::store("it reports a key for this id but does not return it".into()))
     }
 
-    async fn conclude(self, stored: KeyState) {
-        let id = self.shown.id();
-        match (stored, self.ruling) {
-            (KeyState::Accepted, Ruling::Accept { by, ticket }) => {
+    async fn finish(self, stored: KeyState) {
+        let id = self.presented.id();
+        match (stored, self.decision) {
+            (KeyState::Accepted, Decision::Accept { by, autosign_entry }) => {
                 info!("accepted the key of minion {id} by {by}");
-                if let Some(ticket) = ticket
-                    && let Err(error) = self.pool.io(move || files::remove(&ticket)).await
+                if let Some(autosign_entry) = autosign_entry
+                    && let Err(error) = self.pool.io(move || files::remove(&autosign_entry)).await
                 {
                     warn!("{}", error.report());
                 }
             }
-            (KeyState::Rejected, Ruling::Reject { by }) => {
+            (KeyState::Rejected, Decision::Reject { by }) => {
                 info!("rejected the key of minion {id} by {by}");
             }
             _ => {}
@@ -134,7 +139,7 @@ fn adds(entry: &Entry, record: &KeyRecord) -> bool {
     if record.state().is_denied() { entry.denied.is_none() } else { entry.main.is_none() }
 }
 
-/// The answer when there is no room to store the key. A refusal stands without a record.
+/// The answer when the cap leaves the key unstored. A refusal needs no record.
 fn unrecorded(admission: Admission) -> Admission {
     match admission {
         Admission::Pending => Admission::Full("max_pending_keys"),
@@ -149,29 +154,29 @@ pub(super) struct Quota {
     writing: AtomicUsize,
 }
 
-/// Room for one record, held while it is written.
-struct Reserved<'a>(Option<&'a AtomicUsize>);
+/// A permit for one record, held while it is written.
+struct Permit<'a>(Option<&'a AtomicUsize>);
 
 impl Quota {
     pub(super) fn new(keys: Keys, limit: usize) -> Self {
         Self { keys, limit, writing: AtomicUsize::new(0) }
     }
 
-    fn has_room(&self, state: KeyState, writing: usize) -> bool {
+    fn has_capacity(&self, state: KeyState, writing: usize) -> bool {
         state == KeyState::Accepted || self.keys.ledger.view().count(state) + writing < self.limit
     }
 
-    fn reserve(&self, state: KeyState) -> Option<Reserved<'_>> {
+    fn reserve(&self, state: KeyState) -> Option<Permit<'_>> {
         if state == KeyState::Accepted {
-            return Some(Reserved(None));
+            return Some(Permit(None));
         }
         let others = self.writing.fetch_add(1, Ordering::SeqCst);
-        let reserved = Reserved(Some(&self.writing));
-        self.has_room(state, others).then_some(reserved)
+        let permit = Permit(Some(&self.writing));
+        self.has_capacity(state, others).then_some(permit)
     }
 }
 
-impl Drop for Reserved<'_> {
+impl Drop for Permit<'_> {
     fn drop(&mut self) {
         if let Some(writing) = self.0 {
             writing.fetch_sub(1, Ordering::SeqCst);

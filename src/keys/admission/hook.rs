@@ -1,4 +1,4 @@
-//! The application's say on keys that nothing else has decided.
+//! The application's hook, which decides on the keys that no rule has decided on.
 
 use std::fmt;
 use std::time::Duration;
@@ -9,10 +9,10 @@ use tokio::sync::Semaphore;
 use tracing::warn;
 
 use crate::Failure;
-use crate::keys::store::contained;
+use crate::keys::store::with_time_limit;
 use crate::runtime::hook::{Hook, hook};
 
-/// A minion's usual pause between sign-ins: by then it is asking again.
+/// A minion's usual pause between sign-ins. By then it has given up on this answer.
 const HOOK_TIMEOUT: Duration = Duration::from_secs(10);
 /// Anyone who reaches the port can cause a call. Applicants beyond this wait for their next try.
 const MAX_HOOK_CALLS: usize = 64;
@@ -82,7 +82,9 @@ impl AcceptHook {
     pub(super) async fn ask(&self, applicant: Applicant) -> Verdict {
         let id = applicant.id.clone();
         let outcome = match self.calls.try_acquire() {
-            Ok(_permit) => contained(HOOK_TIMEOUT, async { (self.ask)(applicant).await }).await,
+            Ok(_permit) => {
+                with_time_limit(HOOK_TIMEOUT, async { (self.ask)(applicant).await }).await
+            }
             Err(_) => Err(format!("{MAX_HOOK_CALLS} calls are under way").into()),
         };
         outcome.unwrap_or_else(|failure| {

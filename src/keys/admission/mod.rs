@@ -11,11 +11,11 @@ use salt_crypto::PublicKey;
 use salt_proto::{Map, MinionId};
 
 pub(crate) use self::case::Admission;
-use self::case::{Case, Quota};
+use self::case::{Attempt, Quota};
 pub(crate) use self::hook::AcceptHook;
 pub use self::hook::{Applicant, Verdict};
 use self::minion_limit::MinionLimit;
-use self::rules::{Rules, Ruling};
+use self::rules::{Decision, Rules};
 use super::{KeyError, KeyRecord, KeyState, Keys};
 use crate::config::MasterConfig;
 use crate::runtime::pool::{Class, Pool};
@@ -59,7 +59,7 @@ impl Gate {
         }
     }
 
-    /// Frees the place under `max_minions` of a minion that is known to have left.
+    /// Stops counting a minion that is known to have left toward `max_minions`.
     pub(crate) fn vacate(&self, id: &str) {
         if let Some(limit) = &self.limit {
             limit.remove(id);
@@ -73,8 +73,8 @@ impl Gate {
         grains: &Map,
     ) -> Result<Admission, KeyError> {
         let entry = self.keys.ledger.entry(id.as_str());
-        let ruling = match &entry.main {
-            Some(held) if held.state() != KeyState::Pending => Ruling::Undecided,
+        let decision = match &entry.main {
+            Some(held) if held.state() != KeyState::Pending => Decision::Undecided,
             _ if self
                 .limit
                 .as_ref()
@@ -82,23 +82,28 @@ impl Gate {
             {
                 return Ok(Admission::Full("max_minions"));
             }
-            // The hook hears only of a key that it could accept.
+            // A key that differs from the pending one is denied anyway, so the hook is not asked.
             Some(held) if held.key() != Some(key) => self.apply_rules(id, grains).await,
             _ => match self.apply_rules(id, grains).await {
-                Ruling::Undecided => self.ask_hook(id, key, grains).await,
-                ruling => ruling,
+                Decision::Undecided => self.ask_hook(id, key, grains).await,
+                decision => decision,
             },
         };
-        let shown = KeyRecord::new(id.clone(), KeyState::Pending, key.clone());
-        let case = Case { shown, ruling, quota: Arc::clone(&self.quota), pool: self.pool.clone() };
-        match case.plan(&entry) {
-            // Editing reads the key again, and a fault of the file system may have passed.
+        let presented = KeyRecord::new(id.clone(), KeyState::Pending, key.clone());
+        let attempt = Attempt {
+            presented,
+            decision,
+            quota: Arc::clone(&self.quota),
+            pool: self.pool.clone(),
+        };
+        match attempt.plan(&entry) {
+            // A damaged key goes on to `edit`, which reads it again in case it has been repaired.
             (admission, None) if !matches!(admission, Admission::Failed(_)) => Ok(admission),
-            _ => self.keys.ledger.edit(id, |edit| case.settle(edit)).await,
+            _ => self.keys.ledger.edit(id, |edit| attempt.commit(edit)).await,
         }
     }
 
-    async fn apply_rules(&self, id: &MinionId, grains: &Map) -> Ruling {
+    async fn apply_rules(&self, id: &MinionId, grains: &Map) -> Decision {
         if !self.rules.reads_files() {
             return self.rules.apply(id, grains);
         }
@@ -107,14 +112,14 @@ impl Gate {
         self.pool.run(Class::SignIn, move || rules.apply(&id, &grains)).await
     }
 
-    async fn ask_hook(&self, id: &MinionId, key: &PublicKey, grains: &Map) -> Ruling {
+    async fn ask_hook(&self, id: &MinionId, key: &PublicKey, grains: &Map) -> Decision {
         const BY: &str = "the acceptance hook";
-        let Some(hook) = &self.hook else { return Ruling::Undecided };
+        let Some(hook) = &self.hook else { return Decision::Undecided };
         let applicant = Applicant { id: id.clone(), key: key.clone(), grains: grains.clone() };
         match hook.ask(applicant).await {
-            Verdict::Accept => Ruling::Accept { by: BY, ticket: None },
-            Verdict::Reject => Ruling::Reject { by: BY },
-            Verdict::Pending => Ruling::Undecided,
+            Verdict::Accept => Decision::Accept { by: BY, autosign_entry: None },
+            Verdict::Reject => Decision::Reject { by: BY },
+            Verdict::Pending => Decision::Undecided,
         }
     }
 }

@@ -16,20 +16,20 @@ use crate::keys::directory::AUTOSIGN_FOLDER;
 use crate::keys::{KeyError, files};
 use crate::runtime::patterns::Patterns;
 
-/// Room for a list of 100,000 long host names.
+/// Enough for a list of 100,000 long host names.
 const MAX_LIST_BYTES: u64 = 16 << 20;
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Ruling {
+pub(super) enum Decision {
     Accept {
         by: &'static str,
-        /// The entry in `minions_autosign` to use up.
-        ticket: Option<PathBuf>,
+        /// The file in `minions_autosign` to remove, since it is valid only once.
+        autosign_entry: Option<PathBuf>,
     },
     Reject {
         by: &'static str,
     },
-    /// The id may be one that should be rejected, so nothing may accept it unattended.
+    /// `autoreject_file` could not be applied. It may name this id, so the key stays pending.
     Hold,
     Undecided,
 }
@@ -38,8 +38,8 @@ pub(super) struct Rules {
     auto_accept: bool,
     autosign: Option<PatternFile>,
     autoreject: Option<PatternFile>,
-    tickets: Option<PathBuf>,
-    ticket_life: Option<Duration>,
+    autosign_folder: Option<PathBuf>,
+    autosign_timeout: Option<Duration>,
     grains: Option<PathBuf>,
     trust_group: bool,
 }
@@ -50,8 +50,8 @@ impl Rules {
             auto_accept: config.auto_accept,
             autosign: config.autosign_file.clone().map(PatternFile::new),
             autoreject: config.autoreject_file.clone().map(PatternFile::new),
-            tickets: config.pki_dir.as_ref().map(|pki_dir| pki_dir.join(AUTOSIGN_FOLDER)),
-            ticket_life: config.autosign_timeout,
+            autosign_folder: config.pki_dir.as_ref().map(|pki_dir| pki_dir.join(AUTOSIGN_FOLDER)),
+            autosign_timeout: config.autosign_timeout,
             grains: config.autosign_grains_dir.clone(),
             trust_group: config.permissive_pki_access,
         }
@@ -60,30 +60,30 @@ impl Rules {
     pub(super) fn reads_files(&self) -> bool {
         self.autosign.is_some()
             || self.autoreject.is_some()
-            || self.tickets.is_some()
+            || self.autosign_folder.is_some()
             || self.grains.is_some()
     }
 
-    pub(super) fn apply(&self, id: &MinionId, grains: &Map) -> Ruling {
-        let accept = |by| Ruling::Accept { by, ticket: None };
+    pub(super) fn apply(&self, id: &MinionId, grains: &Map) -> Decision {
+        let accept = |by| Decision::Accept { by, autosign_entry: None };
         match self.autorejects(id) {
-            Ok(true) => return Ruling::Reject { by: "autoreject_file" },
+            Ok(true) => return Decision::Reject { by: "autoreject_file" },
             Ok(false) => {}
             Err(error) => {
                 warn!("not accepting minion {id} unattended: autoreject_file: {}", error.report());
-                return Ruling::Hold;
+                return Decision::Hold;
             }
         }
         if self.auto_accept {
             accept("auto_accept")
         } else if or_warn(self.autosigns(id)) {
             accept("autosign_file")
-        } else if let Some(ticket) = or_warn(self.ticket(id)) {
-            Ruling::Accept { by: AUTOSIGN_FOLDER, ticket: Some(ticket) }
+        } else if let Some(autosign_entry) = or_warn(self.autosign_entry(id)) {
+            Decision::Accept { by: AUTOSIGN_FOLDER, autosign_entry: Some(autosign_entry) }
         } else if or_warn(self.grains_match(grains)) {
             accept("autosign_grains_dir")
         } else {
-            Ruling::Undecided
+            Decision::Undecided
         }
     }
 
@@ -105,27 +105,30 @@ impl Rules {
         Ok(file.matches(id)? == Some(true))
     }
 
-    fn ticket(&self, id: &MinionId) -> Result<Option<PathBuf>, KeyError> {
-        let Some(folder) = &self.tickets else { return Ok(None) };
+    fn autosign_entry(&self, id: &MinionId) -> Result<Option<PathBuf>, KeyError> {
+        let Some(folder) = &self.autosign_folder else { return Ok(None) };
         let path = folder.join(id.as_str());
         let Some(metadata) = files::metadata(&path)? else { return Ok(None) };
         let age = metadata.modified().map_err(KeyError::io("read", &path))?.elapsed();
-        if self.ticket_life.is_some_and(|life| age.is_ok_and(|age| age > life)) {
+        if self.autosign_timeout.is_some_and(|life| age.is_ok_and(|age| age > life)) {
             warn!("removing {}, which is older than autosign_timeout", path.display());
             return files::remove(&path).map(|()| None);
         }
         Ok(Some(path))
     }
 
-    /// The folder's files choose the grains, so no name from a peer becomes a path.
+    /// It goes through the folder's files, not the grains, so that no name from a peer becomes a
+    /// path.
     fn grains_match(&self, grains: &Map) -> Result<bool, KeyError> {
         let Some(folder) = self.grains.as_ref().filter(|_| !grains.is_empty()) else {
             return Ok(false);
         };
         for item in fs::read_dir(folder).map_err(KeyError::io("list", folder))? {
             let item = item.map_err(KeyError::io("list", folder))?;
-            let shown = item.file_name().to_str().and_then(|name| grains.get(name));
-            if shown.and_then(spelling).is_some_and(|text| or_warn(self.lists(&item.path(), &text)))
+            let presented = item.file_name().to_str().and_then(|name| grains.get(name));
+            if presented
+                .and_then(as_text)
+                .is_some_and(|text| or_warn(self.lists(&item.path(), &text)))
             {
                 return Ok(true);
             }
@@ -163,7 +166,7 @@ fn or_warn<T: Default>(outcome: Result<T, KeyError>) -> T {
 
 /// A single value as Python prints it. A grain that the minion lacks arrives as nil, and matches
 /// nothing.
-fn spelling(value: &Value) -> Option<String> {
+fn as_text(value: &Value) -> Option<String> {
     match value {
         Value::String(text) => Some(text.clone()),
         Value::Bool(flag) => Some(if *flag { "True" } else { "False" }.to_owned()),
@@ -172,7 +175,8 @@ fn spelling(value: &Value) -> Option<String> {
     }
 }
 
-/// Read at each use, so that an edit counts at once, and compiled again only if it differs.
+/// A file of patterns. It is read at each use, so that an edit takes effect at once, and compiled
+/// again only if it has changed.
 struct PatternFile {
     path: PathBuf,
     compiled: Mutex<(Zeroizing<String>, Arc<Patterns>)>,
@@ -192,7 +196,8 @@ impl PatternFile {
             let mut compiled = self.compiled.lock();
             if compiled.0 != text {
                 let mut patterns = Patterns::default();
-                // An unsupported line shows in the answer for each id that no other line matches.
+                // After an unsupported line, `matches` gives `None` for ids that no other line
+                // matches.
                 entries(&text).for_each(|line| _ = patterns.add_glob_or_regex(line));
                 *compiled = (text, Arc::new(patterns));
             }

@@ -14,7 +14,7 @@ use tracing::warn;
 use super::layout::Layout;
 use crate::Pool;
 use crate::keys::Changed;
-use crate::keys::watch::Inbox;
+use crate::keys::watch::ChangeQueue;
 
 /// Lets one command's steps, such as removing a pending key and writing the accepted one, finish.
 const SETTLE: Duration = Duration::from_millis(20);
@@ -31,7 +31,7 @@ type Stamps = [Option<SystemTime>; 4];
 pub(super) struct Changes {
     layout: Layout,
     pool: Pool,
-    inbox: Arc<Inbox>,
+    queue: Arc<ChangeQueue>,
     watcher: Option<RecommendedWatcher>,
     /// The folders' times before they were last read whole.
     stamps: Stamps,
@@ -45,7 +45,7 @@ impl Changes {
         let mut changes = Self {
             layout,
             pool,
-            inbox: Arc::default(),
+            queue: Arc::default(),
             watcher: None,
             stamps: Stamps::default(),
             next_check: Instant::now(),
@@ -58,7 +58,7 @@ impl Changes {
     pub(super) async fn next(&mut self) -> Changed {
         loop {
             let changed = tokio::select! {
-                () = self.inbox.wait() => self.on_events().await,
+                () = self.queue.wait() => self.on_events().await,
                 () = sleep_until(self.next_check) => self.on_timer().await,
             };
             if !matches!(&changed, Changed::Ids(ids) if ids.is_empty()) {
@@ -69,7 +69,7 @@ impl Changes {
 
     async fn on_events(&mut self) -> Changed {
         sleep(SETTLE).await;
-        let touched = self.inbox.take();
+        let touched = self.queue.take();
         let folders = self.layout.folders();
         let is_folder = |path: &PathBuf| *path == self.layout.root || folders.contains(path);
         if touched.lost || touched.paths.iter().any(is_folder) {
@@ -99,18 +99,18 @@ impl Changes {
         if moved { Changed::All } else { Changed::Ids(Vec::new()) }
     }
 
-    /// Watches the folders that exist now. What happened before is unknown.
-    async fn rewatch(&mut self, complain: bool) -> Changed {
+    /// Watches the folders that exist now. Earlier changes are unknown, so it reports all ids.
+    async fn rewatch(&mut self, warns: bool) -> Changed {
         self.watcher = None;
         self.held.clear();
         self.next_check = Instant::now() + RECHECK_UNWATCHED;
-        let (layout, inbox) = (self.layout.clone(), Arc::clone(&self.inbox));
+        let (layout, queue) = (self.layout.clone(), Arc::clone(&self.queue));
         let (watcher, stamps) =
-            self.pool.io(move || (watch(&layout, &inbox), stamps(&layout))).await;
+            self.pool.io(move || (watch(&layout, &queue), stamps(&layout))).await;
         self.stamps = stamps;
         match watcher {
             Ok(watcher) => self.watcher = Some(watcher),
-            Err(error) if complain => warn!(
+            Err(error) if warns => warn!(
                 "cannot watch {} ({error}); reading it every {RECHECK_UNWATCHED:?} instead",
                 self.layout.root.display()
             ),
@@ -120,15 +120,15 @@ impl Changes {
     }
 }
 
-fn watch(layout: &Layout, inbox: &Arc<Inbox>) -> notify::Result<RecommendedWatcher> {
+fn watch(layout: &Layout, queue: &Arc<ChangeQueue>) -> notify::Result<RecommendedWatcher> {
     let (root, folders) = (layout.root.clone(), layout.folders());
-    // The root reports key folders that appear or are swapped.
+    // Watching the root shows when a key folder appears or is swapped.
     let mut watched = vec![root.clone()];
     watched.extend(folders.iter().filter(|folder| folder.is_dir()).cloned());
     let wanted = move |path: &Path| {
         path.parent() != Some(&root) || folders.iter().any(|folder| folder == path)
     };
-    inbox.watch(&watched, wanted)
+    queue.watch(&watched, wanted)
 }
 
 fn stamps(layout: &Layout) -> Stamps {

@@ -1,5 +1,5 @@
-//! The key folders file by file, for a cluster's member, which must tell how they came to change.
-//! Everything here blocks. Times are in microseconds since 1970.
+//! Single key files with their times, from which a cluster's member works out what an operator has
+//! changed. Everything here blocks. Times are in microseconds since 1970.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, Metadata};
@@ -21,7 +21,7 @@ pub(crate) struct KeyFolders(Layout);
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct FolderId {
     inode: u64,
-    /// File systems use an inode again at once.
+    /// The inode alone would not do, because file systems reuse one at once.
     created: Option<u64>,
 }
 
@@ -71,7 +71,8 @@ impl KeyFolders {
         Ok(listing)
     }
 
-    /// Every file of an id, also one that a stronger state hides.
+    /// Every file of an id, including one that is overridden, as a pending key is by an accepted
+    /// one.
     pub(crate) fn read(&self, id: &MinionId) -> Result<Vec<KeyFile>, KeyError> {
         let mut files = Vec::new();
         for state in KeyState::ALL {
@@ -84,7 +85,7 @@ impl KeyFolders {
         Ok(files)
     }
 
-    /// `None` if there is no such file. A folder in its place is none.
+    /// `None` if there is no such file. A folder of that name does not count.
     pub(crate) fn modified(&self, id: &MinionId, state: KeyState) -> Option<u64> {
         let metadata = fs::symlink_metadata(self.0.file(id, state)).ok()?;
         (!metadata.is_dir()).then(|| modified(&metadata))

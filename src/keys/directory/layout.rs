@@ -57,7 +57,7 @@ impl Layout {
         self.folder(state).join(id.as_str())
     }
 
-    /// The files that share a slot with `record`, weakest first.
+    /// The files that share a slot with `record`. A later one overrides an earlier one.
     fn slot(&self, record: &KeyRecord) -> impl Iterator<Item = (KeyState, PathBuf)> {
         let states = KeyState::ALL.into_iter();
         let states = states.filter(|state| state.is_denied() == record.state().is_denied());
@@ -132,7 +132,7 @@ impl Layout {
         if contested() || !files::create(&self.root, &path, &record.to_pem(), PUBLIC_FILE)? {
             return Ok(false);
         }
-        // No call creates a file on the condition that other folders lack one: look again.
+        // Creating the file and checking the other folders is not atomic, so check again.
         if contested() {
             files::remove(&path)?;
             return Ok(false);
@@ -140,7 +140,7 @@ impl Layout {
         Ok(true)
     }
 
-    /// The strongest file goes last, so that a crash cannot uncover an accepted key.
+    /// A rejected key's file goes last, so that a crash cannot leave an accepted one in force.
     pub(super) fn remove(&self, record: &KeyRecord) -> Result<(), KeyError> {
         self.slot(record).try_for_each(|(_, path)| files::remove(&path))
     }
@@ -159,7 +159,7 @@ fn read_record(path: &Path, id: &MinionId, state: KeyState) -> Result<Option<Key
             Ok(key) => return Ok(Some(KeyRecord::new(id.clone(), state, key))),
             Err(error) => (text.to_string(), KeyError::unusable(path, error)),
         },
-        // Running out of descriptors must not revoke the fleet.
+        // Running out of descriptors must not make every key look damaged.
         Err(KeyError::Io { action, path, source }) if files::is_exhaustion(&source) => {
             return Err(KeyError::Io { action, path, source });
         }

@@ -78,7 +78,7 @@ impl MasterPki {
     }
 }
 
-/// What founding or joining a cluster needs to know of the master's past.
+/// The existing keys that founding or joining a cluster needs.
 #[cfg(feature = "nats")]
 impl MasterPki {
     /// The pair that the master presented before: its stock cluster's, or else its own.

@@ -41,7 +41,7 @@ impl Pair {
         };
         files::warn_if_loose(&self.private, 0o027);
         // The private key is all that we use, and the folder may be read-only.
-        if let Err(error) = self.mend_public(&key) {
+        if let Err(error) = self.repair_public(&key) {
             warn!("{}", error.report());
         }
         Ok(key)
@@ -65,8 +65,8 @@ impl Pair {
         self.read()?.ok_or_else(|| self.lost())
     }
 
-    /// Stock Salt sends the public file as it finds it.
-    fn mend_public(&self, key: &PrivateKey) -> Result<(), KeyError> {
+    /// Rewrites a wrong or missing public file, because stock Salt would send it unchecked.
+    fn repair_public(&self, key: &PrivateKey) -> Result<(), KeyError> {
         match read_public(&self.public) {
             Ok(Some(stored)) if stored == *key.public_key() => return Ok(()),
             Ok(None) => {}
@@ -80,7 +80,7 @@ impl Pair {
         write_public(&self.public, key.public_key())
     }
 
-    /// After a crash between the two writes, the next load mends the public file.
+    /// After a crash between the two writes, the next load repairs the public file.
     pub(super) fn replace(&self, key: &PrivateKey) -> Result<(), KeyError> {
         write_through(&self.private, &key.to_pem(), PRIVATE_FILE)?;
         write_public(&self.public, key.public_key())

@@ -135,7 +135,7 @@ impl<'a> Signing<'a> {
             warn!("cannot check {} without {signer_file}", path.display());
         }
         MasterIdentity::with_signature(key, &signature, signer.as_ref()).map_err(|error| {
-            let flaw = match error {
+            let cause = match error {
                 KeySignatureError::Mismatch => {
                     format!("it is not the signature of {signer_file} on the master's key")
                 }
@@ -143,7 +143,7 @@ impl<'a> Signing<'a> {
             };
             KeyError::unusable(
                 &path,
-                format!("minions would reject it: {flaw}; remove it and {REMEDY}"),
+                format!("minions would reject it: {cause}; remove it and {REMEDY}"),
             )
         })
     }
@@ -166,7 +166,7 @@ impl<'a> Signing<'a> {
             .collect();
         names.sort_by_key(|name| (*name != own, name != SIGNATURE_FILE, name.clone()));
         if names.is_empty() {
-            // Any version may take this folder over.
+            // Both names are written, since any release of Salt may use this folder later.
             names = vec![SIGNATURE_FILE.to_owned(), own];
         }
         let mut paths = names.iter().map(|name| self.folder.join(name));

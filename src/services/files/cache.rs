@@ -13,7 +13,7 @@ use crate::Pool;
 use crate::runtime::digest::HashType;
 use crate::services::roots::{Listing, Stamp};
 
-/// About 15 MiB, and more files than a fleet's states use.
+/// More files than a fleet's states use. A full cache takes about 15 MiB.
 const MAX_HASHES: usize = 50_000;
 /// Under `__env__`, minions can name any number of environments.
 const MAX_LISTINGS: usize = 128;

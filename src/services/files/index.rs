@@ -112,7 +112,8 @@ impl Index {
         .await
     }
 
-    /// A listing that has every path that starts with `prefix`. Minions delete what one lacks.
+    /// A listing that has every path that starts with `prefix`, or an error. Minions delete
+    /// whatever a listing lacks, so it must be complete.
     async fn listing(self: Arc<Self>, saltenv: &str, prefix: &str) -> io::Result<Arc<Listing>> {
         if !self.settings.roots.has_folders(saltenv)? {
             return Ok(Arc::default());

@@ -1,4 +1,4 @@
-//! `_master_opts`: the master's say in how minions compile states.
+//! `_master_opts`: the master's options for how minions compile states.
 
 use salt_proto::{Map, Value};
 

@@ -84,8 +84,8 @@ impl FileServer {
         server.hash_type = HashType::configured(options)?;
         let max_mib = number(options, "file_recv_max_size")?.unwrap_or(DEFAULT_MAX_UPLOAD_MIB);
         if options.get("file_recv")? == Some(true) {
-            let homeless = || options.invalid("file_recv", "a `cachedir` to store uploads in");
-            let cachedir = config.cachedir.as_ref().ok_or_else(homeless)?;
+            let no_cachedir = || options.invalid("file_recv", "a `cachedir` to store uploads in");
+            let cachedir = config.cachedir.as_ref().ok_or_else(no_cachedir)?;
             server = server.uploads(cachedir.join("minions"), max_mib.saturating_mul(1 << 20));
         }
         options.check(Part::Files)?;
@@ -144,7 +144,7 @@ impl FileServer {
     }
 }
 
-/// An empty pattern would hide everything, and means none.
+/// Empty patterns are dropped, since one would hide everything.
 fn patterns(options: &Options, name: &str) -> Result<Vec<String>, ConfigError> {
     let patterns = super::texts(options.get::<Value>(name)?.unwrap_or_default());
     let patterns = patterns.ok_or_else(|| options.invalid(name, "a list of patterns"))?;

@@ -15,7 +15,8 @@ use crate::master::{MasterEvent, PublishError, Service, Setup};
 use crate::runtime::hook::{Hook, hook};
 use crate::{Failure, Job, Master, Request};
 
-/// Of functions, and of keywords that stay text. Far above what anyone types, as is the next.
+/// The total length of a call's function names and `no_parse` keywords. This and the number of
+/// arguments are far above what anyone types.
 const MAX_NAME_BYTES: usize = 2048;
 const MAX_WORDS: usize = 10_000;
 /// A certificate request takes a few KiB.
@@ -170,7 +171,8 @@ fn parse_cost(words: &[Value]) -> usize {
     words.iter().map(Value::weight).sum::<usize>().saturating_mul(32)
 }
 
-/// Each comma, space and alias can become a value of its own, at many times its size.
+/// Bounds a call before it is parsed, since each comma, space and alias can become a value that is
+/// many times its size.
 fn check_size(function: &str, words: &[Value], no_parse: &[String]) -> Result<(), Failure> {
     let names = function.len() + no_parse.iter().map(|name| 1 + name.len()).sum::<usize>();
     let spaced = words.iter().filter(|_| function.contains(',')).filter_map(Value::as_str);

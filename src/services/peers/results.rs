@@ -17,7 +17,7 @@ pub(super) const REQUESTER: &str = "id";
 /// How long returns are kept beyond the time that the sender says it will wait.
 const GRACE: Duration = Duration::from_mins(5);
 const MAX_WAIT: Duration = Duration::from_hours(1);
-/// Past either of these, the oldest jobs are forgotten: the sender's own, or anyone's.
+/// Past this many, a sender's oldest job is forgotten. Past `MAX_BYTES`, the oldest of anyone's is.
 const MAX_JOBS_PER_MINION: usize = 1024;
 const MAX_BYTES: usize = 256 << 20;
 /// What a job or a return costs besides its value.

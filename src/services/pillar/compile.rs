@@ -11,7 +11,7 @@ use super::error::{PillarError, PillarErrorKind as Kind, Problem};
 use super::include::{Include, MAX_NESTING, malformed_include, or_itself};
 use super::merge::as_dictionary;
 use super::options::Settings;
-use super::page::{Exposure, Facts, Page, Rendered};
+use super::page::{Facts, Page, Rendered, Taint};
 use super::render::{Templates, render};
 use super::top::{Scope, Top};
 use super::tree::{Source, Tree, normalize};
@@ -26,7 +26,7 @@ const MAX_STEPS: usize = 20_000;
 const MAX_BYTES: usize = 256 << 20;
 /// The memory of a minion's grains, which a template can multiply. Stock ones take about 40 KiB.
 const MAX_GRAINS_BYTES: usize = 4 << 20;
-/// A name that no path could hold is not worth matching.
+/// No file could have a longer name, so none is matched.
 const MAX_NAME_BYTES: usize = 1024;
 
 /// What could be compiled, and why the rest could not.
@@ -117,7 +117,8 @@ struct Run<'a> {
 struct Files<'a> {
     tree: Arc<Tree>,
     top: &'a Top,
-    /// Each one's own data. As in Salt, that is all that including it a second time gives.
+    /// Each file's data without its includes. As in Salt, including it a second time gives only
+    /// this.
     rendered: HashMap<String, Map>,
 }
 
@@ -125,7 +126,7 @@ struct Files<'a> {
 #[derive(Default)]
 struct Inherited {
     defaults: Map,
-    exposure: Exposure,
+    taint: Taint,
     depth: usize,
 }
 
@@ -140,7 +141,8 @@ impl Run<'_> {
             problem.kind,
             if self.settings.safe_render_error { brief } else { full.clone() },
         );
-        // Callers decide by the kinds, so none may be left out.
+        // Callers act on the kinds of errors, so the first of each kind is kept even past the
+        // limit.
         let is_new_kind = self.errors.iter().all(|known| known.kind() != problem.kind);
         if is_new_kind || (self.errors.len() < MAX_ERRORS && !self.errors.contains(&error)) {
             tracing::warn!(minion = %self.minion, "pillar error: {full}");
@@ -148,7 +150,7 @@ impl Run<'_> {
         }
     }
 
-    /// Counts one more use of a file, and of so many bytes.
+    /// Counts one use of a file, and `bytes` of data, against the limits.
     fn spend(&mut self, name: &str, bytes: usize) -> Result<(), Problem> {
         self.steps += 1;
         self.bytes = self.bytes.saturating_add(bytes);
@@ -170,7 +172,7 @@ impl Run<'_> {
         from: &Inherited,
     ) -> Result<Rendered<Map>, Problem> {
         self.spend(&source.path, source.text.len())?;
-        let page = Page { tree, source, sls, defaults: &from.defaults, exposure: from.exposure };
+        let page = Page { tree, source, sls, defaults: &from.defaults, taint: from.taint };
         render(self.settings, &self.templates, &page)
     }
 
@@ -247,7 +249,7 @@ impl Run<'_> {
             }
             return Err(Problem::new(name, "this SLS is not available on the master"));
         };
-        let Rendered { data: mut own, exposure, .. } =
+        let Rendered { data: mut own, taint, .. } =
             self.render(&files.tree, &source, name, from)?;
         let includes = own.remove("include");
         self.spend(name, own.weight())?;
@@ -262,14 +264,15 @@ impl Run<'_> {
         }
 
         let mut parts = Vec::new();
-        // The defaults that this file got are handed on, whether or not it has printed them.
-        let exposure = exposure.and(from.exposure);
+        // This file passes its own `defaults` on, so their taint counts even if it never printed
+        // them.
+        let taint = taint.and(from.taint);
         let mut inherited =
-            Inherited { defaults: from.defaults.clone(), exposure, depth: from.depth + 1 };
+            Inherited { defaults: from.defaults.clone(), taint, depth: from.depth + 1 };
         for item in includes.as_list().ok_or_else(|| malformed_include(&source))? {
             let include = Include::new(item).ok_or_else(|| malformed_include(&source))?;
             self.spend(include.name, 0)?;
-            // As in Salt, they stay in force for the plain names that follow.
+            // As in Salt, an item's `defaults` also apply to the plain names that follow it.
             if let Some(defaults) = include.defaults.clone() {
                 inherited.defaults = defaults;
             }

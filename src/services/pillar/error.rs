@@ -50,7 +50,7 @@ pub(super) struct Problem {
     /// The path within the environment.
     pub(super) file: String,
     pub(super) cause: String,
-    /// Words from the file, for the master's log.
+    /// An excerpt of the file, for the master's log.
     pub(super) detail: Option<Excerpt>,
 }
 

@@ -32,7 +32,8 @@ impl<'a> Include<'a> {
         })
     }
 
-    /// As in Salt, a relative name also takes what it would match from the top.
+    /// The SLS names that this item includes. As in Salt, a relative name also includes what it
+    /// would match as an absolute one.
     pub(super) fn names(
         &self,
         tree: &Tree,

@@ -27,7 +27,7 @@ pub(super) struct Settings {
     pub(super) sls_syntax: Syntax,
     pub(super) allow_undefined: bool,
     pub(super) raise_on_missing: bool,
-    /// Whether a minion's errors leave out the words of a template.
+    /// Whether the errors that a minion gets leave out excerpts of templates.
     pub(super) safe_render_error: bool,
     /// The release that templates follow where Salt's releases differ.
     pub(super) release: SaltRelease,

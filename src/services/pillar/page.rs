@@ -6,7 +6,7 @@ use std::sync::Arc;
 use salt_proto::{Map, MinionId, Value};
 
 #[cfg(feature = "jinja")]
-pub(super) use super::jinja::Exposure;
+pub(super) use super::jinja::Taint;
 use super::syntax::Syntax;
 use super::tree::{Source, Tree};
 
@@ -28,8 +28,8 @@ pub(super) struct Page<'a> {
     pub(super) sls: &'a str,
     /// The variables that an `include` gave it.
     pub(super) defaults: &'a Map,
-    /// What the minion may have put into them.
-    pub(super) exposure: Exposure,
+    /// Whether those variables hold text from the minion.
+    pub(super) taint: Taint,
 }
 
 /// A file's text as Jinja gets it.
@@ -42,8 +42,8 @@ pub(super) struct Script<'a> {
 
 pub(super) struct Rendered<T = Value> {
     pub(super) data: T,
-    /// What the minion may have put into the data.
-    pub(super) exposure: Exposure,
+    /// Whether the data holds text from the minion.
+    pub(super) taint: Taint,
     /// What the data was parsed from.
     pub(super) text: Arc<str>,
 }
@@ -51,10 +51,10 @@ pub(super) struct Rendered<T = Value> {
 /// Without templates, nothing that a minion sends gets into a file.
 #[cfg(not(feature = "jinja"))]
 #[derive(Clone, Copy, Default)]
-pub(super) struct Exposure {}
+pub(super) struct Taint {}
 
 #[cfg(not(feature = "jinja"))]
-impl Exposure {
+impl Taint {
     pub(super) fn and(self, _: Self) -> Self {
         self
     }

@@ -7,7 +7,7 @@ use super::error::{PillarErrorKind as Kind, Problem};
 pub(super) use super::jinja::Templates;
 use super::json;
 use super::options::Settings;
-use super::page::{Exposure, Page, Rendered, Script};
+use super::page::{Page, Rendered, Script, Taint};
 use super::renderer::Renderer;
 use super::syntax::Syntax;
 use super::tree::Source;
@@ -19,7 +19,7 @@ pub(super) fn render(
     page: &Page<'_>,
 ) -> Result<Rendered<Map>, Problem> {
     let Source { path, text, .. } = page.source;
-    crate::runtime::text::check_indents(text).map_err(|flaw| Problem::new(path, flaw))?;
+    crate::runtime::text::check_indents(text).map_err(|cause| Problem::new(path, cause))?;
     let first_line = text.lines().next().unwrap_or_default();
     let pipe = first_line.strip_prefix("#!").filter(|pipe| !pipe.starts_with('/'));
     let Renderer { is_template, format } = match pipe {
@@ -31,16 +31,16 @@ pub(super) fn render(
     };
     let syntax = if page.sls.is_empty() { &settings.top_syntax } else { &settings.sls_syntax };
     let script = is_template.then(|| script(page.source, pipe.is_some(), syntax)).transpose()?;
-    let Rendered { data, exposure, text } = match script.filter(Script::needs_jinja) {
+    let Rendered { data, taint, text } = match script.filter(Script::needs_jinja) {
         Some(script) => templates.render(page, script, format)?,
         None => {
             let data = format.parse_sls(path, text)?;
-            Rendered { data, exposure: Exposure::default(), text: text.as_str().into() }
+            Rendered { data, taint: Taint::default(), text: text.as_str().into() }
         }
     };
     match data {
-        Value::Map(data) => Ok(Rendered { data, exposure, text }),
-        empty if !is_set(&empty) => Ok(Rendered { data: Map::new(), exposure, text }),
+        Value::Map(data) => Ok(Rendered { data, taint, text }),
+        empty if !is_set(&empty) => Ok(Rendered { data: Map::new(), taint, text }),
         _ => Err(Problem::new(path, "it does not render to a dictionary")),
     }
 }

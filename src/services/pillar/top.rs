@@ -13,9 +13,9 @@ use super::options::Settings;
 use crate::config::is_set;
 use crate::runtime::text::NO_BREAK_SPACES;
 
-/// In one environment. Above one for each minion of a large fleet.
+/// The most targets in one environment: more than one for each minion of a large fleet.
 const MAX_TARGETS: usize = 20_000;
-/// For one pillar. Each has the top file searched for its line.
+/// The most warnings for one pillar, since each searches the top file for its line.
 const MAX_WARNINGS: usize = 10;
 
 /// Every top file, merged. A later entry for the same target replaces the earlier one.
@@ -23,7 +23,8 @@ const MAX_WARNINGS: usize = 10;
 pub(super) struct Top {
     /// The entries by environment, and then by target.
     environments: IndexMap<String, IndexMap<String, Entry>>,
-    /// By environment and name. As in Salt, it counts even where its target does not match.
+    /// The environment and name of each SLS under `ignore_missing`. As in Salt, that applies even
+    /// to minions that its target does not match.
     optional: HashSet<(String, String)>,
 }
 
@@ -119,7 +120,8 @@ impl Top {
     }
 }
 
-/// Whether the target is wrong, so that it matches nobody. Salt might match any other that fails.
+/// Whether the target is malformed, so that it matches nobody in Salt either. After any other
+/// error, Salt might have found a match.
 pub(super) fn is_malformed(error: &TargetError) -> bool {
     !matches!(
         error,
@@ -167,7 +169,7 @@ fn has_key(line: &str, key: &str) -> bool {
         && after.trim_start_matches(['"', '\'', ' ']).starts_with(':')
 }
 
-/// The environments that one request may draw on.
+/// The environments that one request may use.
 pub(super) struct Scope<'a> {
     settings: &'a Settings,
     known: Vec<&'a str>,
@@ -204,14 +206,14 @@ impl<'a> Scope<'a> {
         self.known.contains(&saltenv)
     }
 
-    /// Those whose top file is read.
+    /// The environments whose top file is read.
     pub(super) fn with_top(&self) -> impl Iterator<Item = &'a str> {
         let just_one = self.settings.strategy == MergeStrategy::OneEnvironment;
         let only = self.pillarenv.or(just_one.then_some(self.saltenv));
         self.known.iter().copied().filter(move |name| only.is_none_or(|only| only == *name))
     }
 
-    /// Those to compile, later ones being merged over earlier ones.
+    /// The environments to compile. Later ones are merged over earlier ones.
     pub(super) fn in_order<'t>(&self, top: &'t Top) -> Vec<&'t str> {
         let wanted = |name: &&str| self.pillarenv.is_none_or(|only| only == *name);
         let mut names: Vec<_> =

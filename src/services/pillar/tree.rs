@@ -12,7 +12,8 @@ use super::error::{PillarErrorKind as Kind, Problem};
 use crate::services::Roots;
 use crate::services::roots::{self, Filter, Folder, Gap, Lookup};
 
-/// Names times the length of patterns: a hundred wildcards over 20,000 files stay below it.
+/// The limit on the number of names times the length of the patterns. A hundred wildcards over
+/// 20,000 files stay below it.
 const MAX_WILDCARD_WORK: usize = 100_000_000;
 
 pub(super) struct Source {
@@ -80,7 +81,7 @@ impl Tree {
             return Ok(names.iter().filter(|name| glob.matches(name)).cloned().collect());
         }
         let found = sls_paths(pattern).iter().find_map(|path| self.find(path).transpose());
-        // `a/b` and `a.init` can be read, but neither is a name.
+        // `a/b` and `a.init` lead to files, but a listing would have neither as an SLS name.
         let is_name =
             |(path, ..): &(String, _, _)| sls_name(path).is_some_and(|name| name == pattern);
         Ok(found.transpose()?.filter(is_name).map(|_| pattern.to_owned()).into_iter().collect())

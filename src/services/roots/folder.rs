@@ -116,11 +116,12 @@ impl Folder {
         let (full_path, root) = (self.path.join(path), real_path(&self.path));
         let target = real_path(&full_path);
         let inside = target.strip_prefix(root);
-        // Refused whether or not the target exists, which is no minion's business.
+        // Refused whether or not the target exists, so that a minion cannot probe for files.
         if inside.is_err() && !self.links_out {
             return Err(ErrorKind::PermissionDenied.into());
         }
-        // The system has the last word on loops and missing folders along the way.
+        // `real_path` ignores loops and missing folders along the way, so let the system report
+        // them.
         fs::metadata(full_path)?;
         if let Ok(inside) = inside {
             return operation(&self.dir, &Path::new(".").join(inside));

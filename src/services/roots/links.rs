@@ -35,7 +35,7 @@ pub(super) fn real_path(path: &Path) -> PathBuf {
     }
 }
 
-/// Whether Salt reports a link as a link. One that it does not report passes for its target.
+/// Whether Salt reports a link as a link. Otherwise it is listed as if it were its target.
 ///
 /// Salt reports those that stay in their root. It resolves a target that starts with `..` from the
 /// link itself instead of from its folder, and so takes some that leave for ones that stay.

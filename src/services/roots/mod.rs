@@ -46,10 +46,11 @@ pub struct Roots {
 #[derive(Clone, Debug)]
 struct Root {
     path: PathBuf,
-    /// Whether it has ever been there. One that vanishes is broken, not empty.
+    /// Whether the folder has ever existed. If it vanishes, requests fail instead of finding
+    /// nothing.
     seen: Arc<AtomicBool>,
-    /// If a minion chose several steps of the path, the folder at the first. The rest of the path
-    /// must not leave it.
+    /// For an environment with `/` in its name, the folder that the name's first part selects. The
+    /// rest of the path must stay inside it.
     anchor: Option<PathBuf>,
 }
 

@@ -8,7 +8,8 @@ use salt_proto::commands::FileStat;
 /// The coarsest clock of any file system. Two changes within one tick leave the same times.
 const CLOCK_TICK: Duration = Duration::from_secs(2);
 
-/// Differs after any change to a file or to a folder's entries, once it is settled.
+/// Differs after any change to a file or to a folder's entries, if it [is
+/// settled](Self::is_settled).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Stamp {
     identity: (u64, u64),

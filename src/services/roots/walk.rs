@@ -13,8 +13,8 @@ use crate::runtime::disk::if_found;
 
 /// Stock minions take no longer list. A few links to folders can otherwise multiply without end.
 const MAX_ENTRIES: usize = 1_000_000;
-/// As in Salt, a link to a folder above it is followed until the system refuses the path. One such
-/// link gives one refusal, but two in the same folder give 2^40.
+/// As in Salt, a link to a folder above it is followed until the system reports a loop. That
+/// happens once for one such link, but 2^40 times for two in the same folder.
 const MAX_LOOPS: usize = 1000;
 
 pub(super) fn add_root(listing: &mut Listing, root: &Folder, filter: Filter<'_>) -> io::Result<()> {

@@ -34,7 +34,7 @@ impl Error {
         self.0.kind
     }
 
-    /// Adds words of the template, which by default only the master's log shows.
+    /// Adds an excerpt of the template, which by default only the master's log shows.
     pub(super) fn with_detail(mut self, detail: &str) -> Self {
         self.0.detail = Some(salt_proto::Excerpt::of(detail));
         self

@@ -26,7 +26,7 @@ use super::renderer::Format;
 use document::read_document;
 use error::{Result, invalid, unsupported};
 use eval::{Environment, ParsedFiles, Variables};
-pub(super) use guard::Exposure;
+pub(super) use guard::Taint;
 use python::{Flavor, Value};
 use runtime::{Dialect, Runtime};
 use salt::Minion;
@@ -52,7 +52,8 @@ impl Templates {
         Self { minion, parsed: Rc::default(), _runtime: Runtime::start(dialect) }
     }
 
-    /// The data that Salt would get, unless the minion's words have shaped it: see [`guard`].
+    /// The data that Salt would get, unless text from the minion has changed its structure: see
+    /// [`guard`].
     pub(super) fn render(
         &self,
         page: &Page<'_>,
@@ -64,7 +65,7 @@ impl Templates {
         let data = read_document(&text, format, Format::parse_sls).map_err(|problem| {
             Problem::of_kind(problem.kind, path, format!("once rendered, {}", problem.cause))
         })?;
-        Ok(Rendered { data, exposure: text.exposure(), text: text.shared() })
+        Ok(Rendered { data, taint: text.taint(), text: text.shared() })
     }
 
     fn text(&self, page: &Page<'_>, script: Script<'_>) -> Result<Text> {
@@ -81,7 +82,7 @@ impl Templates {
     }
 }
 
-/// A file's place in the tree, and the `defaults` that an `include` gave it.
+/// The variables that name a file's path, and the `defaults` that an `include` gave it.
 fn variables(page: &Page<'_>) -> Result<Variables> {
     let path = page.source.path.as_str();
     // Salt tells a top file only its bare name.
@@ -99,12 +100,12 @@ fn variables(page: &Page<'_>) -> Result<Variables> {
         ("slscolonpath", &folder.replace('/', ":")),
         ("sls_path", &folder.replace('/', "_")),
     ] {
-        variables.set(&name.into(), Text::exposed(value, Exposure::NONE).into());
+        variables.set(&name.into(), Text::tainted(value, Taint::NONE).into());
     }
     // With `__env__`, the minion chooses it.
     let saltenv = &page.tree.saltenv;
-    let exposure = if page.tree.is_dynamic() { Exposure::of(saltenv) } else { Exposure::NONE };
-    variables.set(&"saltenv".into(), Text::exposed(saltenv, exposure).into());
+    let taint = if page.tree.is_dynamic() { Taint::of(saltenv) } else { Taint::NONE };
+    variables.set(&"saltenv".into(), Text::tainted(saltenv, taint).into());
     for (name, value) in page.defaults {
         let name = name.as_str().filter(|name| !RESERVED.contains(name));
         let name =
@@ -112,7 +113,7 @@ fn variables(page: &Page<'_>) -> Result<Variables> {
         if SPECIAL.contains(&name) {
             return Err(unsupported(format!("{} in `defaults`", Excerpt::of(name))));
         }
-        variables.set(&name.into(), Value::from_data(value, Flavor::Ordered, &|_| page.exposure)?);
+        variables.set(&name.into(), Value::from_data(value, Flavor::Ordered, &|_| page.taint)?);
     }
     Ok(variables)
 }

@@ -1,7 +1,7 @@
 //! What all templates of one pillar share: their limits, their heap and Salt's dialect.
 //!
 //! A pillar is compiled on one thread from start to end, so this state is thread-local. That lets
-//! every value pay for itself where it is made, and no operation can forget to.
+//! each value charge its cost where it is made, so no operation can forget to.
 
 use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
@@ -11,13 +11,13 @@ use super::super::error::PillarErrorKind;
 use super::error::{Error, Result};
 use crate::services::release::SaltRelease;
 
-/// The work that all templates of one pillar may do, in bytes handled.
+/// The *fuel*: the work that all templates of one pillar may do, counted in bytes handled.
 const FUEL: usize = 256 << 20;
-/// What the smallest piece of work counts as.
+/// The fuel for the smallest piece of work.
 const STEP_BYTES: usize = 32;
-/// What compiling and running a regular expression counts as, besides its text.
+/// The fuel for compiling and running a regular expression, besides its text.
 pub(super) const REGEX_COST: usize = 32 << 10;
-/// Half of a thread's usual stack, and room for macros that recurse a hundred times.
+/// Half of a thread's usual stack, and enough for macros that recurse a hundred times.
 const MAX_STACK_BYTES: usize = 1 << 20;
 
 thread_local! {
@@ -77,12 +77,12 @@ pub(super) fn retain<T: Container + 'static>(container: Rc<T>) {
     HEAP.with_borrow_mut(|heap| heap.push(container));
 }
 
-/// Pays for bytes that have been handled. If fuel runs out, the next [`step`] fails.
+/// Charges fuel for bytes that have been handled. If fuel runs out, the next [`step`] fails.
 pub(super) fn charge(bytes: usize) {
     FUEL_LEFT.set(FUEL_LEFT.get().saturating_sub(bytes));
 }
 
-/// Pays for bytes before they are handled.
+/// Charges fuel for bytes before they are handled, and fails if too little is left.
 pub(super) fn reserve(bytes: usize) -> Result<()> {
     charge(bytes.saturating_add(STEP_BYTES));
     match FUEL_LEFT.get() {
@@ -91,7 +91,8 @@ pub(super) fn reserve(bytes: usize) -> Result<()> {
     }
 }
 
-/// Pays for one step. Every loop and every recursive function calls it.
+/// Charges fuel for one step, and checks the depth of the stack. Every loop and every recursive
+/// function calls it.
 pub(super) fn step() -> Result<()> {
     if STACK_BASE.get().abs_diff(stack_position()) > MAX_STACK_BYTES {
         return Err(Error::new(PillarErrorKind::Limit, "a template or a value nests too deeply"));

@@ -17,7 +17,7 @@ use super::super::syntax::{Template, parse};
 use super::super::text::Text;
 use super::variables::Variables;
 
-/// What looking for a file is charged, in bytes' worth of fuel.
+/// The fuel for looking for a file.
 const OPEN_COST: usize = 4 << 10;
 
 /// The files that one pillar has imported, by environment and path. Many SLS files share a few.

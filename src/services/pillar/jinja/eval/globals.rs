@@ -101,7 +101,8 @@ impl Object for Cycler {
 
 fn joiner(args: Args) -> Result<Value> {
     let [separator] = args.optional(["sep"])?;
-    // In a tuple, because only containers may hold any value.
+    // The separator goes into a tuple, because the runtime can break reference cycles only in
+    // containers.
     let texts = Value::tuple(vec!["".into(), separator.unwrap_or_else(|| ", ".into())]);
     let is_used = Cell::new(false);
     Ok(Function::value("joiner", move |args| {

@@ -21,9 +21,9 @@ pub(super) struct Context {
     pub(super) given: Rc<Variables>,
     /// What the top levels have set.
     pub(super) top: Rc<Variables>,
-    /// Those of `top` that only an import has set, and that others cannot import in turn.
+    /// The names in `top` that only an import has set, and that others cannot import in turn.
     pub(super) imported: RefCell<Vec<Name>>,
-    /// Those of a template come before those of the one that it extends.
+    /// A template's blocks come before those of the template that it extends.
     pub(super) blocks: RefCell<Vec<(Arc<Template>, Arc<Block>)>>,
 }
 
@@ -55,7 +55,8 @@ impl Scope {
         frames.map(|frame| &frame.variables).chain([&self.context.top])
     }
 
-    /// This scope, for a value that keeps it and may end up in it.
+    /// This scope, for a closure to keep. The closure may be stored in the scope, so the runtime is
+    /// told to break that cycle at the end.
     pub(super) fn captured(&self) -> Self {
         self.levels().cloned().for_each(retain);
         self.clone()

@@ -29,7 +29,7 @@ impl Variables {
         }
     }
 
-    /// Adds those of an outer scope, which its own hide.
+    /// Adds the variables of an outer scope. Those that are here already take precedence.
     pub(super) fn inherit(&self, outer: &Self) {
         charge(size_of_val(outer.0.borrow().as_slice()));
         self.0.borrow_mut().extend_from_slice(&outer.0.borrow());

@@ -82,7 +82,7 @@ pub(super) const FILTERS: Table = &[
     ("extend_dict_key_value", |value, args| change_at_key(value, args, Some("extend"))),
 ];
 
-/// By its type alone. Salt makes a set of such a value, and a list of any other.
+/// Judged by the type alone. Salt's filters give a set for a hashable value, and otherwise a list.
 fn is_hashable(value: &Value) -> bool {
     match value {
         Value::Seq(seq) => !matches!(seq.kind, SeqKind::List | SeqKind::Set),
@@ -236,7 +236,7 @@ fn descend(from: &Value, step: &Value) -> Result<Option<Value>> {
         (None, Value::Dict(_), Value::Str(text)) => {
             reserve(text.peek().len() * size_of::<salt_proto::Value>())?;
             let key = typed_argument(text.peek());
-            from.python_item(&Value::from_data(&key, Flavor::Plain, &|_| text.exposure())?)
+            from.python_item(&Value::from_data(&key, Flavor::Plain, &|_| text.taint())?)
         }
         (None, Value::Str(_) | Value::Seq(_), _) if step.as_int().is_some() => {
             Err(invalid("the index is out of range"))

@@ -9,10 +9,10 @@ use super::super::super::error::PillarErrorKind;
 use super::super::super::renderer::Format;
 use super::super::document::read_document;
 use super::super::error::{Error, Result, unsupported};
-use super::super::guard::Exposure;
+use super::super::guard::Taint;
 use super::super::python::{Args, Flavor, Value, too_large};
 use super::super::runtime::{reserve, step};
-use super::super::text::{Text, expose};
+use super::super::text::{Text, add_taint};
 use super::table::Table;
 use crate::runtime::digest::HashType;
 
@@ -53,9 +53,9 @@ fn load(value: &Value, args: Args, format: Format) -> Result<Value> {
         return Err(too_large());
     }
     // An escape or a tag can stand for any character.
-    let can_decode = text.exposure().has('\\') || text.exposure().has('!');
-    let exposure = if can_decode { Exposure::EVERYTHING } else { text.exposure() };
-    Value::from_data(&data, Flavor::Plain, &|_| exposure)
+    let can_decode = text.taint().has('\\') || text.taint().has('!');
+    let taint = if can_decode { Taint::EVERYTHING } else { text.taint() };
+    Value::from_data(&data, Flavor::Plain, &|_| taint)
 }
 
 /// Our YAML gives an integer beyond 64 bits as its digits, as Salt sends it to a minion.
@@ -81,8 +81,8 @@ fn has_vast_integer(data: &Data, yaml: &Text) -> bool {
 
 fn base64_decode(value: Value, args: Args) -> Result<Value> {
     let text = args.none().and(value.text())?;
-    if !text.exposure().is_none() {
-        expose(Exposure::EVERYTHING);
+    if !text.taint().is_none() {
+        add_taint(Taint::EVERYTHING);
     }
     // Python passes over what is not of the alphabet, such as line ends.
     let mut encoded = text.read().to_owned();

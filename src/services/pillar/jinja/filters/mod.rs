@@ -108,7 +108,7 @@ fn map(value: Value, mut args: Args) -> Result<Value> {
         }
         if let Some(name) = args.shift() {
             let filter =
-                move |item: Result<Value>| apply(name.text()?.peek(), item?, paid_copy(&args)?);
+                move |item: Result<Value>| apply(name.text()?.peek(), item?, charged_copy(&args)?);
             return Ok(Box::new(value.iter()?.map(filter)));
         }
         let ([attribute], [default]) = args.bind(["attribute"], ["default"])?;
@@ -117,7 +117,7 @@ fn map(value: Value, mut args: Args) -> Result<Value> {
     }))
 }
 
-fn paid_copy(args: &Args) -> Result<Args> {
+fn charged_copy(args: &Args) -> Result<Args> {
     reserve((args.positional.len() + args.named.len()) * size_of::<Value>()).map(|()| args.clone())
 }
 
@@ -132,7 +132,9 @@ fn select(value: Value, mut args: Args, by_attribute: bool, wanted: bool) -> Val
         let select = move |item: Result<Value>| {
             let item = item?;
             let passes = match &name {
-                Some(name) => test(name.text()?.peek(), &path.follow(&item)?, paid_copy(&args)?)?,
+                Some(name) => {
+                    test(name.text()?.peek(), &path.follow(&item)?, charged_copy(&args)?)?
+                }
                 None => path.follow(&item)?.is_true()?,
             };
             Ok((passes == wanted).then_some(item))

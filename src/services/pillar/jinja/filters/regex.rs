@@ -5,10 +5,10 @@ use salt_proto::target::{self, TargetError};
 
 use super::super::super::error::PillarErrorKind;
 use super::super::error::{Error, Result, invalid, unsupported};
-use super::super::guard::Exposure;
+use super::super::guard::Taint;
 use super::super::python::{Args, Optional, Value};
 use super::super::runtime::{REGEX_COST, dialect, reserve};
-use super::super::text::expose;
+use super::super::text::add_taint;
 use super::table::Table;
 use crate::services::release::SaltRelease;
 
@@ -114,8 +114,8 @@ fn replacement(text: &str, names: &[Option<String>]) -> Result<Vec<Piece>> {
 
 fn replace(value: Value, args: Args) -> Result<Value> {
     let ([pattern, new], flags) = args.bind(["rgx", "val"], ["ignorecase", "multiline"])?;
-    if new.text()?.exposure().has('\\') {
-        expose(Exposure::EVERYTHING);
+    if new.text()?.taint().has('\\') {
+        add_taint(Taint::EVERYTHING);
     }
     let (pattern, names) = translate(&pattern, flags)?;
     let (pieces, text) = (replacement(new.read()?, &names)?, value.read()?);

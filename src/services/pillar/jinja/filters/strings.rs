@@ -99,10 +99,11 @@ fn indent(value: Value, args: Args) -> Result<Value> {
     };
     match width {
         Some(Value::Str(given)) if given.is_markup => Err(unsupported("indenting by `Markup`")),
-        Some(Value::Str(given)) if !given.exposure().is_none() => {
+        Some(Value::Str(given)) if !given.taint().is_none() => {
             Ok(Text::new(&indent(text.read())?).markup(text.is_markup).into())
         }
-        // A minion's own line breaks are disarmed, so its lines stay one piece of text.
+        // Line breaks from a minion are masked, so only the template's own are indented in the
+        // masked copy.
         _ => text.map(indent).map(Value::Str),
     }
 }
@@ -129,7 +130,7 @@ fn truncate(value: Value, args: Args) -> Result<Value> {
     Operator::Add.apply(&start, &end)
 }
 
-/// Python's `textwrap`, for one line. Its rules for breaking at hyphens are not among ours.
+/// Python's `textwrap`, for one line. Breaking at hyphens is not supported.
 pub(crate) fn wrap(
     line: &str,
     width: usize,
@@ -151,13 +152,13 @@ pub(crate) fn wrap(
     while chunks.peek().is_some() {
         reserve(size_of::<Value>())?;
         chunks.next_if(|chunk| !wrapped.is_empty() && is_blank(chunk));
-        let (mut taken, mut room) = (Vec::new(), width);
-        while let Some(chunk) = chunks.next_if(|chunk| chunk.len() <= room) {
+        let (mut taken, mut left) = (Vec::new(), width);
+        while let Some(chunk) = chunks.next_if(|chunk| chunk.len() <= left) {
             taken.push(chunk);
-            room -= chunk.len();
+            left -= chunk.len();
         }
         match chunks.peek_mut().filter(|chunk| chunk.len() > width) {
-            Some(long) if breaks_words => taken.extend(long.split_off(..room)),
+            Some(long) if breaks_words => taken.extend(long.split_off(..left)),
             Some(_) if taken.is_empty() => taken.extend(chunks.next()),
             _ => {}
         }

@@ -6,7 +6,8 @@ use super::super::python::{Args, Value};
 pub(super) type Filter = fn(Value, Args) -> Result<Value>;
 pub(super) type Table = &'static [(&'static str, Filter)];
 
-/// An argument for which Python takes a float, or even any value, as long as it needs none.
+/// A count. Python may accept other types here, depending on the input, so those are unsupported
+/// rather than invalid.
 pub(super) fn whole_number(value: &Value) -> Result<i64> {
     value.defined()?.index().map_err(|_| unsupported(format!("{} for a count", value.type_name())))
 }

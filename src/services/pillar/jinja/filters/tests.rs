@@ -43,7 +43,7 @@ pub(super) fn property(name: &str) -> Option<Property> {
     })
 }
 
-/// With the name of its argument.
+/// A test with one argument, and that argument's name.
 pub(super) fn relation(name: &str) -> Option<(&'static str, Relation)> {
     Some(match name {
         "equalto" => ("other", Value::equals),

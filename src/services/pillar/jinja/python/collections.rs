@@ -154,7 +154,7 @@ pub(super) fn find_word(words: &'static str, name: &str) -> Option<&'static str>
     words.split(' ').find(|word| *word == name)
 }
 
-/// The place that an index means in a sequence of this length.
+/// The position that a possibly negative index means in a sequence of this length.
 pub(super) fn position(index: i128, length: usize) -> Option<usize> {
     let index = if index < 0 { index + length as i128 } else { index };
     usize::try_from(index).ok().filter(|index| *index < length)

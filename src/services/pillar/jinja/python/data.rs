@@ -6,7 +6,7 @@ use std::rc::Rc;
 use salt_proto::Value as Data;
 
 use super::super::error::{Error, Result, invalid};
-use super::super::guard::Exposure;
+use super::super::guard::Taint;
 use super::super::runtime::step;
 use super::super::text::Text;
 use super::{Dict, Flavor, Object, Value};
@@ -19,7 +19,8 @@ impl Object for Binary {
         "binary data"
     }
 
-    /// Not unsupported, or any minion could make any template that reads its grains so.
+    /// The error is `Invalid`. Were it `Unsupported`, a minion could send binary grains to make an
+    /// application fall back to Salt.
     fn refuse(&self, doing: &str) -> Error {
         invalid(format!("{doing} binary data is not possible"))
     }
@@ -30,21 +31,21 @@ impl Object for Binary {
 }
 
 impl Value {
-    /// `exposure` says how far each string is a minion's words.
+    /// `taint` gives the taint of each string.
     pub(crate) fn from_data(
         data: &Data,
         flavor: Flavor,
-        exposure: &dyn Fn(&str) -> Exposure,
+        taint: &dyn Fn(&str) -> Taint,
     ) -> Result<Self> {
         step()?;
-        let convert = |data| Self::from_data(data, flavor, exposure);
+        let convert = |data| Self::from_data(data, flavor, taint);
         Ok(match data {
             Data::Nil => Self::None,
             Data::Bool(flag) => Self::Bool(*flag),
             Data::Int(number) => Self::Int((*number).into()),
             Data::UInt(number) => Self::Int((*number).into()),
             Data::Float(number) => Self::Float(*number),
-            Data::String(text) => Text::exposed(text, exposure(text)).into(),
+            Data::String(text) => Text::tainted(text, taint(text)).into(),
             Data::List(items) => Self::list(items.iter().map(convert).collect::<Result<_>>()?),
             // A map with a binary key fails only the templates that use that map.
             Data::Map(map)

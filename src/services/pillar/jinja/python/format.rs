@@ -1,15 +1,15 @@
 //! `'…'.format(values)`.
 
 use super::super::error::{Error, Result, invalid, unsupported};
-use super::super::guard::Exposure;
-use super::super::text::{Builder, Text, expose};
+use super::super::guard::Taint;
+use super::super::text::{Builder, Text, add_taint};
 use super::padding::{Layout, character, take_number, take_one_of};
 use super::{Args, Value};
 
 pub(super) fn braces(format: &Text, args: &Args) -> Result<Text> {
-    if !format.exposure().is_none() {
+    if !format.taint().is_none() {
         // A minion's format can pad with spaces.
-        expose(Exposure::EVERYTHING);
+        add_taint(Taint::EVERYTHING);
     }
     Formatter { args, next_index: Some(0) }.run(format, true)
 }

@@ -21,7 +21,7 @@ impl Value {
             && set.len() > 1
             && !set.to_vec()?.iter().all(|item| matches!(item, Self::Str(_)))
         {
-            // Strings have another order in each of Salt's processes, so ours is as good.
+            // Only a set of strings has a random order in Python, so that any order is right.
             return Err(unsupported("the order of a set that has more than strings"));
         }
         self.iter_in_any_order()
@@ -39,7 +39,7 @@ impl Value {
                     Some(Ok(text.part(c.encode_utf8(&mut [0; 4])).into()))
                 }))
             }
-            // It sees what is appended on the way.
+            // As in Python, a loop also visits the items that are appended meanwhile.
             Self::Seq(seq) => Box::new((0..).map_while(move |index| seq.get(index)).map(Ok)),
             Self::Dict(dict) => view(dict, View::Keys),
             Self::View(dict, part) => view(dict, part),

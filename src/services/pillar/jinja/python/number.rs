@@ -15,7 +15,7 @@ pub(super) fn compare_numbers(left: &Value, right: &Value) -> Option<Option<Orde
     }
 }
 
-/// The text without its spaces, and without the single underscores that may part its digits.
+/// The text without its spaces, and without the single underscores that may separate its digits.
 fn bare_number(text: &str, radix: u32) -> Result<Option<String>> {
     if text.contains(|c: char| !c.is_ascii() && c.is_numeric()) {
         return Err(unsupported("a number with digits other than 0 to 9"));

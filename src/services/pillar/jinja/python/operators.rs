@@ -1,7 +1,7 @@
 //! Arithmetic, and what its operators do with strings and lists.
 
 use super::super::error::{Error, Result, invalid, unsupported};
-use super::super::guard::Exposure;
+use super::super::guard::Taint;
 use super::super::runtime::reserve;
 use super::super::text::{Builder, Text, repeat};
 use super::{SeqKind, Value, percent, too_large};
@@ -159,6 +159,6 @@ pub(crate) fn escape(text: &Text) -> Result<Text> {
     reserve(text.peek().len().saturating_mul(5))?;
     let escaped =
         ENTITIES.iter().fold(text.peek().to_owned(), |s, (c, entity)| s.replace(c, entity));
-    let added = if text.exposure().is_none() { Exposure::NONE } else { Exposure::of("&#") };
-    Ok(Text::exposed(&escaped, text.exposure().and(added)).markup(true))
+    let added = if text.taint().is_none() { Taint::NONE } else { Taint::of("&#") };
+    Ok(Text::tainted(&escaped, text.taint().and(added)).markup(true))
 }

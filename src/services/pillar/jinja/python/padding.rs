@@ -3,8 +3,8 @@
 use salt_proto::python::with_signed_exponent;
 
 use super::super::error::{Result, invalid, unsupported};
-use super::super::guard::Exposure;
-use super::super::text::{Text, expose};
+use super::super::guard::Taint;
+use super::super::text::{Text, add_taint};
 use super::{float_repr, repeat};
 
 /// More digits than any float has.
@@ -37,12 +37,12 @@ pub(super) fn take_one_of(text: &mut &str, wanted: &str) -> Option<char> {
     Some(first)
 }
 
-/// The character with this code. A minion's number could make it any.
+/// The character with this code. It is fully tainted, because the code may be a minion's.
 pub(super) fn character(code: i128) -> Result<Text> {
     let c = u32::try_from(code).ok().filter(|code| *code <= char::MAX.into());
     let c = char::from_u32(c.ok_or_else(|| invalid("no character has this code"))?);
     let c = c.ok_or_else(|| unsupported("a surrogate"))?;
-    expose(Exposure::EVERYTHING);
+    add_taint(Taint::EVERYTHING);
     Ok(Text::new(c.encode_utf8(&mut [0; 4])))
 }
 

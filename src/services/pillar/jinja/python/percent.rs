@@ -1,8 +1,8 @@
 //! `'…' % values`.
 
 use super::super::error::{Result, invalid, unsupported};
-use super::super::guard::Exposure;
-use super::super::text::{Builder, Text, expose};
+use super::super::guard::Taint;
+use super::super::text::{Builder, Text, add_taint};
 use super::padding::{Layout, character, take_number, take_one_of};
 use super::{SeqKind, Value};
 
@@ -10,9 +10,9 @@ pub(crate) fn percent(format: &Text, values: &Value) -> Result<Text> {
     if format.is_markup {
         return Err(unsupported("`%` on the `Markup` that a filter gave"));
     }
-    if !format.exposure().is_none() {
+    if !format.taint().is_none() {
         // A minion's format can pad with spaces.
-        expose(Exposure::EVERYTHING);
+        add_taint(Taint::EVERYTHING);
     }
     // Python takes anything with items as a mapping, and lets that go unused.
     let is_mapping = match values {

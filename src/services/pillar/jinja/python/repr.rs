@@ -104,7 +104,7 @@ fn write(value: &Value, style: Style, out: &mut Builder) -> Result<()> {
     }
 }
 
-/// That spelling changes with Python's version.
+/// Whether Python would print `OrderedDict(…)`, whose form changes with its version.
 fn is_spelled_as_ordered(value: &Value, dict: &Dict, style: Style) -> bool {
     dict.flavor == Flavor::Ordered && (style != Style::Printed || matches!(value, Value::View(..)))
 }

@@ -114,7 +114,8 @@ fn strip(text: &Text, method: &str, args: Args) -> Result<Text> {
         (if method == "lstrip" { rest } else { rest.trim_end_matches(is_stripped) }).to_owned()
     };
     let stripped = strip(text.peek());
-    // What a macro printed stays the author's, unless that takes away some of the minion's words.
+    // Stripping a macro's output keeps its masked copy, unless that removes some of the minion's
+    // text.
     let is_alike =
         |mixed: &str| mixed.len() - strip(mixed).len() == text.peek().len() - stripped.len();
     match text.mixed() {

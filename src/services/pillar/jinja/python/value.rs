@@ -409,7 +409,8 @@ impl Dict {
         }
     }
 
-    /// A key that is there already keeps its place and its spelling.
+    /// A key that is there already keeps its position and its first form, such as `1` rather than
+    /// `1.0`.
     pub(crate) fn insert(&self, key: Value, value: Value) -> Result<()> {
         reserve(ENTRY_BYTES)?;
         let hashed = Key::of(&key)?;

@@ -9,7 +9,7 @@ use salt_proto::{Excerpt, Map, Value as Data};
 use super::super::super::error::PillarErrorKind;
 use super::super::error::{Error, Result, unsupported};
 use super::super::filters::traverse;
-use super::super::guard::Exposure;
+use super::super::guard::Taint;
 use super::super::python::{Args, Flavor, Function, Key, Object, Optional, Value, string_method};
 use super::super::text::Text;
 use super::minion::{Minion, Table};
@@ -82,8 +82,7 @@ impl Minion {
         let (facts, settings) = (&self.facts, &self.settings);
         let no_options = Options::default();
         let options = settings.options.as_ref().unwrap_or(&no_options);
-        let claimed =
-            |text: Option<&str>| text.map(|it| Text::exposed(it, Exposure::of(it))).into();
+        let claimed = |text: Option<&str>| text.map(|it| Text::tainted(it, Taint::of(it))).into();
         let unknown = || unsupported(format!("reading the option {}", Excerpt::of(name)));
         let data = match (name, SALT_OPTIONS.get(name)) {
             ("id" | "minion_id", _) => return Ok(Some(claimed(Some(facts.id.as_str())))),
@@ -116,7 +115,7 @@ impl Minion {
                 (_, None) => None,
             },
         };
-        data.map(|data| Value::from_data(&data, Flavor::ReadOnly, &|_| Exposure::NONE)).transpose()
+        data.map(|data| Value::from_data(&data, Flavor::ReadOnly, &|_| Taint::NONE)).transpose()
     }
 }
 

@@ -9,7 +9,7 @@ use salt_proto::Value as Data;
 use super::super::super::options::Settings;
 use super::super::super::page::Facts;
 use super::super::error::Result;
-use super::super::guard::Exposure;
+use super::super::guard::Taint;
 use super::super::python::{Args, Dict, Flavor, Value};
 use super::super::runtime::dialect;
 use crate::services::release::SaltRelease;
@@ -52,7 +52,7 @@ impl Minion {
         if let Some(grains) = cell.get() {
             return Ok(grains.clone());
         }
-        let convert = |data: &Data| Value::from_data(data, Flavor::Plain, &Exposure::of);
+        let convert = |data: &Data| Value::from_data(data, Flavor::Plain, &Taint::of);
         let is_text = |(key, _): &(&Data, &Data)| !matches!(key, Data::Bytes(_) | Data::Ext(..));
         let entries = self
             .facts

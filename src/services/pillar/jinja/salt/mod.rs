@@ -18,7 +18,7 @@ use super::filters;
 use super::python::{Args, Dict, Flavor, Function, Object, Value};
 use super::runtime::reserve;
 
-/// What a line in the master's log is charged, in bytes' worth of fuel.
+/// The fuel for a line in the master's log.
 const LOG_COST: usize = 16 << 10;
 
 const FUNCTIONS: Table = &[

@@ -188,9 +188,9 @@ fn banner(_: &Rc<Minion>, args: Args) -> Result<Value> {
     let (comment, border) = (comment?, border?.chars().take(1).collect::<String>());
     let (left, right) = (comment.trim_end(), comment.trim());
     let inner = width.saturating_sub(left.chars().count() + right.chars().count());
-    let room = inner
+    let text_width = inner
         .checked_sub(2)
-        .filter(|room| *room > 0)
+        .filter(|text_width| *text_width > 0)
         .ok_or_else(|| invalid("the width is too small"))?;
     let rule = [comment, &repeat(&border, inner)?, right].concat();
     let spacer =
@@ -201,10 +201,10 @@ fn banner(_: &Rc<Minion>, args: Args) -> Result<Value> {
             return Err(unsupported("text with tabs"));
         }
         let line = |line: String| {
-            let padded = string_method(&Text::new(&line), method, Args::of([room.into()]))?;
+            let padded = string_method(&Text::new(&line), method, Args::of([text_width.into()]))?;
             Ok(format!("{left} {} {right}", padded.read()?))
         };
-        wrap(&text.replace('\n', " "), room, true, text != BANNER_TITLE)?
+        wrap(&text.replace('\n', " "), text_width, true, text != BANNER_TITLE)?
             .into_iter()
             .map(line)
             .collect::<Result<Vec<_>>>()

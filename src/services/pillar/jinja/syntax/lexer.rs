@@ -216,7 +216,7 @@ impl<'s> Lexer<'s, '_> {
     }
 }
 
-/// Where the digits that start at `from` end. Single underscores may part them.
+/// Where the digits that start at `from` end. Single underscores may separate them.
 fn digits_end(text: &str, from: usize, radix: u32) -> usize {
     let is_digit = |at| text.as_bytes().get(at).is_some_and(|&b| char::from(b).is_digit(radix));
     let mut end = from;

@@ -47,7 +47,7 @@ pub(super) enum StatementKind {
         source: Source,
         ignore_missing: bool,
     },
-    /// With the filter that `import_yaml` and its kin apply.
+    /// With the filter that `import_yaml` and the like apply.
     Import(Source, Name, Option<&'static str>),
     /// Each name with its alias.
     FromImport(Source, Vec<(Name, Name)>),

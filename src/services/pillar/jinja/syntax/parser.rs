@@ -1,4 +1,4 @@
-//! The parser's place among the tokens, and what it notes about names on the way.
+//! The parser's position among the tokens, and its record of which names each scope uses.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ pub(super) struct Parser<'s> {
     pub(super) scope: Scope<'s>,
     pub(super) set_late: Vec<Name>,
     pub(super) blocks: Vec<Arc<Block>>,
-    /// Unknown filters and tests. Jinja excuses those under a condition until they are reached.
+    /// Unknown filters and tests. Under a condition, Jinja reports one only when it is reached.
     pub(super) unknown: Vec<Error>,
 }
 
@@ -109,7 +109,7 @@ impl<'s> Parser<'s> {
         Ok(())
     }
 
-    /// Items parted by commas, up to and with the closing bracket.
+    /// Items separated by commas, and the closing bracket.
     pub(super) fn items<T>(
         &mut self,
         close: &str,

@@ -35,8 +35,8 @@ pub(super) struct Emitter {
 
 /// Where a node is.
 #[derive(Clone, Copy, Default)]
-struct Place {
-    /// That of the collection around it.
+struct Position {
+    /// The indentation of the collection around it.
     indent: Option<usize>,
     is_in_flow: bool,
     is_key: bool,
@@ -47,7 +47,7 @@ impl Emitter {
     pub(super) fn document(value: &Value, flow: Option<bool>) -> Result<Text> {
         let mut emitter = Self { flow, ..Self::default() };
         emitter.find_anchors(value)?;
-        emitter.node(value, Place::default())?;
+        emitter.node(value, Position::default())?;
         let text = emitter.out.finish();
         if text.peek().trim().len() != text.peek().len() {
             return Err(unsupported("text that starts or ends with an unusual space"));
@@ -98,9 +98,9 @@ impl Emitter {
         Ok(())
     }
 
-    fn node(&mut self, value: &Value, place: Place) -> Result<()> {
+    fn node(&mut self, value: &Value, position: Position) -> Result<()> {
         step()?;
-        let Some(entries) = entries(value)? else { return self.scalar(value, place) };
+        let Some(entries) = entries(value)? else { return self.scalar(value, position) };
         let anchor = value.address().and_then(|address| self.anchors.get(&address)).copied();
         if let Some(anchor @ 1..) = anchor {
             if !self.written.insert(anchor) {
@@ -110,26 +110,28 @@ impl Emitter {
         }
         let is_dict = matches!(value, Value::Dict(_));
         let is_innermost = || entries.iter().all(|(_, item)| item.address().is_none());
-        if place.is_in_flow || entries.is_empty() || self.flow.unwrap_or_else(is_innermost) {
-            return self.flow_collection(&entries, is_dict, place.indent.unwrap_or(0) + INDENT);
+        if position.is_in_flow || entries.is_empty() || self.flow.unwrap_or_else(is_innermost) {
+            return self.flow_collection(&entries, is_dict, position.indent.unwrap_or(0) + INDENT);
         }
         // A list under a key is not indented.
-        let is_level = !is_dict && place.is_under_key;
-        let indent = place.indent.map_or(0, |outer| if is_level { outer } else { outer + INDENT });
-        let place = Place { indent: Some(indent), is_under_key: is_dict, ..Place::default() };
+        let is_level = !is_dict && position.is_under_key;
+        let indent =
+            position.indent.map_or(0, |outer| if is_level { outer } else { outer + INDENT });
+        let position =
+            Position { indent: Some(indent), is_under_key: is_dict, ..Position::default() };
         for (key, item) in &entries {
             self.indent(indent)?;
             match key {
-                Some(key) => self.key(key, place)?,
+                Some(key) => self.key(key, position)?,
                 None => self.word("-").map(|()| self.has_content = false)?,
             }
-            self.node(item, place)?;
+            self.node(item, position)?;
         }
         Ok(())
     }
 
     fn flow_collection(&mut self, entries: &[Entry], is_dict: bool, indent: usize) -> Result<()> {
-        let place = Place { indent: Some(indent), is_in_flow: true, ..Place::default() };
+        let position = Position { indent: Some(indent), is_in_flow: true, ..Position::default() };
         self.word(if is_dict { "{" } else { "[" })?;
         self.follows_word = false;
         for (index, (key, item)) in entries.iter().enumerate() {
@@ -139,22 +141,22 @@ impl Emitter {
             if self.column > WIDTH {
                 self.indent(indent)?;
             }
-            key.iter().try_for_each(|key| self.key(key, place))?;
-            self.node(item, place)?;
+            key.iter().try_for_each(|key| self.key(key, position))?;
+            self.node(item, position)?;
         }
         self.mark(if is_dict { "}" } else { "]" })
     }
 
-    fn key(&mut self, key: &Value, place: Place) -> Result<()> {
+    fn key(&mut self, key: &Value, position: Position) -> Result<()> {
         let is_long = |text: &str| text.len() > MAX_SIMPLE_KEY_BYTES || text.contains(is_break);
         if key.address().is_some() || key.text().is_ok_and(|text| is_long(text.peek())) {
             return Err(unsupported("a key that is long, has several lines or is a tuple"));
         }
-        self.scalar(key, Place { is_key: true, ..place })?;
+        self.scalar(key, Position { is_key: true, ..position })?;
         self.mark(":")
     }
 
-    fn scalar(&mut self, value: &Value, place: Place) -> Result<()> {
+    fn scalar(&mut self, value: &Value, position: Position) -> Result<()> {
         let text = match (value.usable()?, scalar::other_than_string(value)) {
             (_, Some(word)) => return self.word(&word),
             (Value::Str(text), _) if !text.is_markup => text,
@@ -164,8 +166,8 @@ impl Emitter {
             _ => return Err(unsupported(format!("writing {}", value.type_name()))),
         };
         self.word("")?;
-        let quoting = scalar::quoting(text.peek(), place.is_in_flow);
-        let indent = (!place.is_key).then(|| place.indent.unwrap_or(0) + INDENT);
+        let quoting = scalar::quoting(text.peek(), position.is_in_flow);
+        let indent = (!position.is_key).then(|| position.indent.unwrap_or(0) + INDENT);
         let spelled = scalar::spell(text.peek(), quoting, self.column, indent)?;
         self.column = match spelled.rsplit_once(is_break) {
             Some((_, last_line)) => last_line.chars().count(),
