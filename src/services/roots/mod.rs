@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fs, io};
 
+use indexmap::IndexMap;
 use salt_proto::{Excerpt, Map, Value};
 
 use crate::config::{ConfigError, Options, expand_wildcards};
@@ -39,7 +40,7 @@ const MAX_ENV_BYTES: usize = 255;
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Roots {
-    environments: Vec<(String, Vec<Root>)>,
+    environments: IndexMap<String, Vec<Root>>,
     links_out: bool,
 }
 
@@ -65,10 +66,7 @@ impl Roots {
     pub fn with(mut self, saltenv: &str, folder: impl Into<PathBuf>) -> Self {
         let path = folder.into();
         let root = Root::new(std::path::absolute(&path).unwrap_or(path));
-        match self.environments.iter_mut().find(|(name, _)| name == saltenv) {
-            Some((_, roots)) => roots.push(root),
-            None => self.environments.push((saltenv.to_owned(), vec![root])),
-        }
+        self.environments.entry(saltenv.to_owned()).or_default().push(root);
         self
     }
 
@@ -94,7 +92,7 @@ impl Roots {
         let mut roots = Self::default();
         for (saltenv, patterns) in written.into_map().ok_or_else(malformed)? {
             let saltenv: String = saltenv.decode().map_err(|_| malformed())?;
-            roots.environments.push((saltenv.clone(), Vec::new()));
+            roots.environments.entry(saltenv.clone()).or_default();
             for pattern in super::texts(patterns).ok_or_else(malformed)? {
                 // An empty path would be the working directory.
                 if pattern.trim().is_empty() {
@@ -111,7 +109,7 @@ impl Roots {
 
     /// The environments as written, in order.
     pub(super) fn names(&self) -> impl Iterator<Item = &str> {
-        self.environments.iter().map(|(name, _)| name.as_str())
+        self.environments.keys().map(String::as_str)
     }
 
     /// Whether requests for this environment go to the folders of `__env__`, and its name is
@@ -170,7 +168,7 @@ impl Roots {
     }
 
     fn named(&self, saltenv: &str) -> Option<&[Root]> {
-        self.environments.iter().find(|(name, _)| name == saltenv).map(|(_, roots)| &**roots)
+        self.environments.get(saltenv).map(Vec::as_slice)
     }
 
     fn roots(&self, saltenv: &str) -> io::Result<Vec<Root>> {
