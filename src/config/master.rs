@@ -6,127 +6,132 @@ use salt_crypto::SigningAlgorithm;
 use salt_proto::Transport;
 use salt_proto::target::Nodegroups;
 
-use super::{ClusterConfig, DEFAULT_MAX_MESSAGE_SIZE, Options, SslConfig};
+use super::load::read;
+use super::{ClusterConfig, DEFAULT_MAX_MESSAGE_SIZE, Faults, Options, SslConfig};
 
-/// A master's settings, under Salt's option names and, but for keepalive, with Salt's defaults.
-///
-/// ```
-/// # use saltstack_sdk::config::MasterConfig;
-/// let mut config = MasterConfig::new();
-/// config.interface = std::net::Ipv4Addr::LOCALHOST.into();
-/// config.pki_dir = Some("/var/lib/fleet/pki".into());
-/// ```
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct MasterConfig {
-    /// The `id` option, else the host's name with `_master` appended. Salt writes it into `.dfn`,
-    /// and from 3008 names the master's key files after it, less that suffix.
-    pub id: String,
-    /// The address to listen on. The default is every IPv4 address.
-    pub interface: IpAddr,
-    /// Whether to use IPv6.
-    pub ipv6: bool,
-    /// The port for requests, 4506. With 0 the system picks one.
-    pub ret_port: u16,
-    /// The port for publishes, 4505. With 0 the system picks one.
-    pub publish_port: u16,
-    /// The transport on those two ports.
-    pub transport: Transport,
-    /// Further transports, each on ports of its own.
-    pub transport_opts: Vec<TransportOpts>,
-    /// TLS on every TCP and WebSocket port.
-    pub ssl: Option<SslConfig>,
-    /// Whether ZeroMQ publishes carry a topic, so that only the targeted minions receive them.
-    pub zmq_filtering: bool,
-
-    /// The folder of keys, in Salt's layout. `None` keeps them in memory.
-    pub pki_dir: Option<PathBuf>,
-    /// The cache folder. `None` writes no cache.
-    pub cachedir: Option<PathBuf>,
-    /// The folder of local event sockets, if any.
-    pub sock_dir: Option<PathBuf>,
-
-    /// The size of a newly made RSA key, 2048 bits.
-    pub keysize: u32,
-    /// Whether to accept every new minion's key.
-    pub auto_accept: bool,
-    /// A file of id patterns whose keys are accepted.
-    pub autosign_file: Option<PathBuf>,
-    /// A file of id patterns whose keys are rejected.
-    pub autoreject_file: Option<PathBuf>,
-    /// A folder with one file per grain, listing the values that get a key accepted.
-    pub autosign_grains_dir: Option<PathBuf>,
-    /// How long an entry in `minions_autosign` holds, 120 minutes. `None` is for ever.
-    pub autosign_timeout: Option<Duration>,
-    /// Whether the autosign files may be writable by their group.
-    pub permissive_pki_access: bool,
-    /// The most minions to serve. `None` is no limit.
+settings! {
+    /// A master's settings, under Salt's option names and, but for keepalive, with Salt's defaults.
     ///
-    /// A minion counts from its sign-in until its key is removed, its TCP publish link ends, or it
-    /// has not signed in for 48 hours.
-    pub max_minions: Option<usize>,
-    /// The most keys that may await a decision, 10,000: anyone who reaches the port can add one.
-    /// Not a Salt option.
-    pub max_pending_keys: usize,
+    /// ```
+    /// # use saltstack_sdk::config::MasterConfig;
+    /// let mut config = MasterConfig::new();
+    /// config.interface = std::net::Ipv4Addr::LOCALHOST.into();
+    /// config.pki_dir = Some("/var/lib/fleet/pki".into());
+    /// ```
+    #[derive(Clone, Debug)]
+    #[non_exhaustive]
+    pub struct MasterConfig() {
+        /// The `id` option, else the host's name with `_master` appended. Salt writes it into
+        /// `.dfn`, and from 3008 names the master's key files after it, less that suffix.
+        pub id: String = format!("{}_master", gethostname::gethostname().to_string_lossy()),
+        /// The address to listen on. The default is every IPv4 address.
+        pub interface: IpAddr = Ipv4Addr::UNSPECIFIED.into() => read::interface,
+        /// Whether to use IPv6.
+        pub ipv6: bool => read::flag,
+        /// The port for requests, 4506. With 0 the system picks one.
+        pub ret_port: u16 = 4506 => read::listen_port,
+        /// The port for publishes, 4505. With 0 the system picks one.
+        pub publish_port: u16 = 4505 => read::listen_port,
+        /// The transport on those two ports.
+        pub transport: Transport = Transport::ZeroMq => read::transport,
+        /// Further transports, each on ports of its own.
+        pub transport_opts: Vec<TransportOpts>,
+        /// TLS on every TCP and WebSocket port.
+        pub ssl: Option<SslConfig>,
+        /// Whether ZeroMQ publishes carry a topic, so that only the targeted minions receive them.
+        pub zmq_filtering: bool => read::flag,
 
-    /// Whether to present a signature of the master's public key by a separate signing key.
-    pub master_sign_pubkey: bool,
-    /// The signing key's file name in `pki_dir`, without extension: `master_sign`.
-    pub master_sign_key_name: String,
-    /// Whether that signature is read from a file, so that the signing key can stay elsewhere.
-    pub master_use_pubkey_signature: bool,
-    /// That file's name in `pki_dir`. Salt's own is `master_pubkey_signature` up to 3007, and
-    /// `<id>_pubkey_signature` from 3008.
-    pub master_pubkey_signature: Option<String>,
-    /// Whether to sign publishes. On by default.
-    pub sign_pub_messages: bool,
-    /// The algorithm for those signatures.
-    pub publish_signing_algorithm: SigningAlgorithm,
-    /// How often the symmetric keys rotate, 24 hours. `None` is never.
-    pub publish_session: Option<Duration>,
-    /// Whether the publish key rotates when a minion's key is removed. On by default.
-    pub rotate_aes_key: bool,
-    /// The greatest age of a request. `None` is any age.
-    pub request_server_ttl: Option<Duration>,
-    /// Whether to refuse unsigned returns.
-    pub require_minion_sign_messages: bool,
-    /// Whether to refuse returns whose signature is wrong.
-    pub drop_messages_signature_fail: bool,
+        /// The folder of keys, in Salt's layout. `None` keeps them in memory.
+        pub pki_dir: Option<PathBuf>,
+        /// The cache folder. `None` writes no cache.
+        pub cachedir: Option<PathBuf>,
+        /// The folder of local event sockets, if any.
+        pub sock_dir: Option<PathBuf>,
 
-    /// How long to wait for returns before asking whether a job still runs, 5 seconds.
-    pub timeout: Duration,
-    /// How long to wait for the answer to that, 10 seconds.
-    pub gather_job_timeout: Duration,
-    /// Whether there are syndics below. Every job then goes to every minion, even if no accepted
-    /// one matches. Add [`Syndics`](crate::services::Syndics) to hear their returns.
-    pub order_masters: bool,
-    /// How long to give syndics to say which of their minions a job went to, 5 seconds.
-    pub syndic_wait: Duration,
-    /// Named targets.
-    pub nodegroups: Nodegroups,
-    /// Whether to remember grains and pillar, to predict who matches a target. On by default.
-    pub minion_data_cache: bool,
+        /// The size of a newly made RSA key, 2048 bits.
+        pub keysize: u32 = 2048 => read::keysize,
+        /// Whether to accept every new minion's key.
+        pub auto_accept: bool => read::flag,
+        /// A file of id patterns whose keys are accepted.
+        pub autosign_file: Option<PathBuf>,
+        /// A file of id patterns whose keys are rejected.
+        pub autoreject_file: Option<PathBuf>,
+        /// A folder with one file per grain, listing the values that get a key accepted.
+        pub autosign_grains_dir: Option<PathBuf>,
+        /// How long an entry in `minions_autosign` holds, 120 minutes. `None` is for ever.
+        pub autosign_timeout: Option<Duration> = Some(Duration::from_mins(120))
+            => read::optional_minutes,
+        /// Whether the autosign files may be writable by their group.
+        pub permissive_pki_access: bool => read::flag,
+        /// The most minions to serve. `None` is no limit.
+        ///
+        /// A minion counts from its sign-in until its key is removed, its TCP publish link ends, or
+        /// it has not signed in for 48 hours.
+        pub max_minions: Option<usize> => read::limit,
+        /// The most keys that may await a decision, 10,000: anyone who reaches the port can add
+        /// one. Not a Salt option.
+        pub max_pending_keys: usize = 10_000 => read::count,
 
-    /// Whether to probe idle connections. On by default.
-    pub tcp_keepalive: bool,
-    /// The idle time before the first probe. `None` is 30 seconds: Salt's 300 is longer than
-    /// many NATs and balancers remember a link.
-    pub tcp_keepalive_idle: Option<Duration>,
-    /// The number of lost probes that ends a connection. `None` is 3.
-    pub tcp_keepalive_cnt: Option<u32>,
-    /// The time between probes. `None` is 10 seconds.
-    pub tcp_keepalive_intvl: Option<Duration>,
-    /// The largest message in bytes, 100 MiB. Not a Salt option.
-    pub max_message_size: usize,
+        /// Whether to present a signature of the master's public key by a separate signing key.
+        pub master_sign_pubkey: bool => read::flag,
+        /// The signing key's file name in `pki_dir`, without extension: `master_sign`.
+        pub master_sign_key_name: String = "master_sign".into() => read::text,
+        /// Whether that signature is read from a file, so that the signing key can stay elsewhere.
+        pub master_use_pubkey_signature: bool => read::flag,
+        /// That file's name in `pki_dir`. Salt's own is `master_pubkey_signature` up to 3007, and
+        /// `<id>_pubkey_signature` from 3008.
+        pub master_pubkey_signature: Option<String> => read::optional_text,
+        /// Whether to sign publishes. On by default.
+        pub sign_pub_messages: bool = true => read::flag,
+        /// The algorithm for those signatures.
+        pub publish_signing_algorithm: SigningAlgorithm => read::signing_algorithm,
+        /// How often the symmetric keys rotate, 24 hours. `None` is never.
+        pub publish_session: Option<Duration> = Some(Duration::from_hours(24))
+            => read::optional_seconds,
+        /// Whether the publish key rotates when a minion's key is removed. On by default.
+        pub rotate_aes_key: bool = true => read::flag,
+        /// The greatest age of a request. `None` is any age.
+        pub request_server_ttl: Option<Duration> => read::optional_seconds,
+        /// Whether to refuse unsigned returns.
+        pub require_minion_sign_messages: bool => read::flag,
+        /// Whether to refuse returns whose signature is wrong.
+        pub drop_messages_signature_fail: bool => read::flag,
 
-    /// The cluster to be a member of, if any. Not a Salt option.
-    pub nats_cluster: Option<ClusterConfig>,
+        /// How long to wait for returns before asking whether a job still runs, 5 seconds.
+        pub timeout: Duration = Duration::from_secs(5) => read::seconds,
+        /// How long to wait for the answer to that, 10 seconds.
+        pub gather_job_timeout: Duration = Duration::from_secs(10) => read::seconds,
+        /// Whether there are syndics below. Every job then goes to every minion, even if no
+        /// accepted one matches. Add [`Syndics`](crate::services::Syndics) to hear their returns.
+        pub order_masters: bool => read::flag,
+        /// How long to give syndics to say which of their minions a job went to, 5 seconds.
+        pub syndic_wait: Duration = Duration::from_secs(5) => read::seconds,
+        /// Named targets.
+        pub nodegroups: Nodegroups,
+        /// Whether to remember grains and pillar, to predict who matches a target. On by default.
+        pub minion_data_cache: bool = true => read::flag,
 
-    /// Every option as written, for services and for the application's own settings.
-    pub options: Options,
-    /// The in-memory host to use instead of sockets.
-    #[cfg(any(test, feature = "testing"))]
-    pub(crate) network: Option<salt_transport::memory::Host>,
+        /// Whether to probe idle connections. On by default.
+        pub tcp_keepalive: bool = true => read::flag,
+        /// The idle time before the first probe. `None` is 30 seconds: Salt's 300 is longer than
+        /// many NATs and balancers remember a link.
+        pub tcp_keepalive_idle: Option<Duration> => read::optional_seconds,
+        /// The number of lost probes that ends a connection. `None` is 3.
+        pub tcp_keepalive_cnt: Option<u32> => read::limit,
+        /// The time between probes. `None` is 10 seconds.
+        pub tcp_keepalive_intvl: Option<Duration> => read::optional_seconds,
+        /// The largest message in bytes, 100 MiB. Not a Salt option.
+        pub max_message_size: usize = DEFAULT_MAX_MESSAGE_SIZE => read::count,
+
+        /// The cluster to be a member of, if any. Not a Salt option.
+        pub nats_cluster: Option<ClusterConfig>,
+
+        /// Every option as written, for services and for the application's own settings.
+        pub options: Options,
+        /// The in-memory host to use instead of sockets.
+        #[cfg(any(test, feature = "testing"))]
+        pub(crate) network: Option<salt_transport::memory::Host>,
+    }
 }
 
 /// One more transport for a master to listen on: an entry of `transport_opts`.
@@ -168,55 +173,7 @@ impl TransportOpts {
 impl MasterConfig {
     /// Salt's defaults, except that nothing is read from or written to disk.
     pub fn new() -> Self {
-        Self {
-            id: format!("{}_master", gethostname::gethostname().to_string_lossy()),
-            interface: Ipv4Addr::UNSPECIFIED.into(),
-            ipv6: false,
-            ret_port: 4506,
-            publish_port: 4505,
-            transport: Transport::ZeroMq,
-            transport_opts: Vec::new(),
-            ssl: None,
-            zmq_filtering: false,
-            pki_dir: None,
-            cachedir: None,
-            sock_dir: None,
-            keysize: 2048,
-            auto_accept: false,
-            autosign_file: None,
-            autoreject_file: None,
-            autosign_grains_dir: None,
-            autosign_timeout: Some(Duration::from_mins(120)),
-            permissive_pki_access: false,
-            max_minions: None,
-            max_pending_keys: 10_000,
-            master_sign_pubkey: false,
-            master_sign_key_name: "master_sign".into(),
-            master_use_pubkey_signature: false,
-            master_pubkey_signature: None,
-            sign_pub_messages: true,
-            publish_signing_algorithm: SigningAlgorithm::default(),
-            publish_session: Some(Duration::from_hours(24)),
-            rotate_aes_key: true,
-            request_server_ttl: None,
-            require_minion_sign_messages: false,
-            drop_messages_signature_fail: false,
-            timeout: Duration::from_secs(5),
-            gather_job_timeout: Duration::from_secs(10),
-            order_masters: false,
-            syndic_wait: Duration::from_secs(5),
-            nodegroups: Nodegroups::default(),
-            minion_data_cache: true,
-            tcp_keepalive: true,
-            tcp_keepalive_idle: None,
-            tcp_keepalive_cnt: None,
-            tcp_keepalive_intvl: None,
-            max_message_size: DEFAULT_MAX_MESSAGE_SIZE,
-            nats_cluster: None,
-            options: Options::default(),
-            #[cfg(any(test, feature = "testing"))]
-            network: None,
-        }
+        Self::defaults()
     }
 }
 

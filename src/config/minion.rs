@@ -4,135 +4,142 @@ use std::time::Duration;
 
 use salt_crypto::{EncryptionAlgorithm, SigningAlgorithm};
 use salt_proto::target::Nodegroups;
-use salt_proto::{Map, MinionId, Transport};
+use salt_proto::{Map, MinionId, Transport, Value};
 
-use super::{DEFAULT_MAX_MESSAGE_SIZE, MasterAddress, Options, SslConfig};
+use super::load::read::{self, Read};
+use super::{DEFAULT_MAX_MESSAGE_SIZE, Faults, MasterAddress, Options, SslConfig};
 
-/// A minion's settings, under Salt's option names and, but for `sign_pub_messages` and keepalive,
-/// with Salt's defaults.
-///
-/// ```
-/// # use saltstack_sdk::config::MinionConfig;
-/// let mut config = MinionConfig::new("web1".parse()?, "salt.example.org".parse()?);
-/// config.grains.insert("role", "web");
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
-#[derive(Clone)]
-#[non_exhaustive]
-pub struct MinionConfig {
-    /// This minion's name.
-    pub id: MinionId,
-    /// Its masters.
-    pub master: Vec<MasterAddress>,
-    /// The request port of masters that name none, 4506.
-    pub master_port: u16,
-    /// The masters' publish port. `None` takes it from each sign-in.
-    pub publish_port: Option<u16>,
-    /// How several masters are used.
-    pub master_type: MasterType,
-    /// Whether the masters are tried in random order.
-    pub random_master: bool,
-    /// How often to check that the master is still there. `None` is no such check.
-    pub master_alive_interval: Option<Duration>,
-    /// Whether failover returns to the first master once it is back.
-    pub master_failback: bool,
-    /// How often to look for the first master. `None` takes `master_alive_interval`, or a minute.
-    pub master_failback_interval: Option<Duration>,
-    /// The transport.
-    pub transport: Transport,
-    /// TLS beneath it. A master's certificate must name it as `master` does.
-    pub ssl: Option<SslConfig>,
-    /// `Some(true)` prefers a master's IPv6 addresses, `Some(false)` uses only IPv4.
-    pub ipv6: Option<bool>,
-    /// Whether to subscribe to this minion's ZeroMQ topics only. Must match the master's setting.
-    pub zmq_filtering: bool,
+settings! {
+    /// A minion's settings, under Salt's option names and, but for `sign_pub_messages` and
+    /// keepalive, with Salt's defaults.
+    ///
+    /// ```
+    /// # use saltstack_sdk::config::MinionConfig;
+    /// let mut config = MinionConfig::new("web1".parse()?, "salt.example.org".parse()?);
+    /// config.grains.insert("role", "web");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[derive(Clone)]
+    #[non_exhaustive]
+    pub struct MinionConfig(id: MinionId, master: MasterAddress) {
+        /// This minion's name.
+        pub id: MinionId = id,
+        /// Its masters.
+        pub master: Vec<MasterAddress> = vec![master],
+        /// The request port of masters that name none, 4506.
+        pub master_port: u16 = 4506 => read::port,
+        /// The masters' publish port. `None` takes it from each sign-in.
+        pub publish_port: Option<u16> => publish_port,
+        /// How several masters are used.
+        pub master_type: MasterType = MasterType::AllActive => master_type,
+        /// Whether the masters are tried in random order.
+        pub random_master: bool => read::flag,
+        /// How often to check that the master is still there. `None` is no such check.
+        pub master_alive_interval: Option<Duration> => read::optional_seconds,
+        /// Whether failover returns to the first master once it is back.
+        pub master_failback: bool => read::flag,
+        /// How often to look for the first master. `None` takes `master_alive_interval`, or a
+        /// minute.
+        pub master_failback_interval: Option<Duration> => read::optional_seconds,
+        /// The transport.
+        pub transport: Transport = Transport::ZeroMq => read::transport,
+        /// TLS beneath it. A master's certificate must name it as `master` does.
+        pub ssl: Option<SslConfig>,
+        /// `Some(true)` prefers a master's IPv6 addresses, `Some(false)` uses only IPv4.
+        pub ipv6: Option<bool> => |value| read::flag(value).map(Some),
+        /// Whether to subscribe to this minion's ZeroMQ topics only. Must match the master's
+        /// setting.
+        pub zmq_filtering: bool => read::flag,
 
-    /// The folder of this minion's key and its master's. `None` keeps them in memory.
-    pub pki_dir: Option<PathBuf>,
-    /// The cache folder. `None` writes no cache.
-    pub cachedir: Option<PathBuf>,
+        /// The folder of this minion's key and its master's. `None` keeps them in memory.
+        pub pki_dir: Option<PathBuf>,
+        /// The cache folder. `None` writes no cache.
+        pub cachedir: Option<PathBuf>,
 
-    /// The size of a newly made RSA key, 2048 bits.
-    pub keysize: u32,
-    /// The fingerprint that the master's key must have, instead of trusting the first one seen.
-    pub master_finger: Option<salt_crypto::Fingerprint>,
-    /// Whether a master's key must be signed by the signing key.
-    pub verify_master_pubkey_sign: bool,
-    /// Whether to check that signature even for a key that is already known.
-    pub always_verify_signature: bool,
-    /// The signing key's file name in `pki_dir`, without extension: `master_sign`.
-    pub master_sign_key_name: String,
-    /// Whether publishes must be signed. On by default, unlike Salt: every minion holds the
-    /// publish key, so any of them could forge an unsigned job.
-    pub sign_pub_messages: bool,
-    /// Whether to sign returns.
-    pub minion_sign_messages: bool,
-    /// The oldest protocol to speak: 3, or 2 for masters before Salt 3006.12 and 3007.4.
-    pub minimum_auth_version: u32,
-    /// How the master is asked to wrap keys.
-    pub encryption_algorithm: EncryptionAlgorithm,
-    /// How the master is asked to sign.
-    pub signing_algorithm: SigningAlgorithm,
-    /// The grains to show when signing in, for the master's `autosign_grains_dir`.
-    pub autosign_grains: Vec<String>,
+        /// The size of a newly made RSA key, 2048 bits.
+        pub keysize: u32 = 2048 => read::keysize,
+        /// The fingerprint that the master's key must have, instead of trusting the first one seen.
+        pub master_finger: Option<salt_crypto::Fingerprint> => read::fingerprint,
+        /// Whether a master's key must be signed by the signing key.
+        pub verify_master_pubkey_sign: bool => read::flag,
+        /// Whether to check that signature even for a key that is already known.
+        pub always_verify_signature: bool => read::flag,
+        /// The signing key's file name in `pki_dir`, without extension: `master_sign`.
+        pub master_sign_key_name: String = "master_sign".into() => read::text,
+        /// Whether publishes must be signed. On by default, unlike Salt: every minion holds the
+        /// publish key, so any of them could forge an unsigned job.
+        pub sign_pub_messages: bool = true => read::flag,
+        /// Whether to sign returns.
+        pub minion_sign_messages: bool => read::flag,
+        /// The oldest protocol to speak: 3, or 2 for masters before Salt 3006.12 and 3007.4.
+        pub minimum_auth_version: u32 = 3 => auth_version,
+        /// How the master is asked to wrap keys.
+        pub encryption_algorithm: EncryptionAlgorithm => encryption_algorithm,
+        /// How the master is asked to sign.
+        pub signing_algorithm: SigningAlgorithm => read::signing_algorithm,
+        /// The grains to show when signing in, for the master's `autosign_grains_dir`.
+        pub autosign_grains: Vec<String> => read::texts,
 
-    /// The pause between sign-ins while the key is pending, 10 seconds.
-    pub acceptance_wait_time: Duration,
-    /// How far that pause grows. `None` keeps it constant.
-    pub acceptance_wait_time_max: Option<Duration>,
-    /// Whether to try again after a rejection as after a pending key. Otherwise the pauses double,
-    /// up to ten minutes. Unlike Salt's, the minion never exits: a rejection can be forged.
-    pub rejected_retry: bool,
-    /// How long to wait for the answer to a sign-in, 5 seconds.
-    pub auth_timeout: Duration,
-    /// The time over which a fleet spreads its sign-ins after reconnecting, except on TCP or
-    /// with failover: 10 seconds.
-    pub random_reauth_delay: Duration,
-    /// The first pause before reconnecting, 1 second (in files, milliseconds).
-    pub recon_default: Duration,
-    /// The longest pause before reconnecting, 10 seconds (in files, milliseconds).
-    pub recon_max: Duration,
-    /// Whether those pauses are randomised. On by default.
-    pub recon_randomize: bool,
-    /// How long one attempt at a request may take, 60 seconds.
-    pub request_channel_timeout: Duration,
-    /// The number of attempts, 3.
-    pub request_channel_tries: u32,
+        /// The pause between sign-ins while the key is pending, 10 seconds.
+        pub acceptance_wait_time: Duration = Duration::from_secs(10) => read::seconds,
+        /// How far that pause grows. `None` keeps it constant.
+        pub acceptance_wait_time_max: Option<Duration> => read::optional_seconds,
+        /// Whether to try again after a rejection as after a pending key. Otherwise the pauses
+        /// double, up to ten minutes. Unlike Salt's, the minion never exits: a rejection can be
+        /// forged.
+        pub rejected_retry: bool => read::flag,
+        /// How long to wait for the answer to a sign-in, 5 seconds.
+        pub auth_timeout: Duration = Duration::from_secs(5) => read::timeout,
+        /// The time over which a fleet spreads its sign-ins after reconnecting, except on TCP or
+        /// with failover: 10 seconds.
+        pub random_reauth_delay: Duration = Duration::from_secs(10) => read::seconds,
+        /// The first pause before reconnecting, 1 second (in files, milliseconds).
+        pub recon_default: Duration = Duration::from_secs(1) => read::milliseconds,
+        /// The longest pause before reconnecting, 10 seconds (in files, milliseconds).
+        pub recon_max: Duration = Duration::from_secs(10) => read::milliseconds,
+        /// Whether those pauses are randomised. On by default.
+        pub recon_randomize: bool = true => read::flag,
+        /// How long one attempt at a request may take, 60 seconds.
+        pub request_channel_timeout: Duration = Duration::from_secs(60) => read::timeout,
+        /// The number of attempts, 3.
+        pub request_channel_tries: u32 = 3 => read::count,
 
-    /// Whether to probe idle connections. On by default.
-    pub tcp_keepalive: bool,
-    /// The idle time before the first probe. `None` is 30 seconds: Salt's 300 is longer than
-    /// many NATs and balancers remember a link.
-    pub tcp_keepalive_idle: Option<Duration>,
-    /// The number of lost probes that ends a connection. `None` is 3.
-    pub tcp_keepalive_cnt: Option<u32>,
-    /// The time between probes. `None` is 10 seconds.
-    pub tcp_keepalive_intvl: Option<Duration>,
+        /// Whether to probe idle connections. On by default.
+        pub tcp_keepalive: bool = true => read::flag,
+        /// The idle time before the first probe. `None` is 30 seconds: Salt's 300 is longer than
+        /// many NATs and balancers remember a link.
+        pub tcp_keepalive_idle: Option<Duration> => read::optional_seconds,
+        /// The number of lost probes that ends a connection. `None` is 3.
+        pub tcp_keepalive_cnt: Option<u32> => read::limit,
+        /// The time between probes. `None` is 10 seconds.
+        pub tcp_keepalive_intvl: Option<Duration> => read::optional_seconds,
 
-    /// Fixed grains: the `grains` file, overridden by the `grains` option.
-    pub grains: Map,
-    /// The environment to ask for.
-    pub saltenv: Option<String>,
-    /// The pillar environment to ask for.
-    pub pillarenv: Option<String>,
-    /// Named targets.
-    pub nodegroups: Nodegroups,
-    /// The most jobs to run at once. Further ones wait their turn.
-    pub process_count_max: Option<usize>,
-    /// The largest message in bytes, 100 MiB. Not a Salt option.
-    pub max_message_size: usize,
-    /// The most returns and other requests to keep for a master, 10,000. Not a Salt option.
-    pub outbox_max_messages: usize,
-    /// The most bytes of them, 256 MiB. Not a Salt option.
-    pub outbox_max_bytes: usize,
-    /// Whether to keep them in `cachedir` too, so that they survive a restart. Not a Salt option.
-    pub outbox_on_disk: bool,
+        /// Fixed grains: the `grains` file, overridden by the `grains` option.
+        pub grains: Map,
+        /// The environment to ask for.
+        pub saltenv: Option<String> => read::optional_text,
+        /// The pillar environment to ask for.
+        pub pillarenv: Option<String> => read::optional_text,
+        /// Named targets.
+        pub nodegroups: Nodegroups,
+        /// The most jobs to run at once. Further ones wait their turn.
+        pub process_count_max: Option<usize> => read::limit,
+        /// The largest message in bytes, 100 MiB. Not a Salt option.
+        pub max_message_size: usize = DEFAULT_MAX_MESSAGE_SIZE => read::count,
+        /// The most returns and other requests to keep for a master, 10,000. Not a Salt option.
+        pub outbox_max_messages: usize = 10_000 => read::count,
+        /// The most bytes of them, 256 MiB. Not a Salt option.
+        pub outbox_max_bytes: usize = 256 << 20 => read::count,
+        /// Whether to keep them in `cachedir` too, so that they survive a restart. Not a Salt
+        /// option.
+        pub outbox_on_disk: bool => read::flag,
 
-    /// Every option as written, for the application's own settings.
-    pub options: Options,
-    /// The in-memory host to use instead of sockets.
-    #[cfg(any(test, feature = "testing"))]
-    pub(crate) network: Option<salt_transport::memory::Host>,
+        /// Every option as written, for the application's own settings.
+        pub options: Options,
+        /// The in-memory host to use instead of sockets.
+        #[cfg(any(test, feature = "testing"))]
+        pub(crate) network: Option<salt_transport::memory::Host>,
+    }
 }
 
 /// How a minion uses several masters: the `master_type` option.
@@ -149,60 +156,7 @@ pub enum MasterType {
 impl MinionConfig {
     /// The defaults, except that nothing is read from or written to disk.
     pub fn new(id: MinionId, master: MasterAddress) -> Self {
-        Self {
-            id,
-            master: vec![master],
-            master_port: 4506,
-            publish_port: None,
-            master_type: MasterType::AllActive,
-            random_master: false,
-            master_alive_interval: None,
-            master_failback: false,
-            master_failback_interval: None,
-            transport: Transport::ZeroMq,
-            ssl: None,
-            ipv6: None,
-            zmq_filtering: false,
-            pki_dir: None,
-            cachedir: None,
-            keysize: 2048,
-            master_finger: None,
-            verify_master_pubkey_sign: false,
-            always_verify_signature: false,
-            master_sign_key_name: "master_sign".into(),
-            sign_pub_messages: true,
-            minion_sign_messages: false,
-            minimum_auth_version: 3,
-            encryption_algorithm: EncryptionAlgorithm::default(),
-            signing_algorithm: SigningAlgorithm::default(),
-            autosign_grains: Vec::new(),
-            acceptance_wait_time: Duration::from_secs(10),
-            acceptance_wait_time_max: None,
-            rejected_retry: false,
-            auth_timeout: Duration::from_secs(5),
-            random_reauth_delay: Duration::from_secs(10),
-            recon_default: Duration::from_secs(1),
-            recon_max: Duration::from_secs(10),
-            recon_randomize: true,
-            request_channel_timeout: Duration::from_secs(60),
-            request_channel_tries: 3,
-            tcp_keepalive: true,
-            tcp_keepalive_idle: None,
-            tcp_keepalive_cnt: None,
-            tcp_keepalive_intvl: None,
-            grains: Map::new(),
-            saltenv: None,
-            pillarenv: None,
-            nodegroups: Nodegroups::default(),
-            process_count_max: None,
-            max_message_size: DEFAULT_MAX_MESSAGE_SIZE,
-            outbox_max_messages: 10_000,
-            outbox_max_bytes: 256 << 20,
-            outbox_on_disk: false,
-            options: Options::default(),
-            #[cfg(any(test, feature = "testing"))]
-            network: None,
-        }
+        Self::defaults(id, master)
     }
 }
 
@@ -220,4 +174,25 @@ impl fmt::Debug for MinionConfig {
             .field("options", &self.options)
             .finish_non_exhaustive()
     }
+}
+
+/// To Salt, 4506 here means "not set".
+fn publish_port(value: &Value) -> Read<Option<u16>> {
+    read::port(value).map(|port| Some(port).filter(|&port| port != 4506))
+}
+
+fn master_type(value: &Value) -> Read<MasterType> {
+    match value.as_str() {
+        Some("str") => Ok(MasterType::AllActive),
+        Some("failover") => Ok(MasterType::Failover),
+        _ => Err("`str` (all masters at once) or `failover`"),
+    }
+}
+
+fn auth_version(value: &Value) -> Read<u32> {
+    read::parsed(value).filter(|version| matches!(version, 2 | 3)).ok_or("2 or 3")
+}
+
+fn encryption_algorithm(value: &Value) -> Read<EncryptionAlgorithm> {
+    read::parsed(value).ok_or("`OAEP-SHA1` or `OAEP-SHA224`")
 }

@@ -3,6 +3,9 @@
 //! [`MasterConfig`] and [`MinionConfig`] hold what the roles need, as typed fields under Salt's
 //! option names. [`Options`] holds everything that the files said.
 
+#[macro_use]
+mod settings;
+
 mod address;
 mod check;
 mod cluster;

@@ -20,41 +20,7 @@ impl MasterConfig {
     pub fn load(dir: impl AsRef<Path>) -> Result<Self, ConfigError> {
         let options = files::load(&Location::of(dir.as_ref(), "master"))?;
         let (mut config, mut faults) = (Self::new(), Faults::default());
-        fill!(config from options, faults {
-            interface: read::interface,
-            ipv6: read::flag,
-            ret_port: read::listen_port,
-            publish_port: read::listen_port,
-            transport: read::transport,
-            zmq_filtering: read::flag,
-            keysize: read::keysize,
-            auto_accept: read::flag,
-            autosign_timeout: read::optional_minutes,
-            permissive_pki_access: read::flag,
-            max_minions: read::limit,
-            max_pending_keys: read::count,
-            master_sign_pubkey: read::flag,
-            master_sign_key_name: read::text,
-            master_use_pubkey_signature: read::flag,
-            master_pubkey_signature: read::optional_text,
-            sign_pub_messages: read::flag,
-            publish_signing_algorithm: read::signing_algorithm,
-            publish_session: read::optional_seconds,
-            rotate_aes_key: read::flag,
-            request_server_ttl: read::optional_seconds,
-            require_minion_sign_messages: read::flag,
-            drop_messages_signature_fail: read::flag,
-            timeout: read::seconds,
-            gather_job_timeout: read::seconds,
-            order_masters: read::flag,
-            syndic_wait: read::seconds,
-            minion_data_cache: read::flag,
-            tcp_keepalive: read::flag,
-            tcp_keepalive_idle: read::optional_seconds,
-            tcp_keepalive_cnt: read::limit,
-            tcp_keepalive_intvl: read::optional_seconds,
-            max_message_size: read::count,
-        });
+        config.read_fields(&options, &mut faults);
         config.ssl = faults.note(section::ssl(&options, "ssl")).flatten();
         config.nats_cluster = faults.note(cluster::load(&options)).flatten();
         config.nodegroups = faults.note(read::nodegroups(&options)).unwrap_or_default();

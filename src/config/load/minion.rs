@@ -1,15 +1,12 @@
 use std::path::Path;
 
-use salt_proto::{Map, MinionId, Value};
+use salt_proto::{Map, MinionId};
 
 use super::location::Location;
 use super::paths::{self, Root};
-use super::read::{self, Read};
-use super::{files, identity, section};
+use super::{files, identity, read, section};
 use crate::config::error::Faults;
-use crate::config::{
-    ConfigError, MasterAddress, MasterType, MinionConfig, Options, Part, spelling,
-};
+use crate::config::{ConfigError, MasterAddress, MinionConfig, Options, Part, spelling};
 
 impl MinionConfig {
     /// Loads `dir/minion`, `dir/minion.d/*.conf`, what they include, and `dir/grains`. Blocks.
@@ -43,50 +40,7 @@ impl MinionConfig {
         config.random_master = shuffle.flatten().unwrap_or_default();
         let environment = faults.note(options.read("environment", read::optional_text));
         config.saltenv = environment.flatten().flatten();
-        fill!(config from options, faults {
-            master_port: read::port,
-            publish_port: publish_port,
-            master_type: master_type,
-            random_master: read::flag,
-            master_alive_interval: read::optional_seconds,
-            master_failback: read::flag,
-            master_failback_interval: read::optional_seconds,
-            transport: read::transport,
-            ipv6: |value| read::flag(value).map(Some),
-            zmq_filtering: read::flag,
-            keysize: read::keysize,
-            master_finger: read::fingerprint,
-            verify_master_pubkey_sign: read::flag,
-            always_verify_signature: read::flag,
-            master_sign_key_name: read::text,
-            sign_pub_messages: read::flag,
-            minion_sign_messages: read::flag,
-            minimum_auth_version: auth_version,
-            encryption_algorithm: |value| read::parsed(value).ok_or("`OAEP-SHA1` or `OAEP-SHA224`"),
-            signing_algorithm: read::signing_algorithm,
-            autosign_grains: read::texts,
-            acceptance_wait_time: read::seconds,
-            acceptance_wait_time_max: read::optional_seconds,
-            rejected_retry: read::flag,
-            auth_timeout: read::timeout,
-            random_reauth_delay: read::seconds,
-            recon_default: read::milliseconds,
-            recon_max: read::milliseconds,
-            recon_randomize: read::flag,
-            request_channel_timeout: read::timeout,
-            request_channel_tries: read::count,
-            tcp_keepalive: read::flag,
-            tcp_keepalive_idle: read::optional_seconds,
-            tcp_keepalive_cnt: read::limit,
-            tcp_keepalive_intvl: read::optional_seconds,
-            saltenv: read::optional_text,
-            pillarenv: read::optional_text,
-            process_count_max: read::limit,
-            max_message_size: read::count,
-            outbox_max_messages: read::count,
-            outbox_max_bytes: read::count,
-            outbox_on_disk: read::flag,
-        });
+        config.read_fields(options, &mut faults);
         if options.value("master").is_some() {
             config.master = faults.note(read::masters(options, "master")).unwrap_or_default();
         }
@@ -109,23 +63,6 @@ impl MinionConfig {
         let cachedir = folder("cachedir", "/var/cache/salt/minion");
         faults.finish().map(|()| Self { pki_dir, cachedir, ..config })
     }
-}
-
-/// To Salt, 4506 here means "not set".
-fn publish_port(value: &Value) -> Read<Option<u16>> {
-    read::port(value).map(|port| Some(port).filter(|&port| port != 4506))
-}
-
-fn master_type(value: &Value) -> Read<MasterType> {
-    match value.as_str() {
-        Some("str") => Ok(MasterType::AllActive),
-        Some("failover") => Ok(MasterType::Failover),
-        _ => Err("`str` (all masters at once) or `failover`"),
-    }
-}
-
-fn auth_version(value: &Value) -> Read<u32> {
-    read::parsed(value).filter(|version| matches!(version, 2 | 3)).ok_or("2 or 3")
 }
 
 fn grains(options: &Options, file: &Path) -> Result<Map, ConfigError> {

@@ -1,14 +1,5 @@
 //! From a configuration folder to typed settings.
 
-/// Overwrites each field whose option is set, with what its reader in [`read`] makes of the value.
-macro_rules! fill {
-    ($config:ident from $options:ident, $faults:ident { $($field:ident: $reader:expr,)* }) => {$(
-        if let Some(Some(value)) = $faults.note($options.read(stringify!($field), $reader)) {
-            $config.$field = value;
-        }
-    )*};
-}
-
 mod cluster;
 mod files;
 mod host_name;
@@ -17,7 +8,7 @@ mod location;
 mod master;
 mod minion;
 mod paths;
-mod read;
+pub(super) mod read;
 mod section;
 mod syndic;
 

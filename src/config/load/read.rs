@@ -11,13 +11,13 @@ use salt_proto::{Map, Transport, Value};
 use crate::config::error::Cause;
 use crate::config::{ConfigError, MasterAddress, Options, one_or_more, spelling};
 
-pub(super) type Read<T> = Result<T, &'static str>;
+pub(crate) type Read<T> = Result<T, &'static str>;
 
 /// Longer than anyone waits, and short enough to add to any clock reading.
 const MAX_DURATION: Duration = Duration::from_hours(24 * 365 * 100);
 
 impl Options {
-    pub(super) fn read<T>(
+    pub(crate) fn read<T>(
         &self,
         name: &str,
         reader: impl FnOnce(&Value) -> Read<T>,
@@ -27,50 +27,50 @@ impl Options {
 }
 
 /// Strict, because Salt reads `"False"` as true for some options and `1` as false for others.
-pub(super) fn flag(value: &Value) -> Read<bool> {
+pub(crate) fn flag(value: &Value) -> Read<bool> {
     value.as_bool().ok_or("true or false, without quotes")
 }
 
 /// As it was typed, even where YAML sees a number.
-pub(super) fn text(value: &Value) -> Read<String> {
+pub(crate) fn text(value: &Value) -> Read<String> {
     value.clone().decode().map_err(|_| "text; put it in quotes")
 }
 
 /// Text, where empty means unset.
-pub(super) fn optional_text(value: &Value) -> Read<Option<String>> {
+pub(crate) fn optional_text(value: &Value) -> Read<Option<String>> {
     Ok(Some(text(value)?).filter(|text| !text.is_empty()))
 }
 
 /// A list of texts, or one alone.
-pub(super) fn texts(value: &Value) -> Read<Vec<String>> {
+pub(crate) fn texts(value: &Value) -> Read<Vec<String>> {
     let texts = one_or_more(value).iter().filter_map(|item| optional_text(item).transpose());
     texts.collect::<Read<_>>().map_err(|_| "text or a list of texts")
 }
 
 /// Numbers may be quoted, as templates often leave them.
-pub(super) fn parsed<T: FromStr>(value: &Value) -> Option<T> {
+pub(crate) fn parsed<T: FromStr>(value: &Value) -> Option<T> {
     let parse = |value: &Value| text(value).ok()?.trim().parse().ok();
     parse(value).or_else(|| parse(&spelling::forget(value.clone())))
 }
 
-pub(super) fn listen_port(value: &Value) -> Read<u16> {
+pub(crate) fn listen_port(value: &Value) -> Read<u16> {
     parsed(value).ok_or("a port from 0 to 65535")
 }
 
-pub(super) fn port(value: &Value) -> Read<u16> {
+pub(crate) fn port(value: &Value) -> Read<u16> {
     parsed(value).filter(|&port| port != 0).ok_or("a port from 1 to 65535")
 }
 
-pub(super) fn count<T: FromStr + Default + PartialOrd>(value: &Value) -> Read<T> {
+pub(crate) fn count<T: FromStr + Default + PartialOrd>(value: &Value) -> Read<T> {
     parsed(value).filter(|count| *count > T::default()).ok_or("a whole number above 0")
 }
 
 /// A count that 0 or -1 turns off.
-pub(super) fn limit<T: FromStr + Default + PartialOrd>(value: &Value) -> Read<Option<T>> {
+pub(crate) fn limit<T: FromStr + Default + PartialOrd>(value: &Value) -> Read<Option<T>> {
     unless_off(value, count).map_err(|_| "a whole number, or 0 for none")
 }
 
-pub(super) fn keysize(value: &Value) -> Read<u32> {
+pub(crate) fn keysize(value: &Value) -> Read<u32> {
     let bits = parsed(value).filter(|bits| (2048..=8192).contains(bits));
     bits.ok_or("a number of bits from 2048 to 8192")
 }
@@ -80,24 +80,24 @@ fn duration(value: &Value, unit_seconds: f64) -> Option<Duration> {
     Some(duration.min(MAX_DURATION))
 }
 
-pub(super) fn seconds(value: &Value) -> Read<Duration> {
+pub(crate) fn seconds(value: &Value) -> Read<Duration> {
     duration(value, 1.0).ok_or("a number of seconds")
 }
 
 /// A time-out, which must be above 0.
-pub(super) fn timeout(value: &Value) -> Read<Duration> {
+pub(crate) fn timeout(value: &Value) -> Read<Duration> {
     duration(value, 1.0).filter(|time| !time.is_zero()).ok_or("a number of seconds above 0")
 }
 
-pub(super) fn milliseconds(value: &Value) -> Read<Duration> {
+pub(crate) fn milliseconds(value: &Value) -> Read<Duration> {
     duration(value, 0.001).ok_or("a number of milliseconds")
 }
 
-pub(super) fn optional_seconds(value: &Value) -> Read<Option<Duration>> {
+pub(crate) fn optional_seconds(value: &Value) -> Read<Option<Duration>> {
     unless_off(value, timeout).map_err(|_| "a number of seconds, or 0 for none")
 }
 
-pub(super) fn optional_minutes(value: &Value) -> Read<Option<Duration>> {
+pub(crate) fn optional_minutes(value: &Value) -> Read<Option<Duration>> {
     unless_off(value, |value| duration(value, 60.0).ok_or("a number of minutes, or 0 for none"))
 }
 
@@ -106,28 +106,28 @@ fn unless_off<T>(value: &Value, reader: impl FnOnce(&Value) -> Read<T>) -> Read<
     if is_off { Ok(None) } else { reader(value).map(Some) }
 }
 
-pub(super) fn interface(value: &Value) -> Read<IpAddr> {
+pub(crate) fn interface(value: &Value) -> Read<IpAddr> {
     // Unquoted, YAML reads `[::]` as a list.
     let address = text(value).ok().and_then(|text| text.trim_matches(['[', ']', ' ']).parse().ok());
     address.ok_or("an IP address, such as 0.0.0.0 or '::'")
 }
 
-pub(super) fn transport(value: &Value) -> Read<Transport> {
+pub(crate) fn transport(value: &Value) -> Read<Transport> {
     parsed(value).ok_or("`zeromq`, `tcp` or `ws`")
 }
 
-pub(super) fn fingerprint(value: &Value) -> Read<Option<Fingerprint>> {
+pub(crate) fn fingerprint(value: &Value) -> Read<Option<Fingerprint>> {
     let expected = "a fingerprint as `salt-key -F` prints it";
     let text = optional_text(value).map_err(|_| expected)?;
     text.map(|text| text.parse().map_err(|_| expected)).transpose()
 }
 
-pub(super) fn signing_algorithm(value: &Value) -> Read<SigningAlgorithm> {
+pub(crate) fn signing_algorithm(value: &Value) -> Read<SigningAlgorithm> {
     parsed(value).ok_or("`PKCS1v15-SHA1` or `PKCS1v15-SHA224`")
 }
 
 /// A map, which Salt also takes as a list of maps.
-pub(super) fn nodegroups(options: &Options) -> Result<Nodegroups, ConfigError> {
+pub(crate) fn nodegroups(options: &Options) -> Result<Nodegroups, ConfigError> {
     let Some(written) = options.get::<Value>("nodegroups")? else {
         return Ok(Nodegroups::default());
     };
@@ -141,7 +141,7 @@ pub(super) fn nodegroups(options: &Options) -> Result<Nodegroups, ConfigError> {
 }
 
 /// The addresses in the option `name`, without repeats.
-pub(super) fn masters(options: &Options, name: &str) -> Result<Vec<MasterAddress>, ConfigError> {
+pub(crate) fn masters(options: &Options, name: &str) -> Result<Vec<MasterAddress>, ConfigError> {
     let written = options.read(name, texts)?.unwrap_or_default();
     let mut masters = Vec::new();
     for address in written.iter().map(|text| text.parse::<MasterAddress>()) {

@@ -2,8 +2,8 @@
 
 use super::row::When::{Below, Enabled, False, NoId, Not, OtherUser, Set};
 use super::row::{
-    ALWAYS_AES, NO_FIPS, NO_ID_FUNCTION, NO_PYTHON, NO_TELEMETRY, OWN_PROCESS, PYTHON, Row,
-    SAME_USER, TUNING, UNUSED, error, forwarded, implemented, loaded, no_bearing, warning,
+    ALWAYS_AES, NO_FIPS, NO_ID_FUNCTION, NO_PYTHON, NO_TELEMETRY, Row, SAME_USER, error, forwarded,
+    implemented, loaded, warning,
 };
 use crate::config::Part::{
     Files, Master, MasterKeys, Operator, Pillar, PillarFiles, Services, Tools,
@@ -105,35 +105,4 @@ pub(super) const ROWS: &[Row] = &[
     warning(Tools, "max_event_size", Not(&["1048576"]), "events are never trimmed"),
 
     error(Operator, "ipc_mode", Not(&["ipc"]), ONLY_UNIX_SOCKETS),
-
-    no_bearing(Master, OWN_PROCESS, "
-        conf_file log_* *_niceness max_open_files pidfile syndic_log_file syndic_pidfile verify_env"),
-    no_bearing(Master, TUNING, "
-        con_cache fileserver_interval fileserver_limit_traversal fileserver_list_cache_time
-        ipc_write_buffer maintenance_interval master_async_mworker master_mworker_max_inflight
-        memcache_* pillar_cache pillar_cache_backend pillar_cache_ttl pub_hwm
-        pub_server_write_queue_size publish_drain_timeout roots_update_interval sock_pool_size
-        syndic_failover syndic_jid_forward_cache_hwm worker_* zmq_backlog zmq_monitor"),
-    no_bearing(Master, "Salt's commands and runners read them for themselves", "
-        cli_summary detect_remote_minions event_match_type key_logfile master_roots publish_timeout
-        remote_minions_port runner_returns salt_cp_chunk_size show_jid show_timeout
-        state_compress_ids state_max_parallel state_output* state_verbose test"),
-    no_bearing(Master, "They belong to `salt-ssh`, `salt-api` or the Windows package runner", "
-        min_extra_mods netapi_* regen_thin rest_timeout ssh_* thin_* winrepo_*"),
-    no_bearing(Master, "They adjust an option that is refused or warned about above", "
-        azurefs_* cluster_* decrypt_pillar_* django_auth_* eauth_* event_return_* ext_pillar_first
-        fileserver_verify_config git_pillar_* gitfs_* hgfs_* keep_acl_in_token
-        master_stats_event_iter minionfs_* permissive_acl reactor_* s3fs_* svnfs_* tcp_master_*
-        thorium* token_*"),
-    no_bearing(Master, PYTHON, "
-        archive_jobs bootstrap_delay clean_dynamic_modules cython_enable enable_gpu_grains
-        enable_lspci extension_modules extmod_* features gpg_* http_* module_dirs no_proxy
-        optimization_order outputter_dirs pass_* queue_dirs runner_dirs sqlite_queue_dir
-        use_os_truststore utils_dirs"),
-    no_bearing(Master, "Each minion decides them for itself", "
-        file_client local lock_saltenv master_tops_first pillar_mask_output saltenv"),
-    no_bearing(Master, "It concerns only minions that are too old to sign in", "pillar_version"),
-    no_bearing(Master, UNUSED, "
-        auth_events_pend_autosign_grains cache_sreqs dummy_pub request_server_aes_session search
-        serial syndic_forward_all_events"),
 ];

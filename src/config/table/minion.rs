@@ -2,8 +2,8 @@
 
 use super::row::When::{Enabled, False, NoId, Not, OtherUser, Set};
 use super::row::{
-    ALWAYS_AES, NO_FIPS, NO_ID_FUNCTION, NO_PYTHON, NO_TELEMETRY, OWN_PROCESS, PYTHON, Row,
-    SAME_USER, TUNING, UNUSED, error, implemented, loaded, no_bearing, warning,
+    ALWAYS_AES, NO_FIPS, NO_ID_FUNCTION, NO_PYTHON, NO_TELEMETRY, Row, SAME_USER, error,
+    implemented, loaded, warning,
 };
 use crate::config::Part::Minion;
 
@@ -51,41 +51,4 @@ pub(super) const ROWS: &[Row] = &[
         "jobs start however little memory is free; `process_count_max` limits their number"),
     warning(Minion, "range_server", Not(&["range:80"]), "range targets never match"),
     warning(Minion, "metrics tracing", Enabled, NO_TELEMETRY),
-
-    no_bearing(Minion, OWN_PROCESS, "
-        conf_file log_* pidfile restart_on_error verify_env"),
-    no_bearing(Minion, TUNING, "
-        grains_cache grains_cache_expiration loop_interval minion_jid_queue_hwm multiprocessing
-        zmq_monitor"),
-    no_bearing(Minion, "They say when Salt retries or gives up. This minion never gives up", "
-        auth_retries auth_safemode auth_tries master_tries retry_dns retry_dns_count
-        return_retry_* syndic_retries tcp_authentication_retries tcp_reconnect_backoff"),
-    no_bearing(Minion, "This minion has no local event bus", "
-        event_match_type ipc_mode ipc_write_buffer max_event_size sock_dir sock_pool_size
-        tcp_pub_port tcp_pull_port"),
-    no_bearing(Minion, "This minion runs no states", "
-        autoload_dynamic_modules backup_mode default_top disabled_requisites env_order failhard
-        global_state_conditions lock_saltenv master_tops_first renderer* sls_list snapper_*
-        state_* top_file*"),
-    no_bearing(Minion, "They concern files and pillar without a master", "
-        azurefs_* decrypt_pillar* file_buffer_size file_ignore_* file_roots fileserver_*
-        git_pillar_* gitfs_* gpg_* hgfs_* local minionfs_* on_demand_ext_pillar pillar.cache_driver
-        pillar_cache* pillar_includes_override_sls pillar_merge_lists pillar_opts pillar_roots
-        pillar_source_merging_strategy pillarenv_from_saltenv roots_update_interval s3fs_* svnfs_*
-        use_master_when_local"),
-    no_bearing(Minion, "They adjust an option that is refused or warned about above", "
-        beacons_before_connect disable_returners mine_enabled mine_interval mine_return_job
-        reactor_* scheduler_before_connect thorium*"),
-    no_bearing(Minion, PYTHON, "
-        *_dirs add_proxymodule_to_opts cache clean_dynamic_modules cluster_mode cmd_safe
-        cython_enable enable_fqdns_grains enable_gpu_grains enable_zip_modules extension_modules
-        extmod_* features hash_type http_* minion_restart_command modules_max_memory
-        optimization_order password pillar_mask_output providers proxy_* resource_pillar_key
-        salt_cp_chunk_size saltpip_* ssh_merge_pillar unique_jid update_* use_os_truststore username
-        winrepo_*"),
-    no_bearing(Minion, "Every form of a master's address is understood without it", "master_uri_format"),
-    no_bearing(Minion, UNUSED, "
-        auto_accept autosign_timeout cache_sreqs file_recv file_recv_max_size interface
-        keys.cache_driver permissive_pki_access publisher_acl publisher_acl_blacklist
-        resolve_dns_fallback"),
 ];

@@ -1,4 +1,5 @@
-//! The class of each of Salt's options. One that is not listed is the application's own.
+//! The class of each of Salt's options that has a bearing on this library. docs/options.md also
+//! lists those that have none.
 
 mod master;
 mod minion;
@@ -17,6 +18,5 @@ pub(super) fn of_role(part: Part) -> &'static [Row] {
 
 /// Whether an option has any bearing on a master.
 pub(super) fn bears_on_master(name: &str) -> bool {
-    let rows = master::ROWS.iter().filter(|row| !matches!(row.class, Class::NoBearing(_)));
-    rows.flat_map(Row::names).any(|listed| listed == name)
+    master::ROWS.iter().flat_map(Row::names).any(|listed| listed == name)
 }

@@ -5,7 +5,6 @@ use crate::config::Part;
 pub(crate) struct Row {
     pub(crate) part: Part,
     pub(crate) class: Class,
-    /// Among the options without bearing, `*` stands for any text.
     names: &'static str,
 }
 
@@ -17,8 +16,6 @@ pub(crate) enum Class {
     Implemented,
     /// Implemented by sending it to minions, which apply it to their states.
     Forwarded,
-    /// No value of it could change what this library does. The text says why.
-    NoBearing(#[cfg_attr(not(test), expect(dead_code, reason = "for the manual"))] &'static str),
     /// Ignoring it loses a feature, or keeps a rule that it would relax.
     Warning(When, &'static str),
     /// Ignoring it would widen access or serve wrong data.
@@ -61,10 +58,6 @@ pub(super) const fn forwarded(part: Part, names: &'static str) -> Row {
     Row { part, names, class: Class::Forwarded }
 }
 
-pub(super) const fn no_bearing(part: Part, reason: &'static str, names: &'static str) -> Row {
-    Row { part, names, class: Class::NoBearing(reason) }
-}
-
 pub(super) const fn warning(
     part: Part,
     names: &'static str,
@@ -91,8 +84,3 @@ pub(super) const NO_TELEMETRY: &str =
 pub(super) const ALWAYS_AES: &str =
     "messages are always encrypted with AES too; unset it at the other end as well";
 pub(super) const SAME_USER: &str = "the process keeps its user; start it as the one that you want";
-
-pub(super) const OWN_PROCESS: &str = "The application sets up its process and its log";
-pub(super) const TUNING: &str = "They tune Salt's processes, queues and caches";
-pub(super) const PYTHON: &str = "Only Salt's Python modules read them";
-pub(super) const UNUSED: &str = "Salt itself does not use them in this role";

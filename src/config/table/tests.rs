@@ -17,7 +17,7 @@ fn code<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
     words.into_iter().map(|word| format!("`{word}`")).collect::<Vec<_>>().join(", ")
 }
 
-fn markdown() -> String {
+fn markdown(role: &str, rows: &[Row]) -> String {
     let condition = |when| match when {
         When::Set => "if set".to_owned(),
         When::False => "if false".to_owned(),
@@ -27,43 +27,44 @@ fn markdown() -> String {
         When::OtherUser => "for another user".to_owned(),
         When::NoId => "if it would be called".to_owned(),
     };
-    let mut page = String::new();
-    for (role, rows) in ROLES {
-        let mut classes = "| Part | Options | Class |\n|---|---|---|\n".to_owned();
-        let mut without_bearing = "| Why | Options |\n|---|---|\n".to_owned();
-        for row in rows {
-            let class = match row.class {
-                Class::Loaded => "Implemented, on loading".to_owned(),
-                Class::Implemented => "Implemented".to_owned(),
-                Class::Forwarded => "Implemented: sent to minions for their states".to_owned(),
-                Class::Warning(when, reason) => format!("Warning {}: {reason}", condition(when)),
-                Class::Error(when, reason) => format!("**Error** {}: {reason}", condition(when)),
-                Class::NoBearing(reason) => {
-                    writeln!(without_bearing, "| {reason} | {} |", code(row.names())).unwrap();
-                    continue;
-                }
-            };
-            writeln!(classes, "| {:?} | {} | {class} |", row.part, code(row.names())).unwrap();
-        }
-        write!(page, "\n## A {role}'s options\n\n{classes}").unwrap();
-        write!(page, "\n### Without bearing on a {role}\n\n{without_bearing}").unwrap();
+    let mut table = format!("## A {role}'s options\n\n| Part | Options | Class |\n|---|---|---|\n");
+    for row in rows {
+        let class = match row.class {
+            Class::Loaded => "Implemented, on loading".to_owned(),
+            Class::Implemented => "Implemented".to_owned(),
+            Class::Forwarded => "Implemented: sent to minions for their states".to_owned(),
+            Class::Warning(when, reason) => format!("Warning {}: {reason}", condition(when)),
+            Class::Error(when, reason) => format!("**Error** {}: {reason}", condition(when)),
+        };
+        writeln!(table, "| {:?} | {} | {class} |", row.part, code(row.names())).unwrap();
     }
-    page
+    table + "\n### Without bearing"
+}
+
+const PAGE: &str = include_str!("../../../docs/options.md");
+
+/// The names and globs that the manual lists as without bearing on a role.
+fn without_bearing(role: &str) -> impl Iterator<Item = &'static str> {
+    let (_, section) = PAGE.split_once(&format!("### Without bearing on a {role}")).unwrap();
+    let rows = section.lines().take_while(|line| !line.starts_with('#'));
+    rows.filter_map(|row| row.split('|').nth(2)).flat_map(|cell| cell.split('`').skip(1).step_by(2))
 }
 
 #[test]
 fn the_documentation_shows_this_table() {
-    let page = include_str!("../../../docs/options.md").replace('\r', "");
-    let table = markdown();
-    assert!(page.ends_with(&table), "docs/options.md must end with:\n{table}");
+    for (role, rows) in ROLES {
+        let table = markdown(role, rows);
+        assert!(PAGE.replace('\r', "").contains(&table), "docs/options.md must have:\n{table}");
+    }
 }
 
 #[tokio::test]
 #[ignore = "needs stock Salt: run scripts/test"]
 async fn every_option_of_salts_has_a_class() {
-    let has_class = |rows: &[Row], name: &str| {
-        rows.iter().flat_map(Row::names).any(|listed| Glob::new(listed).matches(name))
-    };
+    let classed = ROLES.map(|(role, rows)| {
+        let names = rows.iter().flat_map(Row::names).chain(without_bearing(role));
+        names.map(Glob::new).collect::<Vec<_>>()
+    });
     for version in Version::CURRENT {
         let script = "from salt.config import *\n\
             for names in DEFAULT_MASTER_OPTS, DEFAULT_MINION_OPTS, VALID_OPTS: print(*names)";
@@ -73,11 +74,11 @@ async fn every_option_of_salts_has_a_class() {
         let [of_master, of_minion, of_either] = lists.try_into().unwrap();
         assert!(of_master.len() > 300 && of_minion.len() > 250 && of_either.len() > 400);
         for (role, names, tables) in [
-            ("master", of_master, &[master::ROWS][..]),
-            ("minion", of_minion, &[minion::ROWS]),
-            ("either", of_either, &[master::ROWS, minion::ROWS]),
+            ("master", of_master, &classed[..1]),
+            ("minion", of_minion, &classed[1..]),
+            ("either", of_either, &classed[..]),
         ] {
-            let lacks_class = |name: &&str| !tables.iter().any(|rows| has_class(rows, name));
+            let lacks_class = |name: &&str| !tables.iter().flatten().any(|glob| glob.matches(name));
             let unclassed: Vec<_> = names.into_iter().filter(lacks_class).collect();
             assert!(unclassed.is_empty(), "{role} on {}: {unclassed:?}", version.number());
         }
