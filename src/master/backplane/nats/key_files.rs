@@ -6,6 +6,7 @@
 
 mod drop_file;
 mod judge;
+mod local_keys;
 mod mirror;
 mod saved;
 
@@ -22,7 +23,8 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::{error, info, warn};
 
 use self::drop_file::Claim;
-use self::mirror::{Mirror, REST};
+use self::local_keys::LocalKeys;
+use self::mirror::{Mirror, QUIET_PERIOD};
 use super::Membership;
 use crate::config::MasterConfig;
 use crate::keys::{Changed, DirectoryKeyStore, DropFile, KeyStore};
@@ -71,7 +73,8 @@ impl KeyFiles {
         let (shared, pki_dir, checkpoint) =
             (Arc::clone(state), pki_dir.to_owned(), checkpoint.clone());
         let open = move || {
-            let mirror = Mirror::open(Arc::clone(&shared), &pki_dir, &checkpoint, claim)?;
+            let mirror =
+                Mirror::new(LocalKeys::open(Arc::clone(&shared), &pki_dir, &checkpoint)?, claim);
             Ok::<_, Error>((mirror, saved::foreign_ids(&pki_dir, &shared)?))
         };
         let (mirror, foreign) = blocking(open).await?;
@@ -156,7 +159,7 @@ impl KeyFiles {
     async fn update(&self) -> Duration {
         let changed = mem::take(&mut *self.changed.lock());
         let update = |mirror: &mut Mirror| {
-            mirror.keys_changed(changed);
+            mirror.local.outdated.extend(changed);
             mirror.update()
         };
         match self.with_mirror(update).await {
@@ -175,7 +178,7 @@ impl Membership {
         files.update().await;
         // Where `salt-key` leaves no `.dfn`, a deletion counts once the folders have rested.
         if files.drop_file.is_none() && files.with_mirror(|mirror| mirror.has_doubts()).await {
-            sleep(REST).await;
+            sleep(QUIET_PERIOD).await;
             files.update().await;
         }
         self.send_unsent(files, None).await
@@ -217,7 +220,7 @@ impl Membership {
         }
         let settle = move |mirror: &mut Mirror| {
             for (id, decision, was_taken) in sent {
-                mirror.settle(&id, &decision, was_taken);
+                mirror.local.settle(&id, &decision, was_taken);
                 report(&id, &decision, was_taken);
             }
         };

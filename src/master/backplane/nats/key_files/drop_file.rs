@@ -18,7 +18,7 @@ const CLAIMED: &str = ".dfn-claimed";
 pub(super) struct Claim {
     left: PathBuf,
     claimed: PathBuf,
-    /// The folders have been judged in the light of the claimed file.
+    /// Whether the deletions that the claimed file confirms have been read.
     is_used: bool,
     has_warned: bool,
 }

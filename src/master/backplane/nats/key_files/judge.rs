@@ -2,7 +2,7 @@
 //!
 //! `salt-key` accepts and rejects a key by moving its file, and follows a deletion with `.dfn`. A
 //! restore replaces folders, or brings files and folders with their old times, or keys that were
-//! revoked. Whatever could be either is not taken.
+//! revoked. A change that could be either is refused.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use crate::keys::{KeyFile, KeyState};
 use crate::master::backplane::nats::jetstream::records::Timestamp;
 use crate::master::backplane::nats::jetstream::{Action, KeyDigest, KeyRef, KnownFile, KnownFiles};
 
-/// Why a change is not taken. It displays as the reason and the remedy, for the log.
+/// Why a change is refused. It displays as the reason and the remedy, for the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 pub(super) enum Doubt {
     #[error("their folder was removed or replaced, or their files come from a backup")]
@@ -34,8 +34,8 @@ pub(super) enum Proof {
     None,
     /// `salt-key` left `.dfn` at this time.
     DropFile(u64),
-    /// `salt-key` leaves none with these settings, and the folders have come to rest.
-    Rest,
+    /// `salt-key` leaves none with these settings, and the folders have stopped changing.
+    Quiet,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -54,7 +54,7 @@ pub(super) struct Evidence {
     pub(super) folders: [Folder; 4],
     pub(super) proof: Proof,
     /// How long `salt-key` may take to leave `.dfn`.
-    pub(super) patience: Duration,
+    pub(super) drop_file_wait: Duration,
     /// When the member began to keep the files.
     pub(super) since: u64,
 }
@@ -111,7 +111,7 @@ impl Evidence {
         } else if file.modified < self.since {
             return Err(Doubt::Restored);
         }
-        // A key that is accepted or rejected makes way only by being deleted.
+        // A key that is accepted or rejected can be replaced only after it was deleted.
         match known.main().filter(|old| old.key.state.is_decided()) {
             Some(old) if gone.contains(&old) => self.confirm(old)?,
             Some(_) => return Err(Doubt::Unconfirmed),
@@ -142,11 +142,11 @@ impl Evidence {
         }
         let emptied_by_salt_key = match self.proof {
             Proof::None => return Err(Doubt::Unconfirmed),
-            Proof::Rest => false,
+            Proof::Quiet => false,
             // The `.dfn` may be that of another command, before or after a wipe.
             Proof::DropFile(left) => left
                 .checked_sub(folder.modified)
-                .is_some_and(|lag| Duration::from_micros(lag) <= self.patience),
+                .is_some_and(|lag| Duration::from_micros(lag) <= self.drop_file_wait),
         };
         if folder.is_emptied && file.key.state.is_decided() && !emptied_by_salt_key {
             return Err(Doubt::Emptied);
