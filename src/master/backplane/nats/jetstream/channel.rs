@@ -47,7 +47,7 @@ impl Channel {
         Self { stream, sealer, urgent: Window::new(), bulk: Window::new() }
     }
 
-    /// A part of a topic that stands for a name.
+    /// The keyed hash that stands for a name in a topic.
     pub(crate) fn token(&self, name: &str) -> String {
         self.sealer.token(name)
     }
@@ -96,11 +96,11 @@ impl Channel {
         priority: Priority,
     ) -> Result<u64, Error> {
         let (mut parts, began) = (self.cut(record)?, Instant::now());
-        let patience =
+        let time_left =
             || limit.saturating_sub(began.max(self.stream.last_acknowledged()).elapsed());
         let stalled = async {
-            while !patience().is_zero() {
-                sleep(patience()).await;
+            while !time_left().is_zero() {
+                sleep(time_left()).await;
             }
             self.stream.failed("write to", format_args!("it acknowledged nothing for {limit:?}"))
         };
@@ -118,7 +118,7 @@ impl Channel {
             let (subject, sent) = (self.subject(topic, number), Instant::now());
             let sealed = self.seal(&subject, &parts, number)?;
             let id = format!("{:032x}.{number}", parts.id);
-            sequence = self.stream.append_with_resends(&subject, sealed, &id, patience).await?;
+            sequence = self.stream.append_with_resends(&subject, sealed, &id, time_left).await?;
             remaining = number;
             // After so long a delay, readers may have dropped the other parts.
             if parts.count > 1 && sent.elapsed() > ABANDONED_AFTER / 3 {

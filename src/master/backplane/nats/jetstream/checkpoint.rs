@@ -1,4 +1,4 @@
-//! What a member remembers of its cluster, so that it can tell when NATS shows it another.
+//! What a member stores about its cluster, to resume reading and to detect a replaced NATS.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -22,7 +22,7 @@ pub(crate) struct Checkpoint {
     pub(crate) state: u64,
     /// The sequence number in the log up to which jobs and returns are stored here.
     pub(crate) log: u64,
-    /// The last removal of an accepted key. A NATS that went back in time may have grown past
+    /// The last removal of an accepted key. A NATS that was rolled back may have grown past
     /// `state` again, but it lacks this.
     pub(crate) revocation: Revocation,
 }
@@ -32,7 +32,7 @@ pub(crate) struct Checkpoint {
 pub(crate) struct Revocation {
     pub(super) token: String,
     pub(super) sequence: u64,
-    /// That of its record, or 0 if unknown.
+    /// The nonce in the revocation's record, or 0 if it is unknown.
     pub(super) nonce: u64,
 }
 

@@ -72,7 +72,7 @@ async fn options(config: &ClusterConfig) -> Result<ConnectOptions, Error> {
     })
 }
 
-/// The client's own would use the process's default provider, and panic if that is ambiguous.
+/// The client's own TLS set-up would use the process's default provider, and panic if that is ambiguous.
 fn tls(config: &ClusterConfig) -> Result<ClientConfig, Error> {
     let mut roots = RootCertStore::empty();
     if config.ca_certs.is_empty() {

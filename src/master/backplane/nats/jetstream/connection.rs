@@ -50,8 +50,12 @@ impl Connection {
     }
 
     /// Sends a request and awaits its answer, until [`silence`](Self::silence).
-    pub(super) async fn answer<T>(&self, request: impl Future<Output = T>) -> Result<T, Error> {
-        self.answer_behind(request, || None).await
+    pub(super) fn answer<T>(
+        &self,
+        request: impl Future<Output = T>,
+    ) -> impl Future<Output = Result<T, Error>> {
+        // The client's futures are large, and unboxed they would be part of every caller's.
+        self.answer_behind(Box::pin(request), || None)
     }
 
     /// The same for a request that the server queues. `progress` gives the time at which the server

@@ -83,12 +83,12 @@ impl Decision {
         match action {
             Action::Accept(pem) | Action::Preseed(pem) => {
                 let new = record(KeyState::Accepted, pem);
-                let has_room = match action {
+                let may_replace = match action {
                     Action::Preseed(_) if keys.was_revoked(&KeyDigest::of(&new)) => false,
                     Action::Preseed(_) if !state.is_some_and(KeyState::is_decided) => true,
                     _ => current == self.before,
                 };
-                (held.as_ref() == Some(&new) || (has_room && is_unrevoked)).then_some(Some(new))
+                (held.as_ref() == Some(&new) || (may_replace && is_unrevoked)).then_some(Some(new))
             }
             Action::Reject(pem) => {
                 let new = record(KeyState::Rejected, pem);

@@ -12,7 +12,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(400);
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum Error {
-    /// The one kind that trying again can cure.
+    /// The only kind for which a retry can help.
     #[error("the cluster is unavailable: {0}")]
     Unavailable(String),
     #[error("cannot connect to NATS: {0}")]

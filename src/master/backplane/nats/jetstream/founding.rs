@@ -32,7 +32,7 @@ pub(crate) enum Role {
     Visitor,
 }
 
-struct Opening<'a> {
+struct Bootstrap<'a> {
     master: &'a MasterConfig,
     config: &'a ClusterConfig,
     connection: Connection,
@@ -40,7 +40,7 @@ struct Opening<'a> {
     checkpoint: Option<Checkpoint>,
 }
 
-/// Gives the cluster, and what to remember of it.
+/// Connects to the cluster, founding it if need be. Also gives the checkpoint to store.
 pub(crate) async fn open(
     master: &MasterConfig,
     config: &ClusterConfig,
@@ -50,11 +50,13 @@ pub(crate) async fn open(
         Some(pki_dir) => Checkpoint::read(pki_dir).await?,
         None => None,
     };
-    let connection = Connection::new(connect::connect(config).await?);
-    Opening { master, config, connection, pki: MasterPki::new(master), checkpoint }.run(role).await
+    let connection = Connection::new(Box::pin(connect::connect(config)).await?);
+    let bootstrap =
+        Bootstrap { master, config, connection, pki: MasterPki::new(master), checkpoint };
+    Box::pin(bootstrap.run(role)).await
 }
 
-impl Opening<'_> {
+impl Bootstrap<'_> {
     async fn run(&self, role: Role) -> Result<(Cluster, Checkpoint), Error> {
         let (is_member, mut own) = match role {
             Role::Member(given) => (true, given),
@@ -143,7 +145,7 @@ impl Opening<'_> {
         stream.last(&stream.subject(IDENTITY)).await
     }
 
-    /// Gives the identity that won.
+    /// Stores an identity, and gives the one that was stored first.
     async fn found(&self, own: &mut Option<PrivateKey>) -> Result<(u64, Bytes), Error> {
         let key = match own {
             Some(key) => key,
@@ -175,7 +177,7 @@ impl Opening<'_> {
         retry(self.config.timeout, attempt).await
     }
 
-    /// Members may be started all at once.
+    /// Waits for the identity, since a member may be started at the same time as the founder.
     async fn await_founder(&self) -> Result<(u64, Bytes), Error> {
         let attempt = || async { self.stored_identity().await?.ok_or(Error::unavailable("")) };
         let stored = retry(self.config.timeout, attempt).await;
@@ -233,7 +235,7 @@ impl Opening<'_> {
     async fn await_secrets(&self, state: &State) -> Result<(), Error> {
         let mut changes = state.changes();
         while !state.table().is_founded {
-            // The founder may take long, so long as it gets on.
+            // The founder may take any time, as long as it makes progress.
             let progress = tokio::time::timeout(self.config.timeout, changes.changed()).await;
             let _ = progress.map_err(|_| Error::Unfinished)?;
         }

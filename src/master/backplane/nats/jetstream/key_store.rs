@@ -45,7 +45,7 @@ impl KeyStore for ClusterKeyStore {
         Ok(table.ids().flat_map(|id| table.keys_in_force(id)).collect())
     }
 
-    /// Every write begins with this, so none overtakes an operator's decision on the id.
+    /// `Keys` calls this before every write, so no write overtakes an operator's decision on the id.
     async fn get(&self, id: &MinionId) -> Result<Vec<KeyRecord>, Failure> {
         let state = &self.0.state;
         let attempt = || async {

@@ -1,4 +1,4 @@
-//! Telling a NATS that is behind for a moment from one that has gone back in time.
+//! Telling a NATS that is behind for a moment from one that has been rolled back.
 
 use std::time::Duration;
 
@@ -13,18 +13,18 @@ pub(super) enum Lag {
     None,
     /// A leader that was just elected can be behind for a moment.
     Since(Instant),
-    /// It is not believed again, even when it has grown.
+    /// NATS was rolled back. It stays distrusted even when its stream has grown again.
     Lasting,
 }
 
 impl Lag {
-    /// Takes one answer of NATS. Time without an answer proves nothing.
-    pub(super) fn judge(&mut self, is_behind: bool, patience: Duration) -> Result<(), Error> {
+    /// Records one answer from NATS. Time without an answer proves nothing.
+    pub(super) fn observe(&mut self, is_behind: bool, limit: Duration) -> Result<(), Error> {
         *self = match *self {
             Self::Lasting => Self::Lasting,
             _ if !is_behind => Self::None,
             Self::None => Self::Since(Instant::now()),
-            Self::Since(since) if since.elapsed() > patience => Self::Lasting,
+            Self::Since(since) if since.elapsed() > limit => Self::Lasting,
             Self::Since(since) => Self::Since(since),
         };
         match self {
@@ -43,12 +43,12 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn only_a_nats_that_is_still_behind_later_is_given_up() {
-        let (mut lag, patience) = (Lag::default(), Duration::from_secs(15));
+        let (mut lag, limit) = (Lag::default(), Duration::from_secs(15));
         for is_still_behind in [false, true] {
-            assert!(matches!(lag.judge(true, patience), Err(Error::Unavailable(_))));
-            tokio::time::advance(patience * 2).await;
-            assert_eq!(lag.judge(is_still_behind, patience).is_err(), is_still_behind);
+            assert!(matches!(lag.observe(true, limit), Err(Error::Unavailable(_))));
+            tokio::time::advance(limit * 2).await;
+            assert_eq!(lag.observe(is_still_behind, limit).is_err(), is_still_behind);
         }
-        assert!(matches!(lag.judge(false, patience), Err(Error::Replaced)));
+        assert!(matches!(lag.observe(false, limit), Err(Error::Replaced)));
     }
 }

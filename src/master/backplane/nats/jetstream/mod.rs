@@ -1,4 +1,4 @@
-//! A cluster's records in NATS JetStream. `master::cluster` makes a master a member with them.
+//! A cluster's records in NATS JetStream.
 //!
 //! There are three streams. *State* holds the identity, the secrets and the minions' keys, in one
 //! order. The *log* carries jobs, returns and events. *Data* holds each minion's latest grains and

@@ -20,7 +20,7 @@ pub(crate) use crate::runtime::timestamp::Timestamp;
 /// Written once, by the founder.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Identity {
-    /// Random, so that a cluster that is founded again is another one.
+    /// Random, to tell a cluster from one that is founded again under its name.
     pub(super) founding: String,
     pub(super) key_pair: String,
     /// Under `master_sign_pubkey`, the fingerprint of the signing key.
@@ -67,7 +67,7 @@ impl Drop for Secrets {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct MinionKeys {
     pub(super) minion: MinionId,
-    /// State and PEM.
+    /// Each key's state and PEM.
     pub(super) keys: Vec<(String, String)>,
     /// The version of the last record that took an accepted key away, or 0.
     pub(super) revoked_at: u64,
@@ -98,12 +98,12 @@ pub(super) struct Revoked {
     pub(super) at: u64,
     /// `None` stands for any number of unknown keys, up to `at`.
     pub(super) key: Option<KeyDigest>,
-    /// Random, so that it differs from one at the same sequence number in a NATS that went back in time.
+    /// Random, to tell it from a revocation that got the same version after NATS was rolled back.
     pub(super) nonce: u64,
 }
 
 impl MinionKeys {
-    /// Without any key.
+    /// A record that holds no key.
     pub(super) fn new(minion: MinionId, revoked_at: u64) -> Self {
         Self { minion, keys: Vec::new(), revoked_at, revocations: Vec::new() }
     }
@@ -158,7 +158,7 @@ impl MinionKeys {
 pub(crate) struct Entry {
     /// Random for each run of a member.
     pub(crate) member: u64,
-    /// How far the sender had applied the state. A reader first gets as far.
+    /// How far the sender had applied the state. A reader waits until it has done so too.
     pub(crate) after: u64,
     pub(crate) sent: Timestamp,
     pub(crate) body: Body,
@@ -177,7 +177,7 @@ pub(crate) enum Body {
 pub(crate) struct Job {
     /// Above the sequence number of the last job in the log, and no higher than its own.
     pub(crate) serial: u64,
-    /// By which the sender knows its own job.
+    /// A random number by which the sender recognises its job in the log.
     pub(crate) ticket: u64,
     pub(crate) load: Packed,
     pub(crate) matched: Vec<MinionId>,
@@ -190,14 +190,14 @@ pub(crate) struct Return {
     pub(crate) minion: MinionId,
     pub(crate) result: Packed,
     pub(crate) unprompted: bool,
-    /// Whether it came on a syndic's word.
+    /// Whether a syndic reported it on the minion's behalf.
     pub(crate) reported: bool,
     /// Tells apart the returns that have no jid of their own. Earlier releases leave it out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) stamp: Option<u64>,
 }
 
-/// What happened on a member. It sends some even when nothing did, to show that it is alive.
+/// What happened on a member. It is sent even when nothing did, as a sign of life.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Heartbeat {
     /// Counts up for each member.

@@ -1,7 +1,7 @@
 //! What makes a record unreadable and unforgeable to whoever has only NATS.
 //!
 //! A sealed record is the format's number, a random salt, and AES-256-GCM under a key derived from
-//! that salt. Each key seals once, so no count of messages wears the secret out.
+//! that salt. Each key seals once, so there is no limit on messages per secret.
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use aws_lc_rs::hmac::{self, HMAC_SHA256};
@@ -11,7 +11,7 @@ use zeroize::Zeroizing;
 use super::error::Error;
 use crate::config::ClusterConfig;
 
-/// The version of the seal and of every record inside it. A change to another must begin by
+/// The version of the seal and of every record inside it. A change of format must begin by
 /// replacing the identity, which stops older members: they would take its records for forgeries.
 pub(super) const FORMAT: u8 = 1;
 const SALT_BYTES: usize = 24;
@@ -19,13 +19,13 @@ const SALT_BYTES: usize = 24;
 pub(super) struct Sealer(hmac::Key);
 
 impl Sealer {
-    /// For the identity, which is all that can be read without knowing the founding.
+    /// The sealer for the identity, which is the only record that opens without the founding's id.
     pub(super) fn new(config: &ClusterConfig) -> Self {
         let root = Self(hmac::Key::new(HMAC_SHA256, config.secret.0.as_slice()));
         root.derive("saltstack-sdk cluster", config.name.as_bytes())
     }
 
-    /// For all other records, which thus mean nothing to a cluster that is founded again.
+    /// The sealer for all other records, which thus do not open in a cluster that is founded again.
     pub(super) fn for_founding(&self, founding: &str) -> Self {
         self.derive("founding", founding.as_bytes())
     }

@@ -1,8 +1,8 @@
 //! The secrets and the minions' keys: a copy of the state stream, and the one way to change it.
 //!
-//! Every write is a compare-and-swap on the whole stream, so a writer has seen all that came before
-//! and knows the sequence number that its record will get. That sequence number is the record's version, and is part
-//! of its seal: stored again anywhere later, an old record does not open.
+//! Every write is a compare-and-swap on the whole stream, so a writer has seen all earlier records
+//! and knows the sequence number that its own will get. That number is the record's version. The
+//! seal covers it, so an old record that is replayed later does not open.
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
@@ -32,10 +32,10 @@ const SECRETS: &str = "secrets";
 pub(crate) struct State {
     stream: Stream,
     sealer: Arc<Sealer>,
-    /// As it was stored on joining.
+    /// The sealed identity, as NATS held it when this member joined.
     identity: Bytes,
     table: parking_lot::Mutex<Table>,
-    /// The last sequence number at which the table was whole.
+    /// The last sequence number at which the table was complete.
     settled: watch::Sender<u64>,
     writing: Mutex<()>,
     timeout: Duration,
@@ -48,15 +48,15 @@ pub(crate) struct Table {
     pub(crate) sequence: u64,
     /// The sequence number of the last record that a member is known to have written.
     pub(crate) last_genuine: u64,
-    /// While it catches up, it may have a record and lack an earlier one that was since replaced.
+    /// False while it catches up, when it may have a record and lack an earlier one that was replaced.
     pub(crate) is_whole: bool,
     pub(crate) secrets: Option<Secrets>,
     /// Whether anything was ever stored as the secrets, which ends the founding.
     pub(super) is_founded: bool,
     pub(crate) last_revocation: u64,
-    /// The last that a member made, as against one that a damaged record stands for.
+    /// The last revocation that a member wrote. `last_revocation` also counts damaged records.
     pub(crate) genuine_revocation: Revocation,
-    /// The ids whose keys have changed since somebody took this.
+    /// The ids whose keys have changed since this set was last drained.
     pub(crate) changed: HashSet<MinionId>,
     /// The same, for changes of `unsent`.
     pub(crate) decided: HashSet<MinionId>,
@@ -155,27 +155,27 @@ impl State {
         retry(self.timeout, attempt).await
     }
 
-    /// One attempt to have all that the cluster has agreed so far. Gives the sequence number of the last.
+    /// Makes one attempt to read all records up to the leader's last, and gives its sequence number.
     pub(crate) async fn catch_up(&self) -> Result<u64, Error> {
         let (known, subject) = (self.table().sequence, self.stream.subject(IDENTITY));
         let (head, identity) = tokio::try_join!(self.stream.head(), self.stream.last(&subject))?;
         let is_ours = identity.is_some_and(|(_, sealed)| sealed == self.identity);
         let head = head.filter(|_| is_ours).ok_or(Error::Replaced)?;
-        self.lag.lock().judge(head < known, self.timeout)?;
+        self.lag.lock().observe(head < known, self.timeout)?;
         let _ = self.changes().wait_for(|settled| *settled >= head).await;
         Ok(head)
     }
 
-    /// Whether a revocation is still in force. An id's record is only ever replaced, so one that is
-    /// missing or damaged may hide a step back in time.
+    /// Whether a revocation is still in force. An id's record is only ever replaced, so if it is
+    /// missing or damaged, NATS may have been rolled back.
     pub(super) fn upholds(&self, Revocation { token, sequence, nonce }: &Revocation) -> bool {
         let table = self.table();
         let minion = table.by_subject.get(&self.stream.subject(&format!("key.{token}")));
-        let is_it = |revoked: Revoked| match revoked.key {
+        let matches = |revoked: Revoked| match revoked.key {
             None => revoked.at >= *sequence,
             Some(_) => revoked.at == *sequence && (*nonce == 0 || revoked.nonce == *nonce),
         };
-        *sequence == 0 || minion.is_some_and(|id| table.minion_keys(id).revocations().any(is_it))
+        *sequence == 0 || minion.is_some_and(|id| table.minion_keys(id).revocations().any(matches))
     }
 
     /// Stores the secrets that `decide` gives, as [`update`](Self::update) does.

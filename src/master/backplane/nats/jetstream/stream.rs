@@ -207,14 +207,14 @@ impl Stream {
         sequence.ok_or_else(|| self.failed("write to", "it gave no sequence number"))
     }
 
-    /// Stores a message, and resends it after a failure for as long as `patience` then allows. NATS
+    /// Stores a message, and resends it after a failure for as long as `time_left` then allows. NATS
     /// drops the copies by their `id`.
     pub(super) async fn append_with_resends(
         &self,
         subject: &str,
         payload: Bytes,
         id: &str,
-        patience: impl Fn() -> Duration,
+        time_left: impl Fn() -> Duration,
     ) -> Result<u64, Error> {
         let times_reserved = AtomicU32::new(0);
         let attempt = || async {
@@ -228,7 +228,9 @@ impl Stream {
             })
         };
         match attempt().await {
-            Err(Error::Unavailable(_)) if !patience().is_zero() => retry(patience(), attempt).await,
+            Err(Error::Unavailable(_)) if !time_left().is_zero() => {
+                retry(time_left(), attempt).await
+            }
             outcome => outcome,
         }
     }
@@ -256,7 +258,7 @@ impl Stream {
             let last = *self.last_acknowledgement.lock();
             (last.sent < sent).then_some(last.received)
         };
-        match self.connection.answer_behind(request, earlier_acknowledged).await? {
+        match self.connection.answer_behind(Box::pin(request), earlier_acknowledged).await? {
             Ok(acknowledgement) if acknowledgement.sequence == 0 => Ok(None),
             Ok(acknowledgement) => {
                 *self.last_acknowledgement.lock() =
