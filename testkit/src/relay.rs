@@ -12,6 +12,9 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::free_port;
 
+/// How far a throttled relay reads ahead, as a router's buffer does.
+const THROTTLE_BUFFER: Duration = Duration::from_millis(50);
+
 /// The way that bytes cross a [`Relay`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
@@ -49,6 +52,8 @@ struct State {
 #[derive(Debug, Default)]
 struct Lane {
     delay: Duration,
+    /// Bytes a second, and when all that was read so far will have passed.
+    throttle: Option<(u32, Instant)>,
     held: bool,
     cut_after: Option<usize>,
     recorded: Vec<u8>,
@@ -105,6 +110,11 @@ impl Relay {
     /// Delays the bytes that arrive from now on.
     pub fn delay(&self, direction: Direction, delay: Duration) {
         self.change(|state| state.lanes.get(direction).delay = delay);
+    }
+
+    /// Passes no more than this many bytes a second, over all links. Senders are held back by TCP.
+    pub fn throttle(&self, direction: Direction, rate: u32) {
+        self.change(|state| state.lanes.get(direction).throttle = Some((rate, Instant::now())));
     }
 
     /// Keeps bytes, and closes, back until [`release`](Self::release).
@@ -262,18 +272,31 @@ async fn read(mut from: ReadHalf<'_>, direction: Direction, shared: &Shared, lin
     loop {
         let count = from.read(&mut buffer).await.unwrap_or(0);
         let chunk = buffer.get(..count).expect("no more than the buffer holds");
-        let (mut state, now) = (lock(&shared.state), Instant::now());
-        let mut link = lock(link);
-        link.silent |= state.idle_limit.is_some_and(|limit| now - link.last_read > limit);
-        link.last_read = now;
-        let lane = state.lanes.get(direction);
-        lane.recorded.extend_from_slice(chunk);
-        link.queues.get(direction).push_back((now + lane.delay, chunk.to_vec()));
-        shared.changed.send_replace(());
+        let passed = enqueue(chunk, direction, shared, link);
         if count == 0 {
             return;
         }
+        if passed > Instant::now() + THROTTLE_BUFFER {
+            sleep_until(passed - THROTTLE_BUFFER).await;
+        }
     }
+}
+
+/// Gives the time at which the chunk has passed any throttle.
+fn enqueue(chunk: &[u8], direction: Direction, shared: &Shared, link: &Mutex<Link>) -> Instant {
+    let (mut state, mut passed) = (lock(&shared.state), Instant::now());
+    let mut link = lock(link);
+    link.silent |= state.idle_limit.is_some_and(|limit| passed - link.last_read > limit);
+    link.last_read = passed;
+    let lane = state.lanes.get(direction);
+    if let Some((rate, busy_until)) = &mut lane.throttle {
+        passed = passed.max(*busy_until) + Duration::from_secs(chunk.len() as u64) / *rate;
+        *busy_until = passed;
+    }
+    lane.recorded.extend_from_slice(chunk);
+    link.queues.get(direction).push_back((passed + lane.delay, chunk.to_vec()));
+    shared.changed.send_replace(());
+    passed
 }
 
 enum Step {

@@ -54,11 +54,16 @@ pub struct Nats {
 impl Nats {
     /// Starts a server with these further lines of configuration, and waits until it listens.
     pub async fn start(more: &str) -> Self {
+        Self::start_with("", more).await
+    }
+
+    /// As [`start`](Self::start), with further lines for the `jetstream` block too.
+    pub async fn start_with(jetstream: &str, more: &str) -> Self {
         let (dir, port) = (scratch(), free_port());
         let store = dir.path().join("store");
         let config = format!(
             "listen: \"127.0.0.1:{port}\"\nserver_name: n{port}\n\
-             jetstream {{ store_dir: {store:?}, max_file_store: 16GB }}\n{more}\n"
+             jetstream {{ store_dir: {store:?}, max_file_store: 16GB\n{jetstream}\n}}\n{more}\n"
         );
         fs::write(dir.path().join("nats.conf"), config).expect("writing a scratch file");
         Self { process: Self::run(&dir).await, dir, port }

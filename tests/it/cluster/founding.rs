@@ -10,11 +10,6 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::*;
 
-fn in_folder(mut config: MasterConfig, folder: &Path) -> MasterConfig {
-    config.pki_dir = Some(folder.to_owned());
-    config
-}
-
 async fn take_snapshot(nats: &mut Nats, snapshot: &Path) {
     nats.process().terminate().await;
     assert!(

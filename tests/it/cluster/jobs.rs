@@ -1,34 +1,13 @@
-use std::sync::{Arc, Mutex};
-
 use futures_util::future::join_all;
 use saltstack_sdk::commands::{
     GetPeerReturns, JobReturn, MineDelete, MineEntry, MineGet, MineUpdate,
 };
-use saltstack_sdk::master::{Service, Setup};
 use saltstack_sdk::minion::MinionEvent;
 use saltstack_sdk::services::{Mine, Peers};
-use saltstack_sdk::{Failure, Jid, Session};
+use saltstack_sdk::{Jid, Session};
 
+use super::stored::Stored;
 use super::*;
-
-/// The jids of the jobs and returns that a member has stored.
-#[derive(Clone, Default)]
-struct Stored(Arc<Mutex<Vec<(&'static str, Jid)>>>);
-
-impl Service for Stored {
-    async fn start(self, setup: &mut Setup) -> Result<(), Failure> {
-        let jobs = self.clone();
-        setup.store_jobs(async move |job| {
-            jobs.0.lock().unwrap().push(("job", job.job.jid.clone()));
-            Ok(())
-        });
-        setup.store_returns(async move |r| {
-            self.0.lock().unwrap().push(("return", r.result.jid.clone()));
-            Ok(())
-        });
-        Ok(())
-    }
-}
 
 async fn full(nats: &Nats, stored: &Stored) -> Master {
     let mut config = config(nats.port());
@@ -136,10 +115,10 @@ async fn records_over_the_payload_limit_arrive_and_a_new_member_catches_up_on_th
     again.call(JobReturn::new(jid.clone(), "again")).await.unwrap();
     let late = full(&nats, &stored[2]).await;
     for stored in &stored {
-        let has = |kind| stored.0.lock().unwrap().contains(&(kind, jid.clone()));
+        let has = |kind| stored.of_kind(kind).contains(&jid);
         eventually("the job and its return", async || has("job") && has("return")).await;
     }
-    assert_eq!(stored[0].0.lock().unwrap().len(), 2);
+    assert_eq!(["job", "return"].map(|kind| stored[0].of_kind(kind).len()), [1, 1]);
     let reader =
         Session::connect_with_key(minion_config("web2", &late, &late), key(1)).await.unwrap();
     let mine = reader.call(MineGet::new(&Target::glob("*"), "large")).await.unwrap();

@@ -6,6 +6,8 @@ mod jobs;
 mod key_files;
 mod keys;
 mod outage;
+mod returns;
+mod stored;
 mod tampering;
 
 use std::time::Duration;
@@ -32,6 +34,11 @@ fn config(port: u16) -> MasterConfig {
 
 fn with(mut config: MasterConfig, change: impl FnOnce(&mut ClusterConfig)) -> MasterConfig {
     change(config.nats_cluster.as_mut().unwrap());
+    config
+}
+
+fn in_folder(mut config: MasterConfig, folder: &std::path::Path) -> MasterConfig {
+    config.pki_dir = Some(folder.to_owned());
     config
 }
 
