@@ -159,13 +159,13 @@ impl MinionBuilder {
             fires_legacy_start_event: legacy.unwrap_or(true),
             started: Instant::now(),
             links: Tasks::default(),
-            couriers: Tasks::default(),
+            outboxes: Tasks::default(),
             closed: CancellationToken::new(),
         });
         for uplink in core.uplinks.iter().cloned() {
             let session = &uplink.session;
             let span = info_span!("outbox", minion = %session.id(), master = %session.master());
-            core.couriers
+            core.outboxes
                 .spawn(Box::pin(async move { uplink.outbox.deliver().await }.instrument(span)));
         }
         supervise::start(&core);

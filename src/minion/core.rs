@@ -31,7 +31,7 @@ pub(super) struct Core {
     pub(super) fires_legacy_start_event: bool,
     pub(super) started: Instant,
     pub(super) links: Tasks,
-    pub(super) couriers: Tasks,
+    pub(super) outboxes: Tasks,
     pub(super) closed: CancellationToken,
 }
 
@@ -99,7 +99,7 @@ impl Core {
         self.links.stop();
         self.jobs.cancel_all();
         self.jobs.tasks.stop();
-        self.couriers.stop();
+        self.outboxes.stop();
         for uplink in &self.uplinks {
             uplink.outbox.close();
             uplink.report_disconnected("the minion has stopped".into());

@@ -144,7 +144,7 @@ impl Minion {
         let _ = timeout(grace.saturating_sub(since.elapsed()), deliveries).await;
         drop(stopping);
         core.jobs.tasks.finished().await;
-        core.couriers.finished().await;
+        core.outboxes.finished().await;
         core.history.save().await;
     }
 

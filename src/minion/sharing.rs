@@ -21,11 +21,11 @@ use crate::config::{MinionConfig, SslConfig};
 use crate::runtime::events::Bus;
 
 /// Requests under way to one master. More would only queue there, and time out.
-const TURNS: usize = 16;
+const MAX_SHARED_REQUESTS: usize = 16;
 /// How many of them one minion may have, so that its slow requests hold up no other's.
-const TURNS_PER_MINION: usize = 4;
+const MAX_REQUESTS_PER_MINION: usize = 4;
 /// Places on a minion's own links that are kept free: for a sign-in, and for a check of the master.
-const KEPT_FREE: usize = 2;
+const RESERVED_REQUESTS: usize = 2;
 
 /// Connections that several minions share. Clones are the same set.
 ///
@@ -45,7 +45,7 @@ const KEPT_FREE: usize = 2;
 /// ```
 #[derive(Clone, Default)]
 pub struct SharedLinks {
-    pools: Arc<Registry<Pool>>,
+    clients: Arc<Registry<SharedClient>>,
     hubs: Arc<Registry<Hub>>,
 }
 
@@ -56,16 +56,19 @@ impl SharedLinks {
     }
 
     pub(super) fn requests(&self, endpoint: Endpoint, config: &MinionConfig) -> Requests {
-        let pool = self.pools.find_or_add(
+        let shared = self.clients.find_or_add(
             Port::of(&endpoint, config),
             |_| true,
             || {
                 let mut options = config.link_options();
-                options.max_request_links = TURNS;
-                Pool { client: RequestClient::new(endpoint, options), turns: Semaphore::new(TURNS) }
+                options.max_request_links = MAX_SHARED_REQUESTS;
+                SharedClient {
+                    client: RequestClient::new(endpoint, options),
+                    permits: Semaphore::new(MAX_SHARED_REQUESTS),
+                }
             },
         );
-        Requests::Shared(pool, Semaphore::new(TURNS_PER_MINION))
+        Requests::Shared(shared, Semaphore::new(MAX_REQUESTS_PER_MINION))
     }
 
     pub(super) fn feed(&self, endpoint: Endpoint, config: &MinionConfig) -> Feed {
@@ -127,24 +130,24 @@ impl<T> Registry<T> {
     }
 }
 
-/// One minion's way to one master's request port, with the turns that its requests may take.
+/// One minion's way to one master's request port, with the permits that its requests may take.
 pub(super) enum Requests {
     Own(RequestClient, Semaphore),
-    Shared(Arc<Pool>, Semaphore),
+    Shared(Arc<SharedClient>, Semaphore),
 }
 
-pub(super) struct Pool {
+pub(super) struct SharedClient {
     client: RequestClient,
-    turns: Semaphore,
+    permits: Semaphore,
 }
 
 impl Requests {
     pub(super) fn own(endpoint: Endpoint, config: &MinionConfig) -> Self {
         let mut options = config.link_options();
-        options.max_request_links += KEPT_FREE;
+        options.max_request_links += RESERVED_REQUESTS;
         let client = RequestClient::new(endpoint, options);
-        let turns = Semaphore::new(client.concurrency() - KEPT_FREE);
-        Self::Own(client, turns)
+        let permits = Semaphore::new(client.concurrency() - RESERVED_REQUESTS);
+        Self::Own(client, permits)
     }
 
     /// On shared links `timeout` applies to the wait for a turn, and then afresh. Otherwise a long
@@ -172,17 +175,17 @@ impl Requests {
         timeout: Duration,
         own_share: bool,
     ) -> Result<Bytes, RequestError> {
-        let (share, pool, awaited) = match self {
+        let (share, shared, awaited) = match self {
             Self::Own(_, share) => (share, None, "a turn on the minion's links"),
-            Self::Shared(pool, share) => (share, Some(pool), "a turn on the shared links"),
+            Self::Shared(shared, share) => (share, Some(shared), "a turn on the shared links"),
         };
-        let turns = async {
+        let permits = async {
             let own = OptionFuture::from(own_share.then(|| share.acquire())).await;
-            (own, OptionFuture::from(pool.map(|pool| pool.turns.acquire())).await)
+            (own, OptionFuture::from(shared.map(|shared| shared.permits.acquire())).await)
         };
         let (since, late) = (Instant::now(), |_| RequestError::unsent(Error::TimedOut(awaited)));
-        let _turns = tokio::time::timeout(timeout, turns).await.map_err(late)?;
-        let spent = if pool.is_some() { Duration::ZERO } else { since.elapsed() };
+        let _permits = tokio::time::timeout(timeout, permits).await.map_err(late)?;
+        let spent = if shared.is_some() { Duration::ZERO } else { since.elapsed() };
         self.client().request(envelope, timeout.saturating_sub(spent)).await
     }
 
@@ -193,7 +196,7 @@ impl Requests {
     fn client(&self) -> &RequestClient {
         match self {
             Self::Own(client, _) => client,
-            Self::Shared(pool, _) => &pool.client,
+            Self::Shared(shared, _) => &shared.client,
         }
     }
 }

@@ -1,6 +1,6 @@
 //! One stretch of receiving one master's jobs: from connecting until the link is lost.
 
-mod inbox;
+mod decryptor;
 pub(super) mod supervise;
 mod upkeep;
 
@@ -11,15 +11,15 @@ use salt_proto::Transport;
 use salt_transport::{Greeter, SubscriberEvent, Topics};
 use tokio::sync::watch;
 
-use self::inbox::{Arrival, Inbox};
+use self::decryptor::{Arrival, Decryptor};
 use super::core::{Core, Uplink};
-use super::session::{Grant, Standing};
+use super::session::{Grant, SignInState};
 use super::sharing::Feed;
 use super::{CallError, SignInError};
 
 /// Why a link could not be made, or ended.
 #[derive(Debug, thiserror::Error)]
-enum Setback {
+enum LinkError {
     #[error(transparent)]
     SignIn(#[from] SignInError),
     #[error(transparent)]
@@ -36,7 +36,7 @@ enum Setback {
     Failback,
 }
 
-impl Setback {
+impl LinkError {
     fn sign_in(&self) -> Option<&SignInError> {
         match self {
             Self::SignIn(error) => Some(error),
@@ -46,21 +46,21 @@ impl Setback {
     }
 }
 
-struct Link {
+struct Subscription {
     core: Arc<Core>,
     uplink: Arc<Uplink>,
     subscriber: Feed,
     greeter: Greeter,
-    standing: watch::Receiver<Standing>,
-    inbox: Inbox,
+    sign_ins: watch::Receiver<SignInState>,
+    decryptor: Decryptor,
     /// Whether it was made with the keys of an earlier link, which the master may have replaced.
     is_resumed: bool,
     /// Whether the pillar was fetched for this link.
     has_fresh_pillar: bool,
 }
 
-impl Link {
-    async fn open(core: &Arc<Core>, uplink: &Arc<Uplink>) -> Result<Box<Self>, Setback> {
+impl Subscription {
+    async fn open(core: &Arc<Core>, uplink: &Arc<Uplink>) -> Result<Box<Self>, LinkError> {
         if let Some(link) = Box::pin(Self::resume(core, uplink)).await {
             return Ok(link);
         }
@@ -80,7 +80,7 @@ impl Link {
     /// Not on TCP, whose masters send jobs only after a hello under their present key.
     async fn resume(core: &Arc<Core>, uplink: &Arc<Uplink>) -> Option<Box<Self>> {
         let was_refused =
-            uplink.session.standing().borrow().error.as_ref().is_some_and(SignInError::is_lasting);
+            uplink.session.sign_ins().borrow().error.as_ref().is_some_and(SignInError::is_lasting);
         if core.profile.config.transport == Transport::Tcp || was_refused || core.fails_over() {
             return None;
         }
@@ -94,7 +94,7 @@ impl Link {
         core: &Arc<Core>,
         uplink: &Arc<Uplink>,
         grant: Grant,
-    ) -> Result<Box<Self>, Setback> {
+    ) -> Result<Box<Self>, LinkError> {
         let (config, session) = (&core.profile.config, &uplink.session);
         let topics = match core.relay {
             Some(_) => Topics::syndic(config.zmq_filtering),
@@ -106,20 +106,20 @@ impl Link {
             match subscriber.next().await {
                 SubscriberEvent::Connected(greeter) => break greeter,
                 SubscriberEvent::Disconnected(error) => {
-                    return Err(Setback::Publishes(port, error));
+                    return Err(LinkError::Publishes(port, error));
                 }
                 _ => {}
             }
         };
-        let mut standing = session.standing();
-        standing.mark_changed();
+        let mut sign_ins = session.sign_ins();
+        sign_ins.mark_changed();
         let link = Box::new(Self {
             core: Arc::clone(core),
             uplink: Arc::clone(uplink),
             subscriber,
             greeter,
-            standing,
-            inbox: Inbox::new(session.clone(), grant),
+            sign_ins,
+            decryptor: Decryptor::new(session.clone(), grant),
             is_resumed: false,
             has_fresh_pillar: false,
         });
@@ -127,77 +127,78 @@ impl Link {
         Ok(link)
     }
 
-    fn greet(&self) -> Result<(), Setback> {
-        let hello = hello::seal(&self.inbox.grant().accepted)?;
-        self.greeter.greet(hello).map_err(|error| Setback::Publishes(self.port(), error))
+    fn greet(&self) -> Result<(), LinkError> {
+        let hello = hello::seal(&self.decryptor.grant().accepted)?;
+        self.greeter.greet(hello).map_err(|error| LinkError::Publishes(self.port(), error))
     }
 
     fn port(&self) -> u16 {
-        publish_port(&self.core, self.inbox.grant())
+        publish_port(&self.core, self.decryptor.grant())
     }
 
     /// Takes jobs until the link is lost.
-    async fn serve(mut self: Box<Self>) -> Setback {
+    async fn serve(mut self: Box<Self>) -> LinkError {
         let (core, uplink) = (Arc::clone(&self.core), Arc::clone(&self.uplink));
-        let resumed = self.is_resumed.then(|| self.inbox.grant().number);
+        let resumed = self.is_resumed.then(|| self.decryptor.grant().number);
         let has_fresh_pillar = self.has_fresh_pillar;
         let (stale, stale_grants) = watch::channel(0);
         tokio::select! {
             biased;
-            Err(setback) = self.receive(&stale) => setback,
+            Err(error) = self.receive(&stale) => error,
             never = upkeep::renew_keys(&uplink.session, resumed, stale_grants) => match never {},
             never = upkeep::announce(&core, &uplink, resumed, has_fresh_pillar) => match never {},
-            () = upkeep::until_silent(&uplink.session) => Setback::Silent,
+            () = upkeep::until_silent(&uplink.session) => LinkError::Silent,
         }
     }
 
     /// Puts the number of a grant in `stale` when a publish needs a later one.
-    async fn receive(&mut self, stale: &watch::Sender<u64>) -> Result<(), Setback> {
+    async fn receive(&mut self, stale: &watch::Sender<u64>) -> Result<(), LinkError> {
         loop {
             tokio::select! {
                 // New keys come first, so that held publishes keep their place in the order.
                 biased;
-                _ = self.standing.changed() => Box::pin(self.follow_sign_in()).await?,
+                _ = self.sign_ins.changed() => Box::pin(self.follow_sign_in()).await?,
                 event = self.subscriber.next() => match event {
                     SubscriberEvent::Publish(packed) => {
-                        let arrival = Arrival::new(packed, self.standing.borrow().begun);
+                        let arrival = Arrival::new(packed, self.sign_ins.borrow().begun);
                         Box::pin(self.take(arrival)).await;
                     }
-                    SubscriberEvent::Skipped(error) => self.inbox.refuse(error),
+                    SubscriberEvent::Skipped(error) => self.decryptor.refuse(error),
                     SubscriberEvent::Disconnected(error) => {
-                        return Err(Setback::Publishes(self.port(), error));
+                        return Err(LinkError::Publishes(self.port(), error));
                     }
                     _ => {}
                 },
             }
-            if self.inbox.needs_sign_in() {
-                stale.send_replace(self.inbox.grant().number);
+            if self.decryptor.needs_sign_in() {
+                stale.send_replace(self.decryptor.grant().number);
             }
         }
     }
 
-    async fn follow_sign_in(&mut self) -> Result<(), Setback> {
-        let grant = match &*self.standing.borrow_and_update() {
-            Standing { error: Some(error), .. } if error.is_lasting() => Err(error.clone())?,
-            Standing { grant: Some(new), .. } if new.number > self.inbox.grant().number => {
+    async fn follow_sign_in(&mut self) -> Result<(), LinkError> {
+        let grant = match &*self.sign_ins.borrow_and_update() {
+            SignInState { error: Some(error), .. } if error.is_lasting() => Err(error.clone())?,
+            SignInState { grant: Some(new), .. } if new.number > self.decryptor.grant().number => {
                 new.clone()
             }
             _ => return Ok(()),
         };
-        let has_rotated = grant.accepted.publish_key() != self.inbox.grant().accepted.publish_key();
+        let has_rotated =
+            grant.accepted.publish_key() != self.decryptor.grant().accepted.publish_key();
         let port = self.port();
-        for arrival in self.inbox.adopt(grant) {
+        for arrival in self.decryptor.adopt(grant) {
             self.take(arrival).await;
         }
         if self.port() != port {
-            return Err(Setback::Moved);
+            return Err(LinkError::Moved);
         }
         // The first hello may have crossed the rotation.
         if has_rotated { self.greet() } else { Ok(()) }
     }
 
     async fn take(&mut self, arrival: Arrival) {
-        if let Some(publication) = self.inbox.open(arrival, &self.core.history).await {
+        if let Some(publication) = self.decryptor.open(arrival, &self.core.history).await {
             self.core.dispatch(&self.uplink, publication).await;
         }
     }

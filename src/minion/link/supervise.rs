@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use tracing::{Instrument, Span, debug, info_span, warn};
 
-use super::{Link, Setback};
+use super::{LinkError, Subscription};
 use crate::minion::core::{Core, Uplink};
 use crate::minion::pacing::Pacing;
 use crate::minion::{MinionEvent, metrics};
@@ -54,12 +54,12 @@ async fn serve_one_of(core: Arc<Core>, mut candidates: Vec<Candidate>) {
             },
         };
         let (since, linked) = (Instant::now(), metrics::linked());
-        let setback = tokio::select! {
+        let error = tokio::select! {
             biased;
-            setback = Box::pin(link.serve().instrument(candidate.span.clone())) => setback,
+            error = Box::pin(link.serve().instrument(candidate.span.clone())) => error,
             link = until_failback(&core, earlier.first_mut()) => {
                 opened = Some(link);
-                Setback::Failback
+                LinkError::Failback
             }
         };
         metrics::link_lost(linked);
@@ -67,8 +67,8 @@ async fn serve_one_of(core: Arc<Core>, mut candidates: Vec<Candidate>) {
             candidate.pacing = Pacing::new(&core.profile);
         }
         candidate.logged = None;
-        candidate.note(&setback);
-        candidate.uplink.report_disconnected(setback.to_string());
+        candidate.note(&error);
+        candidate.uplink.report_disconnected(error.to_string());
         if core.fails_over() && opened.is_none() {
             // So that a fleet does not arrive at the next master all at once.
             sleep(core.profile.backoff().next_delay()).await;
@@ -77,7 +77,7 @@ async fn serve_one_of(core: Arc<Core>, mut candidates: Vec<Candidate>) {
 }
 
 /// Gives a working link to the first master, so that leaving the present one loses no job.
-async fn until_failback(core: &Arc<Core>, first: Option<&mut Candidate>) -> Box<Link> {
+async fn until_failback(core: &Arc<Core>, first: Option<&mut Candidate>) -> Box<Subscription> {
     let config = &core.profile.config;
     let Some(first) = first.filter(|_| config.master_failback) else { return pending().await };
     let interval = config.master_failback_interval.or(config.master_alive_interval);
@@ -102,24 +102,25 @@ impl Candidate {
         }
     }
 
-    async fn open(&mut self, core: &Arc<Core>) -> Option<Box<Link>> {
+    async fn open(&mut self, core: &Arc<Core>) -> Option<Box<Subscription>> {
         tokio::time::sleep_until(self.next_attempt).await;
-        let opened = Box::pin(Link::open(core, &self.uplink).instrument(self.span.clone())).await;
-        if let Err(setback) = &opened {
-            self.note(setback);
-            if setback.sign_in().is_none() {
-                let (master, reason) = (self.uplink.session.master().clone(), setback.to_string());
+        let opened =
+            Box::pin(Subscription::open(core, &self.uplink).instrument(self.span.clone())).await;
+        if let Err(error) = &opened {
+            self.note(error);
+            if error.sign_in().is_none() {
+                let (master, reason) = (self.uplink.session.master().clone(), error.to_string());
                 core.profile.events.emit(MinionEvent::ConnectFailed { master, reason });
             }
         }
         opened.ok()
     }
 
-    fn note(&mut self, setback: &Setback) {
-        let pause = self.pacing.pause(setback.sign_in());
+    fn note(&mut self, error: &LinkError) {
+        let pause = self.pacing.pause(error.sign_in());
         let now = Instant::now();
         self.next_attempt = now.checked_add(pause).unwrap_or(now + REMINDER_INTERVAL);
-        let text = setback.to_string();
+        let text = error.to_string();
         match &self.logged {
             Some((last, at)) if *last == text && at.elapsed() < REMINDER_INTERVAL => {
                 debug!(parent: &self.span, "{text}");

@@ -56,9 +56,9 @@ pub(super) async fn announce(
     has_fresh_pillar: bool,
 ) -> Infallible {
     if let Some(old) = resumed {
-        let mut standing = uplink.session.standing();
+        let mut sign_ins = uplink.session.sign_ins();
         let _ =
-            standing.wait_for(|now| now.grant.as_ref().is_some_and(|new| new.number > old)).await;
+            sign_ins.wait_for(|now| now.grant.as_ref().is_some_and(|new| new.number > old)).await;
     }
     uplink.outbox.retry_now();
     let mut grains = core.profile.grains.subscribe();

@@ -1,9 +1,9 @@
 //! Returns and other requests on their way to one master, kept until it acknowledges them.
 
-mod courier;
-mod oversize;
+mod delivery;
 mod queue;
 mod spool;
+mod stand_in;
 
 use std::sync::Arc;
 
@@ -13,9 +13,9 @@ use salt_proto::{Command, Jid, Layout, Map, Value};
 use tokio::sync::{Notify, watch};
 use tracing::warn;
 
-pub(crate) use self::oversize::syndic_stand_in;
 use self::queue::{Entry, Queue};
 pub(super) use self::spool::{Spool, Stored};
+pub(crate) use self::stand_in::syndic_stand_in;
 use super::session::Exchange;
 use super::{CallError, CallErrorKind, MinionEvent, Session};
 
@@ -83,7 +83,7 @@ impl Outbox {
 
     /// A transient return is not worth writing to disk.
     pub(super) async fn push_return(&self, jid: &Jid, fun: Value, load: Map, is_transient: bool) {
-        let kept = oversize::kept_fields(&load);
+        let kept = stand_in::kept_fields(&load);
         match self.job_return(jid, fun.clone(), load) {
             Ok((purpose, message)) => self.push(purpose, message, is_transient).await,
             Err(error) => self.push_stand_in(jid, fun, kept, &error).await,

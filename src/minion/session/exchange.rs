@@ -38,7 +38,7 @@ struct Sealed {
 }
 
 /// Why one transmission has no result.
-struct Miss {
+struct AttemptError {
     kind: CallErrorKind,
     cause: Box<dyn Error + Send + Sync>,
     may_have_been_carried_out: bool,
@@ -98,30 +98,30 @@ impl Exchange {
         loop {
             let grant = match session.grant_after(stale).await {
                 Ok(grant) => grant,
-                Err(error) => return Err(self.error(session, Miss::new(SignIn, error))),
+                Err(error) => return Err(self.error(session, AttemptError::new(SignIn, error))),
             };
             let was_sent_before = self.sealed.is_some();
             let stopwatch = Stopwatch::start();
             let outcome = self.transmit(session, &grant).await;
-            metrics::attempt_ended(outcome.as_ref().err().map(|miss| miss.kind), stopwatch);
-            let miss = match outcome {
+            metrics::attempt_ended(outcome.as_ref().err().map(|failed| failed.kind), stopwatch);
+            let failed = match outcome {
                 Ok(reply) => return Ok(reply),
-                Err(miss) => miss,
+                Err(failed) => failed,
             };
-            self.may_have_been_carried_out |= miss.may_have_been_carried_out;
-            if is_verdict(&*miss.cause) {
+            self.may_have_been_carried_out |= failed.may_have_been_carried_out;
+            if is_verdict(&*failed.cause) {
                 // The master would answer the same bytes from memory.
                 self.sealed = None;
-            } else if miss.kind == BadReply && !miss.needs_sign_in {
+            } else if failed.kind == BadReply && !failed.needs_sign_in {
                 session.channel.client.retire_links();
             }
-            if !miss.needs_sign_in || stale > 0 {
-                return Err(self.error(session, miss));
+            if !failed.needs_sign_in || stale > 0 {
+                return Err(self.error(session, failed));
             }
-            if miss.may_have_been_carried_out {
+            if failed.may_have_been_carried_out {
                 // Whether to send it again is the caller's decision.
                 let _ = session.grant_after(grant.number).await;
-                return Err(self.error(session, miss));
+                return Err(self.error(session, failed));
             }
             if was_sent_before {
                 // Its time stamp may have outlived the master's `request_server_ttl`.
@@ -131,7 +131,7 @@ impl Exchange {
         }
     }
 
-    async fn transmit(&mut self, session: &Session, grant: &Grant) -> Result<Value, Miss> {
+    async fn transmit(&mut self, session: &Session, grant: &Grant) -> Result<Value, AttemptError> {
         let sealed = match &self.sealed {
             Some(sealed) if has_same_keys(&sealed.accepted, &grant.accepted) => sealed.clone(),
             _ => {
@@ -148,7 +148,7 @@ impl Exchange {
         sized(size, move || Ok(pending.open(&reply)?)).await
     }
 
-    async fn send(&mut self, session: &Session, envelope: Bytes) -> Result<Bytes, Miss> {
+    async fn send(&mut self, session: &Session, envelope: Bytes) -> Result<Bytes, AttemptError> {
         let size = envelope.len();
         let error = match session.channel.client.request(envelope, session.timeout).await {
             Ok(reply) => {
@@ -158,10 +158,11 @@ impl Exchange {
             Err(error) => error,
         };
         let diagnosis = Box::pin(self.closes.diagnose(session, size, &error)).await;
-        Err(diagnosis.map_or_else(|| error.into(), |too_large| Miss::new(Unsendable, too_large)))
+        Err(diagnosis
+            .map_or_else(|| error.into(), |too_large| AttemptError::new(Unsendable, too_large)))
     }
 
-    async fn seal(&self, session: &Session, accepted: Accepted) -> Result<Sealed, Miss> {
+    async fn seal(&self, session: &Session, accepted: Accepted) -> Result<Sealed, AttemptError> {
         let (size, load) = (self.load.len(), self.load.clone());
         let seal = move || -> Result<Sealed, SealError> {
             let load = msgpack::unpack(&load)?.into_map().unwrap_or_default();
@@ -172,16 +173,16 @@ impl Exchange {
             true => with_rsa(session, size, seal).await,
             false => sized(size, seal).await,
         };
-        sealed.map_err(|error| Miss::new(Unsendable, error))
+        sealed.map_err(|error| AttemptError::new(Unsendable, error))
     }
 
     /// The error for a request that nobody will attempt again.
     pub(in crate::minion) fn abandon(&self, session: &Session, reason: &'static str) -> CallError {
-        self.error(session, Miss::new(Abandoned, reason))
+        self.error(session, AttemptError::new(Abandoned, reason))
     }
 
-    fn error(&self, session: &Session, miss: Miss) -> CallError {
-        let error = CallError::new(session.master(), self.cmd.clone(), miss.kind, miss.cause);
+    fn error(&self, session: &Session, failed: AttemptError) -> CallError {
+        let error = CallError::new(session.master(), self.cmd.clone(), failed.kind, failed.cause);
         CallError { may_have_been_carried_out: self.may_have_been_carried_out, ..error }
     }
 }
@@ -208,7 +209,7 @@ fn has_same_keys(old: &Accepted, new: &Accepted) -> bool {
     same_request_key && old.master_key() == new.master_key()
 }
 
-impl Miss {
+impl AttemptError {
     fn new(kind: CallErrorKind, cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
         let may_have_been_carried_out =
             matches!(kind, NoReply | BadReply | Failed | UnexpectedReply);
@@ -216,7 +217,7 @@ impl Miss {
     }
 }
 
-impl From<salt_transport::RequestError> for Miss {
+impl From<salt_transport::RequestError> for AttemptError {
     fn from(error: salt_transport::RequestError) -> Self {
         let is_too_large = matches!(error.cause(), salt_transport::Error::TooLarge { .. });
         let kind = match (error.may_have_arrived(), is_too_large) {
@@ -229,7 +230,7 @@ impl From<salt_transport::RequestError> for Miss {
     }
 }
 
-impl From<ReplyError> for Miss {
+impl From<ReplyError> for AttemptError {
     fn from(error: ReplyError) -> Self {
         if matches!(error, ReplyError::TooLarge(_)) {
             return Self::new(Unsendable, error);
@@ -244,7 +245,7 @@ impl From<ReplyError> for Miss {
     }
 }
 
-impl From<pillar::Error> for Miss {
+impl From<pillar::Error> for AttemptError {
     fn from(error: pillar::Error) -> Self {
         match error {
             pillar::Error::Reply(error) => error.into(),

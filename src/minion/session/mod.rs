@@ -1,7 +1,7 @@
 //! One minion's requests to one master.
 
+mod channel;
 mod exchange;
-mod sign_in;
 pub(crate) mod size_limit;
 
 use std::fmt;
@@ -15,8 +15,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, watch};
 
+pub(super) use self::channel::{Grant, SignInState};
 pub(super) use self::exchange::Exchange;
-pub(super) use self::sign_in::{Grant, Standing};
 use super::profile::{Extras, Profile};
 use super::sharing::Requests;
 use super::{CallError, CallErrorKind, MinionEvent, StartError};
@@ -51,7 +51,7 @@ struct Channel {
     profile: Arc<Profile>,
     master: MasterAddress,
     client: Requests,
-    standing: watch::Sender<Standing>,
+    sign_ins: watch::Sender<SignInState>,
     /// Held during a sign-in.
     signing_in: Mutex<()>,
 }
@@ -103,7 +103,7 @@ impl Session {
                 profile: Arc::clone(profile),
                 client: profile.request_client(&master),
                 master,
-                standing: watch::Sender::default(),
+                sign_ins: watch::Sender::default(),
                 signing_in: Mutex::default(),
             });
             let (timeout, tries) = (config.request_channel_timeout, config.request_channel_tries);

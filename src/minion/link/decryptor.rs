@@ -23,7 +23,7 @@ const MAX_HELD: usize = 4096;
 /// Whoever published a job has given up on it by then.
 const MAX_HELD_FOR: Duration = Duration::from_secs(60);
 
-pub(super) struct Inbox {
+pub(super) struct Decryptor {
     session: Session,
     grant: Grant,
     previous: Option<(Accepted, Instant)>,
@@ -44,7 +44,7 @@ impl Arrival {
     }
 }
 
-impl Inbox {
+impl Decryptor {
     pub(super) fn new(session: Session, grant: Grant) -> Self {
         Self { session, grant, previous: None, held: VecDeque::new(), held_bytes: 0 }
     }
@@ -140,7 +140,7 @@ impl Inbox {
     }
 }
 
-impl Drop for Inbox {
+impl Drop for Decryptor {
     fn drop(&mut self) {
         for _ in &self.held {
             self.refuse("the link ended before a sign-in gave its key");

@@ -17,7 +17,7 @@ pub(in crate::minion) struct Grant {
 
 /// How a session's sign-ins have gone.
 #[derive(Default)]
-pub(in crate::minion) struct Standing {
+pub(in crate::minion) struct SignInState {
     pub(in crate::minion) begun: u64,
     ended: u64,
     /// From the last that succeeded.
@@ -34,12 +34,12 @@ impl Session {
     }
 
     pub(in crate::minion) fn grant(&self) -> Option<Grant> {
-        self.channel.standing.borrow().grant.clone()
+        self.channel.sign_ins.borrow().grant.clone()
     }
 
     /// Changes when a sign-in ends.
-    pub(in crate::minion) fn standing(&self) -> watch::Receiver<Standing> {
-        self.channel.standing.subscribe()
+    pub(in crate::minion) fn sign_ins(&self) -> watch::Receiver<SignInState> {
+        self.channel.sign_ins.subscribe()
     }
 
     /// A grant from a sign-in later than the one numbered `stale`.
@@ -52,26 +52,26 @@ impl Session {
 
     /// Signs in, or shares the outcome of a sign-in that is under way.
     pub(in crate::minion) async fn sign_in(&self) -> Result<Grant, SignInError> {
-        let standing = &self.channel.standing;
-        let ended = standing.borrow().ended;
+        let sign_ins = &self.channel.sign_ins;
+        let ended = sign_ins.borrow().ended;
         let _alone = self.channel.signing_in.lock().await;
-        match &*standing.borrow() {
-            Standing { ended: now, .. } if *now == ended => {}
-            Standing { error: Some(error), .. } => return Err(error.clone()),
-            Standing { grant: Some(grant), .. } => return Ok(grant.clone()),
+        match &*sign_ins.borrow() {
+            SignInState { ended: now, .. } if *now == ended => {}
+            SignInState { error: Some(error), .. } => return Err(error.clone()),
+            SignInState { grant: Some(grant), .. } => return Ok(grant.clone()),
             _ => {}
         }
         let mut number = 0;
-        standing.send_if_modified(|standing| {
-            standing.begun += 1;
-            number = standing.begun;
+        sign_ins.send_if_modified(|sign_ins| {
+            sign_ins.begun += 1;
+            number = sign_ins.begun;
             false
         });
         let outcome = Box::pin(self.present_key()).await.map(|accepted| Grant { accepted, number });
-        standing.send_modify(|standing| {
-            standing.ended += 1;
-            standing.error = outcome.clone().err();
-            standing.grant = outcome.clone().ok().or(standing.grant.take());
+        sign_ins.send_modify(|sign_ins| {
+            sign_ins.ended += 1;
+            sign_ins.error = outcome.clone().err();
+            sign_ins.grant = outcome.clone().ok().or(sign_ins.grant.take());
         });
         crate::minion::metrics::signed_in(outcome.as_ref().err().map(SignInError::kind));
         self.profile().events.emit(match &outcome {
