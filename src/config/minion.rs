@@ -122,17 +122,18 @@ settings! {
         pub pillarenv: Option<String> => read::optional_text,
         /// Named targets.
         pub nodegroups: Nodegroups,
-        /// The most jobs to run at once. Further ones wait their turn.
+        /// The most jobs to run at once. Further ones wait.
         pub process_count_max: Option<usize> => read::limit,
         /// The largest message in bytes, 100 MiB. Not a Salt option.
         pub max_message_size: usize = DEFAULT_MAX_MESSAGE_SIZE => read::count,
-        /// The most returns and other requests to keep for a master, 10,000. Not a Salt option.
+        /// The most returns and other requests to keep for a master, 10,000. At that limit, new
+        /// jobs and requests wait. Not a Salt option.
         pub outbox_max_messages: usize = 10_000 => read::count,
         /// The most bytes of them, 256 MiB. Not a Salt option.
         pub outbox_max_bytes: usize = 256 << 20 => read::count,
-        /// Whether to keep them in `cachedir` too, so that they survive a restart. Not a Salt
-        /// option.
-        pub outbox_on_disk: bool => read::flag,
+        /// Whether to keep them in `cachedir`, if there is one, so that they survive a restart. On
+        /// by default. Not a Salt option.
+        pub outbox_on_disk: bool = true => read::flag,
 
         /// Every option as written, for the application's own settings.
         pub options: Options,

@@ -3,15 +3,14 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use salt_proto::{Map, Value, msgpack};
+use salt_proto::{Map, Value};
+use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use super::Session;
-use super::history::unpack_version;
+use super::{Session, storage};
 use crate::Failure;
 use crate::config::{MasterType, is_set};
 use crate::runtime::disk;
-use crate::runtime::tasks::blocking;
 
 const VERSION: u32 = 1;
 const SWITCH: &str = "minion_blackout";
@@ -20,6 +19,12 @@ const WHITELIST: &str = "minion_blackout_whitelist";
 /// The blackout that a pillar or grains impose.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Blackout {
+    whitelist: Option<Value>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    version: u32,
     whitelist: Option<Value>,
 }
 
@@ -44,24 +49,33 @@ impl Blackout {
     /// The blackout that this master's pillar imposed when the minion last ran.
     pub(super) async fn load(session: &Session) -> Option<Self> {
         let path = path(session)?;
-        blocking(move || {
-            // The file exists only during a blackout, so a damaged one still means one.
-            read(&path).unwrap_or_else(|error| {
-                warn!("cannot read {}, so the blackout has no whitelist: {error}", path.display());
-                Some(Self::default())
+        session
+            .profile()
+            .pool()
+            .io(move || {
+                // The file exists only during a blackout, so a damaged one still means one.
+                read(&path).unwrap_or_else(|error| {
+                    warn!(
+                        "cannot read {}, so the blackout has no whitelist: {error}",
+                        path.display()
+                    );
+                    Some(Self::default())
+                })
             })
-        })
-        .await
+            .await
     }
 
     pub(super) async fn save(blackout: Option<Self>, session: &Session) {
         let Some(path) = path(session) else { return };
-        blocking(move || {
-            if let Err(error) = write(&path, blackout) {
-                warn!("cannot record the state of the blackout in {}: {error}", path.display());
-            }
-        })
-        .await;
+        session
+            .profile()
+            .pool()
+            .io(move || {
+                if let Err(error) = write(&path, blackout) {
+                    warn!("cannot record the state of the blackout in {}: {error}", path.display());
+                }
+            })
+            .await;
     }
 }
 
@@ -72,20 +86,17 @@ fn path(session: &Session) -> Option<PathBuf> {
         MasterType::Failover => "blackout".to_owned(),
         _ => format!("blackout-{}", session.master()).replace([':', '/', '\\'], "_"),
     };
-    Some(config.cachedir.as_ref()?.join("sdk").join(config.id.as_str()).join(name))
+    Some(storage::folder(config)?.join(name))
 }
 
 fn read(path: &Path) -> Result<Option<Blackout>, Failure> {
     let Some(bytes) = disk::if_found(fs::read(path))? else { return Ok(None) };
-    Ok(Some(Blackout { whitelist: unpack_version(&bytes, VERSION)?.get("whitelist").cloned() }))
+    Ok(Some(Blackout { whitelist: storage::decode::<Record>(&bytes, VERSION)?.whitelist }))
 }
 
 fn write(path: &Path, blackout: Option<Blackout>) -> Result<(), Failure> {
     let Some(Blackout { whitelist }) = blackout else { return Ok(disk::remove(path)?) };
-    let mut record = Map::new().with("version", VERSION);
-    record.extend(whitelist.map(|whitelist| ("whitelist", whitelist)));
-    disk::create_folder(disk::parent(path), disk::PRIVATE_FOLDER)?;
-    Ok(disk::replace(path, &msgpack::pack(&record.into())?, disk::OWNER_FILE)?)
+    storage::save(path, &Record { version: VERSION, whitelist })
 }
 
 #[cfg(test)]

@@ -10,18 +10,19 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, info_span};
 
-use super::core::{Core, Uplink};
+use super::core::Core;
 use super::history::History;
-use super::jobs::{Functions, Jobs, erase};
+use super::jobs::{Functions, Relay, Runner, erase};
 use super::link::supervise;
 use super::outbox::{Outbox, Spool};
 use super::profile::{Extras, Profile};
-use super::{Context, Minion, MinionEvent, Session, SharedLinks, StartError};
+use super::uplink::Uplink;
+use super::{Context, Minion, MinionEvent, Session, SharedLinks, StartError, storage};
 use crate::config::MinionConfig;
 use crate::runtime::events::Bus;
-use crate::runtime::hook::{Hook, hook};
+use crate::runtime::hook::hook;
 use crate::runtime::tasks::Tasks;
-use crate::{Events, Failure};
+use crate::{Events, Failure, Pool};
 
 /// Sets up a [`Minion`].
 ///
@@ -37,16 +38,19 @@ pub struct MinionBuilder {
     config: MinionConfig,
     extras: Extras,
     functions: Functions,
-    relay: Option<Hook<(Session, Publication), ()>>,
+    relay: Option<Relay>,
     events: Arc<Bus<MinionEvent>>,
 }
 
-impl MinionBuilder {
-    pub(super) fn new(config: MinionConfig) -> Self {
+impl Minion {
+    /// Starts setting up a minion.
+    pub fn builder(config: MinionConfig) -> MinionBuilder {
         let (functions, events) = (Functions::default(), Arc::new(Bus::new(MinionEvent::Missed)));
-        Self { config, extras: Extras::default(), functions, relay: None, events }
+        MinionBuilder { config, extras: Extras::default(), functions, relay: None, events }
     }
+}
 
+impl MinionBuilder {
     /// Offers a function, in place of any of that name, even a built-in one.
     ///
     /// [`Arguments`] says how a job's arguments become `A`. An error or a panic becomes a failed
@@ -107,6 +111,12 @@ impl MinionBuilder {
         self
     }
 
+    /// Does the minion's blocking work on this pool, such as that of a master in the same process.
+    pub fn pool(mut self, pool: &Pool) -> Self {
+        self.extras.pool = Some(pool.clone());
+        self
+    }
+
     /// Uses these grains in place of this machine's. The configured ones still go over them.
     pub fn grains(mut self, grains: Map) -> Self {
         self.extras.grains = Some(grains);
@@ -125,37 +135,32 @@ impl MinionBuilder {
     pub async fn start(self) -> Result<Minion, StartError> {
         let Self { config, extras, functions, relay, events } = self;
         let legacy = config.options.get("enable_legacy_startup_events")?;
-        let cache = config.cachedir.as_ref().map(|dir| dir.join("sdk").join(config.id.as_str()));
-        if config.outbox_on_disk && cache.is_none() {
-            return Err(config
-                .options
-                .invalid("outbox_on_disk", "a cachedir to keep it in")
-                .into());
-        }
+        let folder = storage::folder(&config);
         let profile = Profile::load(config, extras, events).await?;
-        let history = History::load(cache.as_ref().map(|cache| cache.join("history"))).await;
-        let (spool, stored) = match cache.filter(|_| profile.config.outbox_on_disk) {
-            Some(cache) => Spool::open(cache.join("outbox")).await.map(|(s, m)| (Some(s), m))?,
+        let history = folder.as_ref().map(|folder| folder.join("history"));
+        let history = History::load(history, profile.pool().clone()).await;
+        let (spool, stored) = match folder.filter(|_| profile.config.outbox_on_disk) {
+            Some(folder) => {
+                let opened = Spool::open(folder.join("outbox"), profile.storage.clone()).await?;
+                (Some(opened.0), opened.1)
+            }
             None => (None, Vec::new()),
         };
         let uplink = |session: Session| {
             Arc::new(Uplink::new(session.clone(), Outbox::new(session, spool.clone())))
         };
         let uplinks: Vec<_> = Session::for_each_master(&profile).into_iter().map(uplink).collect();
-        for message in stored {
+        for (master, message) in stored {
             // A master that is no longer configured has most likely been renamed.
-            let own = uplinks.iter().find(|uplink| *uplink.session.master() == message.master);
+            let own = uplinks.iter().find(|uplink| *uplink.session.master() == master);
             if let Some(uplink) = own.or(uplinks.first()) {
-                uplink.outbox.restore(message).await;
+                uplink.outbox.push(message, None);
             }
         }
         let core = Arc::new(Core {
-            jobs: Jobs::new(&profile.config),
+            jobs: Runner::new(&profile.config, functions, relay, history, uplinks.clone()).into(),
             profile,
             uplinks,
-            history,
-            functions,
-            relay,
             fires_legacy_start_event: legacy.unwrap_or(true),
             started: Instant::now(),
             links: Tasks::default(),
@@ -166,7 +171,7 @@ impl MinionBuilder {
             let session = &uplink.session;
             let span = info_span!("outbox", minion = %session.id(), master = %session.master());
             core.outboxes
-                .spawn(Box::pin(async move { uplink.outbox.deliver().await }.instrument(span)));
+                .spawn(Box::pin(async move { uplink.outbox.run().await }.instrument(span)));
         }
         supervise::start(&core);
         Ok(Minion::new(core))

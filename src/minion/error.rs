@@ -22,7 +22,7 @@ pub enum StartError {
     /// The minion's key, the pinned key or the signing key cannot be used.
     #[error(transparent)]
     Key(#[from] KeyError),
-    /// The outbox's folder cannot be used.
+    /// The outbox's folder exists, but the messages in it cannot be listed.
     #[error("cannot use the outbox in {}", path.display())]
     #[non_exhaustive]
     Outbox {
@@ -91,7 +91,7 @@ impl SignInError {
         Self::new(master, kind, text)
     }
 
-    pub(super) fn disbelieved(master: &MasterAddress, error: sign_in::Error) -> Self {
+    pub(super) fn unverified(master: &MasterAddress, error: sign_in::Error) -> Self {
         use sign_in::Error::*;
         let kind = match error {
             KeyChanged { .. }
@@ -158,7 +158,7 @@ pub enum CallErrorKind {
     Unreachable,
     /// The time ran out or the link was lost before the reply came.
     NoReply,
-    /// The reply was an unencrypted error, a recording or noise. It may not be the master's.
+    /// The reply was an unencrypted error, a replayed message or noise. It may not be the master's.
     BadReply,
     /// The master's handler failed.
     Failed,
@@ -166,7 +166,8 @@ pub enum CallErrorKind {
     UnknownCommand,
     /// The reply does not fit the reply type, or is over `max_message_size`.
     UnexpectedReply,
-    /// The outbox gave the request up: it was full, or the minion stopped.
+    /// The outbox gave the request up: the minion stopped, the file is gone, or there were too
+    /// many returns of built-in functions.
     Abandoned,
 }
 
@@ -204,7 +205,7 @@ impl CallError {
 
     /// Whether any attempt may have reached the master's handler. If not, calling again is safe.
     ///
-    /// An attempt that the master turned away with `bad load` does not count. That reply is not
+    /// An attempt that the master refused with `bad load` does not count. That reply is not
     /// authenticated, so someone on the path can make this false for a request that did arrive.
     pub fn may_have_been_carried_out(&self) -> bool {
         self.may_have_been_carried_out

@@ -16,7 +16,6 @@ use tempfile::NamedTempFile;
 use super::{CallError, Session};
 use crate::runtime::digest::{HashType, Hasher};
 use crate::runtime::disk;
-use crate::runtime::tasks::{blocking, sized};
 
 /// How often to fetch a file that changes meanwhile, before giving up.
 const ATTEMPTS: usize = 3;
@@ -182,13 +181,14 @@ impl Files {
         until_steady(|| async {
             let mut download = self.open(path).await?;
             let (kind, wanted) = (download.kind, download.digest.hsum.clone());
-            let staged = local(destination, move |path| stage(path, kind, &wanted)).await?;
+            let staged = self.local(destination, move |path| stage(path, kind, &wanted)).await?;
             let Some(mut staged) = staged else { return Ok(false) };
             while let Some(chunk) = download.next().await? {
-                staged =
-                    local(destination, move |_| staged.write_all(&chunk).map(|()| staged)).await?;
+                staged = self
+                    .local(destination, move |_| staged.write_all(&chunk).map(|()| staged))
+                    .await?;
             }
-            local(destination, move |path| {
+            self.local(destination, move |path| {
                 staged.as_file().sync_all()?;
                 staged.persist(path)?;
                 disk::sync_folder(disk::parent(path)).map(|()| true)
@@ -208,14 +208,14 @@ impl Files {
             name.split('/').filter(|step| !step.is_empty()).map(str::to_owned).collect();
         let open =
             |path: &Path| File::open(path).and_then(|file| Ok((file.metadata()?.len(), file)));
-        let ((size, mut file), mut loc) = (local(source, open).await?, 0);
+        let ((size, mut file), mut loc) = (self.local(source, open).await?, 0);
         loop {
             let read = move |_: &Path| {
                 let mut data = Vec::new();
                 (&file).take(UPLOAD_CHUNK_BYTES).read_to_end(&mut data).map(|_| (file, data))
             };
             let data;
-            (file, data) = local(source, read).await?;
+            (file, data) = self.local(source, read).await?;
             let length = data.len() as u64;
             // A stock master appends every chunk but the first, even one that it has had before.
             let session = if loc == 0 { self.session.clone() } else { self.session.with_tries(1) };
@@ -227,6 +227,16 @@ impl Files {
             }
             loc += length;
         }
+    }
+
+    async fn local<T: Send + 'static>(
+        &self,
+        path: &Path,
+        work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+    ) -> Result<T, FileError> {
+        let path = path.to_owned();
+        let work = move || work(&path).map_err(|source| FileError::Local { path, source });
+        self.session.profile().pool().io(work).await
     }
 }
 
@@ -264,7 +274,7 @@ impl Download {
                 .map(|data| (data, hasher))
         };
         let data;
-        (data, self.hasher) = sized(cost, digest).await?;
+        (data, self.hasher) = self.session.profile().pool().sized(cost, digest).await?;
         self.request.loc += data.len() as u64;
         Ok(Some(data.into()))
     }
@@ -313,14 +323,6 @@ where
         }
     }
     fetch().await
-}
-
-async fn local<T: Send + 'static>(
-    path: &Path,
-    work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
-) -> Result<T, FileError> {
-    let path = path.to_owned();
-    blocking(move || work(&path).map_err(|source| FileError::Local { path, source })).await
 }
 
 /// An empty file beside the destination, with its access, unless that has the wanted hash already.

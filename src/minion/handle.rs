@@ -6,8 +6,10 @@ use futures_util::future::join_all;
 use salt_proto::{Command, Map, MinionId};
 use tokio::time::{Instant, timeout};
 
-use super::core::{Core, Uplink};
-use super::{CallError, CallErrorKind, MinionBuilder, MinionEvent, Session};
+use super::core::Core;
+use super::outbox::Message;
+use super::uplink::Uplink;
+use super::{CallError, CallErrorKind, MinionEvent, Receipt, Session};
 use crate::Events;
 use crate::config::MinionConfig;
 
@@ -38,11 +40,6 @@ impl Drop for Owner {
 }
 
 impl Minion {
-    /// Starts setting up a minion.
-    pub fn builder(config: MinionConfig) -> MinionBuilder {
-        MinionBuilder::new(config)
-    }
-
     pub(super) fn new(core: Arc<Core>) -> Self {
         Self(Arc::new(Owner(core)))
     }
@@ -61,7 +58,7 @@ impl Minion {
         &self.core().profile.config
     }
 
-    /// Its events from now on. [`MinionBuilder::events`] misses none.
+    /// Its events from now on. [`MinionBuilder::events`](super::MinionBuilder::events) misses none.
     pub fn events(&self) -> Events<MinionEvent> {
         self.core().profile.events.observe()
     }
@@ -111,11 +108,20 @@ impl Minion {
     ///
     /// The outbox delivers such requests in order and at least once, and discards their replies.
     /// Only one that the master answers with an error is overtaken. One that is given up becomes
-    /// a [`MinionEvent::Lost`]. If the future is dropped, the request may or may not be delivered.
+    /// a [`MinionEvent::Lost`].
+    ///
+    /// This waits while the outbox is full. If the future is dropped, the request is not sent.
     pub async fn send<C: Command>(&self, to: &Session, command: C) -> Result<(), CallError> {
-        let fields = to.encode(&command)?;
-        drop(command);
-        self.uplink(to, C::NAME)?.outbox.push_call(C::NAME, fields, C::LAYOUT).await
+        self.enqueue(to, command).await.map(drop)
+    }
+
+    /// Like [`send`](Self::send), with a receipt that tells when the request is safe on disk.
+    pub async fn enqueue<C: Command>(
+        &self,
+        to: &Session,
+        command: C,
+    ) -> Result<Receipt, CallError> {
+        self.uplink(to, C::NAME)?.outbox.enqueue(Message::call(to, command)?).await
     }
 
     fn uplink(&self, to: &Session, cmd: &str) -> Result<&Arc<Uplink>, CallError> {
@@ -126,7 +132,7 @@ impl Minion {
     /// Takes no more jobs, and gives those under way and their returns `grace` to finish.
     ///
     /// Jobs that still run after four fifths of it are cancelled, and return a failure in the
-    /// rest. A return that fails to get through is not tried again. Dropping the future stops the
+    /// rest. A return that fails to get through waits on disk for the next start. Dropping the future stops the
     /// minion at once.
     pub async fn shutdown(&self, grace: Duration) {
         let (core, since) = (self.core(), Instant::now());
@@ -135,17 +141,17 @@ impl Minion {
         core.links.stop();
         core.links.finished().await;
         let _ = timeout(grace / 5 * 4, core.jobs.tasks.finished()).await;
-        core.jobs.cancel_all();
+        core.jobs.cancel.cancel();
         let deliveries = async {
             core.jobs.tasks.finished().await;
             core.uplinks.iter().for_each(|uplink| uplink.outbox.retry_now());
-            join_all(core.uplinks.iter().map(|uplink| uplink.outbox.rested())).await;
+            join_all(core.uplinks.iter().map(|uplink| uplink.outbox.idle())).await;
         };
         let _ = timeout(grace.saturating_sub(since.elapsed()), deliveries).await;
         drop(stopping);
         core.jobs.tasks.finished().await;
         core.outboxes.finished().await;
-        core.history.save().await;
+        core.jobs.history.save().await;
     }
 
     /// Resolves once a [`shutdown`](Self::shutdown) has ended. A minion never stops by itself.

@@ -1,31 +1,36 @@
-//! The publishes that a minion has already taken, kept so that none is taken twice.
+//! The publishes that a minion has already accepted, kept so that no job runs twice.
 
 use std::collections::VecDeque;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fs, io};
 
 use parking_lot::Mutex;
 use salt_crypto::KeyId;
 use salt_crypto::publish::SerialTracker;
-use salt_proto::{Value, msgpack};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tracing::warn;
 
+use super::session::MAX_PUBLISH_KEYS;
+use super::storage;
 use crate::Failure;
 use crate::config::MasterAddress;
 use crate::runtime::disk;
-use crate::runtime::tasks::blocking;
+use crate::runtime::pool::Pool;
 
 const VERSION: u32 = 1;
-/// How far apart two masters' copies of one job may arrive. It costs 8 KiB.
+/// How far apart two copies of one job may arrive. A plain list of them costs a device 8 KiB,
+/// which is a fifth of what a hash table would.
 const MAX_JOBS: usize = 1024;
-/// The present publish key and the one before it.
-const KEYS_PER_MASTER: usize = 2;
+/// The same for probes, which do no harm if they are repeated.
+const MAX_PROBES: usize = 64;
+/// More than the keys that can still decrypt a publish.
+const KEYS_PER_MASTER: usize = 2 * MAX_PUBLISH_KEYS;
 
 pub(super) struct History {
     path: Option<PathBuf>,
+    pool: Pool,
     state: Mutex<State>,
     /// The number of changes on disk. Held while writing, even if the caller has left.
     saved: Arc<tokio::sync::Mutex<u64>>,
@@ -35,6 +40,8 @@ pub(super) struct History {
 struct State {
     serials: Vec<(MasterAddress, KeyId, u64)>,
     jobs: VecDeque<u64>,
+    /// These are never saved.
+    probes: VecDeque<u64>,
     changes: u64,
 }
 
@@ -50,15 +57,14 @@ struct Record {
 
 impl History {
     /// A file that cannot be read costs only the protection that it gave.
-    pub(super) async fn load(path: Option<PathBuf>) -> Self {
+    pub(super) async fn load(path: Option<PathBuf>, pool: Pool) -> Self {
         let mut state = State::default();
         if let Some(path) = path.clone() {
             let ignore = |path: &Path, error| warn!("ignoring {}: {error}", path.display());
-            state = blocking(move || read(&path).map_err(|error| ignore(&path, error)))
-                .await
-                .unwrap_or_default();
+            let read = move || read(&path).map_err(|error| ignore(&path, error));
+            state = pool.io(read).await.unwrap_or_default();
         }
-        Self { path, state: Mutex::new(state), saved: Arc::default() }
+        Self { path, pool, state: Mutex::new(state), saved: Arc::default() }
     }
 
     pub(super) fn tracker(&self, master: &MasterAddress, key: KeyId) -> SerialTracker {
@@ -84,19 +90,21 @@ impl History {
         });
     }
 
-    /// Notes a job, and tells whether it is new.
-    pub(super) fn admit(&self, name: &str) -> bool {
+    /// Records a job, and tells whether it is new. Probes are kept apart, so that a master's
+    /// frequent pings never push a real job out.
+    pub(super) fn admit(&self, name: &str, is_probe: bool) -> bool {
         let digest = Sha256::digest(name);
         let hash = digest.first_chunk().copied().map_or(0, u64::from_be_bytes);
-        let mut state = self.state.lock();
-        if state.jobs.contains(&hash) {
+        let State { jobs, probes, changes, .. } = &mut *self.state.lock();
+        let (seen, limit) = if is_probe { (probes, MAX_PROBES) } else { (jobs, MAX_JOBS) };
+        if seen.contains(&hash) {
             return false;
         }
-        if state.jobs.len() >= MAX_JOBS {
-            state.jobs.pop_front();
+        if seen.len() >= limit {
+            seen.pop_front();
         }
-        state.jobs.push_back(hash);
-        state.changes += 1;
+        seen.push_back(hash);
+        *changes += u64::from(!is_probe);
         true
     }
 
@@ -109,14 +117,14 @@ impl History {
             return;
         }
         let (record, changes) = self.record();
-        blocking(move || {
-            if let Err(error) = write(&path, &record) {
-                let risk = "a recorded job could run again after a restart";
+        let write = move || {
+            if let Err(error) = storage::save(&path, &record) {
+                let risk = "a replayed job could run again after a restart";
                 warn!("cannot write {}, so {risk}: {error}", path.display());
             }
             *saved = changes;
-        })
-        .await;
+        };
+        self.pool.io(write).await;
     }
 
     fn record(&self) -> (Record, u64) {
@@ -130,27 +138,12 @@ impl History {
 
 fn read(path: &Path) -> Result<State, Failure> {
     let Some(bytes) = disk::if_found(fs::read(path))? else { return Ok(State::default()) };
-    let record: Record = unpack_version(&bytes, VERSION)?.decode()?;
+    let record: Record = storage::decode(&bytes, VERSION)?;
     let mut serials = Vec::new();
     for (master, key, serial) in record.serials {
         serials.push((master.parse()?, key.parse()?, serial));
     }
-    Ok(State { serials, jobs: record.jobs, changes: 0 })
-}
-
-fn write(path: &Path, record: &Record) -> Result<(), Failure> {
-    let packed = msgpack::pack(&Value::encode(record)?)?;
-    disk::create_folder(disk::parent(path), disk::PRIVATE_FOLDER)?;
-    Ok(disk::replace(path, &packed, disk::OWNER_FILE)?)
-}
-
-/// Unpacks one of a minion's own files, which must be a map with this `version`.
-pub(super) fn unpack_version(bytes: &[u8], version: u32) -> Result<Value, Failure> {
-    let value = msgpack::unpack(bytes)?;
-    if value.get("version").and_then(Value::as_u64) != Some(version.into()) {
-        return Err(io::Error::other(format!("the file is not in format version {version}")).into());
-    }
-    Ok(value)
+    Ok(State { serials, jobs: record.jobs, ..State::default() })
 }
 
 #[cfg(test)]
@@ -160,11 +153,11 @@ mod tests {
     #[tokio::test]
     async fn reads_format_1() {
         let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/minion/samples/history-1");
-        let history = History::load(Some(sample.into())).await;
+        let history = History::load(Some(sample.into()), Pool::new()).await;
         let master = "salt.example.org:4506".parse().unwrap();
         let key = "00112233445566778899aabbccddeeff".parse().unwrap();
         assert_eq!(history.tracker(&master, key).position(), Some((key, 7)));
-        assert!(!history.admit("20260101000000000001"));
-        assert!(history.admit("20260101000000000002"));
+        assert!(!history.admit("20260101000000000001", false));
+        assert!(history.admit("20260101000000000002", false));
     }
 }

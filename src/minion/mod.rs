@@ -18,7 +18,9 @@ mod peers;
 mod profile;
 mod session;
 mod sharing;
+mod storage;
 mod trust;
+mod uplink;
 
 pub use builder::MinionBuilder;
 pub use error::{CallError, CallErrorKind, SignInError, SignInErrorKind, StartError};
@@ -26,6 +28,7 @@ pub use event::MinionEvent;
 pub use files::{Download, FileError, Files};
 pub use handle::Minion;
 pub use jobs::Context;
+pub use outbox::Receipt;
 pub(crate) use outbox::syndic_stand_in;
 pub use session::Session;
 pub(crate) use session::size_limit::{STOCK_WEBSOCKET_LIMIT, hit_stock_websocket_limit};

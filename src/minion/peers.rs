@@ -7,6 +7,7 @@ use salt_proto::commands::{
     GetPeerReturns, MineEntry, MineGet, MineUpdate, PeerPublish, PeerReturn,
 };
 use salt_proto::{Arguments, Command, MinionId, Target};
+use salt_transport::Backoff;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep_until};
 
@@ -78,10 +79,9 @@ impl Session {
                 "no minion matches the target, or the master's `peer` rules forbid the job";
             return Err(self.error(PeerPublish::NAME, CallErrorKind::Failed, reason));
         };
-        let mut pause = FIRST_POLL;
+        let mut pauses = Backoff::new(FIRST_POLL, SLOWEST_POLL).jitter(false);
         loop {
-            sleep_until(after(pause).min(deadline)).await;
-            pause = (pause * 2).min(SLOWEST_POLL);
+            sleep_until(after(pauses.next_delay()).min(deadline)).await;
             let returns = self.call(GetPeerReturns::new(jid.clone())).await?;
             if Instant::now() >= deadline
                 || job.minions.iter().all(|minion| returns.contains_key(minion.as_str()))

@@ -11,16 +11,19 @@ use salt_transport::{Backoff, Endpoint, Subscriber, Topics};
 use tokio::sync::watch;
 
 use super::sharing::{Feed, Requests, SharedLinks};
+use super::storage::Storage;
 use super::trust::MasterKeys;
 use super::{MinionEvent, StartError, grains};
 use crate::config::{MasterAddress, MinionConfig, Part};
 use crate::keys::{KeyError, MinionPki};
 use crate::net::Dialer;
 use crate::runtime::events::Bus;
-use crate::runtime::tasks::blocking;
+use crate::runtime::pool::Pool;
 
 /// The length of a 2048-bit public key's PEM, with room to spare.
 const SMALL_KEY_PEM_LEN: usize = 500;
+/// A message up to this size adds little to the cost of an RSA operation.
+const SMALL_MESSAGE_BYTES: usize = 64 << 10;
 
 /// What a minion can be given besides its configuration.
 #[derive(Default)]
@@ -29,19 +32,21 @@ pub(super) struct Extras {
     pub(super) key_dir: Option<PathBuf>,
     pub(super) grains: Option<Map>,
     pub(super) shared_links: Option<SharedLinks>,
+    pub(super) pool: Option<Pool>,
 }
 
 pub(super) struct Profile {
     pub(super) config: MinionConfig,
     pub(super) master_keys: MasterKeys,
     pub(super) grains: watch::Sender<Arc<Map>>,
-    /// The last that was fetched, from any master.
+    /// The pillar that was fetched last, from any master.
     pub(super) latest_pillar: Mutex<Option<Arc<Map>>>,
     pub(super) events: Arc<Bus<MinionEvent>>,
     /// Whether a job of several functions returns lists instead of maps by function.
     pub(super) multifunc_ordered: bool,
     /// The longest wait before the first sign-in.
     pub(super) random_startup_delay: Duration,
+    pub(super) storage: Storage,
     dialer: Dialer,
     shared_links: Option<SharedLinks>,
     credentials: Credentials,
@@ -52,7 +57,7 @@ pub(super) struct Profile {
 impl Profile {
     pub(super) async fn load(
         config: MinionConfig,
-        Extras { key, key_dir, grains: own_grains, shared_links }: Extras,
+        Extras { key, key_dir, grains: own_grains, shared_links, pool }: Extras,
         events: Arc<Bus<MinionEvent>>,
     ) -> Result<Arc<Self>, StartError> {
         config.options.check(Part::Minion)?;
@@ -62,26 +67,29 @@ impl Profile {
         let multifunc_ordered = config.options.get("multifunc_ordered")?.unwrap_or(false);
         let delay: Option<u32> = config.options.get("random_startup_delay")?;
         let random_startup_delay = Duration::from_secs(delay.unwrap_or(0).into());
+        let mut storage = shared_links.as_ref().map_or_else(Storage::default, SharedLinks::storage);
+        storage.pool = pool.unwrap_or(storage.pool);
         let dialer = config.dialer().await?;
-        let pki = MinionPki::new(&config);
+        let pki = MinionPki::new(&config, storage.pool.clone());
         let key = match (key, key_dir) {
             (Some(key), _) => key,
             (None, None) => pki.load_or_create().await?,
             (None, pki_dir) => {
-                MinionPki::new(&MinionConfig { pki_dir, ..config.clone() }).load_or_create().await?
+                let config = MinionConfig { pki_dir, ..config.clone() };
+                MinionPki::new(&config, storage.pool.clone()).load_or_create().await?
             }
         };
         let master_keys = MasterKeys::load(&config, pki).await?;
         let mut grains = match own_grains {
             Some(grains) => grains,
-            None => blocking(grains::collect).await,
+            None => storage.pool.io(grains::collect).await,
         };
         grains::configure(&mut grains, &config)?;
 
         let is_small = key.public_key().to_pem().len() <= SMALL_KEY_PEM_LEN;
         let rsa_is_quick = cfg!(feature = "aws-lc") && is_small;
         let id = config.id.clone();
-        let credentials = run(rsa_is_quick, || Credentials::new(id, key))
+        let credentials = run(&storage.pool, rsa_is_quick, || Credentials::new(id, key))
             .await
             .map_err(|error| KeyError::Generate(error.into()))?
             .algorithms(config.encryption_algorithm, config.signing_algorithm)
@@ -95,6 +103,7 @@ impl Profile {
             events,
             multifunc_ordered,
             random_startup_delay,
+            storage,
             dialer,
             shared_links,
             credentials,
@@ -111,7 +120,7 @@ impl Profile {
         self.grains.send_replace(Arc::new(grains.with("id", &self.config.id)));
     }
 
-    /// With the present values of the `autosign_grains`.
+    /// The credentials for a sign-in, with the present values of the `autosign_grains`.
     pub(super) fn credentials(&self) -> Credentials {
         let (grains, names) = (self.grains(), self.config.autosign_grains.iter());
         let shown: Map =
@@ -120,13 +129,17 @@ impl Profile {
         if shown.is_empty() { credentials } else { credentials.autosign_grains(shown) }
     }
 
-    /// Runs work that uses the private key. Quick work stays in place, so that hundreds of minions
-    /// that sign in at once do not start a thread each.
+    pub(super) fn pool(&self) -> &Pool {
+        &self.storage.pool
+    }
+
+    /// Runs work that uses the private key on a message of this size: in place if that is quick.
     pub(super) async fn with_rsa<T: Send + 'static>(
         &self,
+        size: usize,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> T {
-        run(self.rsa_is_quick, work).await
+        run(self.pool(), self.rsa_is_quick && size <= SMALL_MESSAGE_BYTES, work).await
     }
 
     pub(super) fn backoff(&self) -> Backoff {
@@ -162,6 +175,10 @@ impl Profile {
     }
 }
 
-async fn run<T: Send + 'static>(in_place: bool, work: impl FnOnce() -> T + Send + 'static) -> T {
-    if in_place { work() } else { blocking(work).await }
+async fn run<T: Send + 'static>(
+    pool: &Pool,
+    in_place: bool,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> T {
+    if in_place { work() } else { pool.compute(work).await }
 }

@@ -16,6 +16,7 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::storage::Storage;
 use crate::Events;
 use crate::config::{MinionConfig, SslConfig};
 use crate::runtime::events::Bus;
@@ -24,14 +25,15 @@ use crate::runtime::events::Bus;
 const MAX_SHARED_REQUESTS: usize = 16;
 /// How many of them one minion may have, so that its slow requests hold up no other's.
 const MAX_REQUESTS_PER_MINION: usize = 4;
-/// Places on a minion's own links that are kept free: for a sign-in, and for a check of the master.
+/// The capacity that a minion's own links reserve for a sign-in and for a check of the master.
 const RESERVED_REQUESTS: usize = 2;
 
 /// Connections that several minions share. Clones are the same set.
 ///
 /// Minions with the same master, transport and `ssl` send their requests over up to 16 links, or
 /// one on TCP, and get their jobs from one link. On TCP each keeps a publish link of its own.
-/// A link has the size limit and keepalive of the minion that opened it.
+/// A link has the size limit and keepalive of the minion that opened it. The minions also share
+/// one [`Pool`](crate::Pool), and the flushes of their outboxes to disk.
 ///
 /// ```no_run
 /// # use saltstack_sdk::{Minion, config::MinionConfig, minion::SharedLinks};
@@ -47,12 +49,17 @@ const RESERVED_REQUESTS: usize = 2;
 pub struct SharedLinks {
     clients: Arc<Registry<SharedClient>>,
     hubs: Arc<Registry<Hub>>,
+    storage: Storage,
 }
 
 impl SharedLinks {
     /// A set with no links yet. Each is closed when its last minion stops.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    pub(super) fn storage(&self) -> Storage {
+        self.storage.clone()
     }
 
     pub(super) fn requests(&self, endpoint: Endpoint, config: &MinionConfig) -> Requests {
@@ -78,7 +85,7 @@ impl SharedLinks {
             Hub::start(Subscriber::start(endpoint, options, Topics::all(), Backoff::default()))
         });
         let state = hub.fan_out.state.lock();
-        let (first, events) = (state.as_event(), hub.fan_out.bus.subscribe());
+        let (first, events) = (state.as_event(), hub.fan_out.bus.observe());
         drop(state);
         Feed::Shared { first, events, _hub: hub }
     }
@@ -150,7 +157,7 @@ impl Requests {
         Self::Own(client, permits)
     }
 
-    /// On shared links `timeout` applies to the wait for a turn, and then afresh. Otherwise a long
+    /// On shared links `timeout` applies to the wait for a permit, and then afresh. Otherwise a long
     /// queue would send the master only requests that are about to be given up.
     pub(super) async fn request(
         &self,
@@ -176,8 +183,8 @@ impl Requests {
         own_share: bool,
     ) -> Result<Bytes, RequestError> {
         let (share, shared, awaited) = match self {
-            Self::Own(_, share) => (share, None, "a turn on the minion's links"),
-            Self::Shared(shared, share) => (share, Some(shared), "a turn on the shared links"),
+            Self::Own(_, share) => (share, None, "capacity on the minion's links"),
+            Self::Shared(shared, share) => (share, Some(shared), "capacity on the shared links"),
         };
         let permits = async {
             let own = OptionFuture::from(own_share.then(|| share.acquire())).await;

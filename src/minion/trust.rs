@@ -50,7 +50,10 @@ impl MasterKeys {
             None if self.has_signing_key && !self.has_one_master => None,
             _ => self.pin.lock().await.clone(),
         };
-        pinned.into_iter().fold(self.rules.clone(), Trust::pinned)
+        match pinned {
+            Some(pinned) => self.rules.clone().pinned(pinned),
+            None => self.rules.clone(),
+        }
     }
 
     /// Records the key that passed [`rules`](Self::rules).
@@ -94,7 +97,7 @@ impl MasterKeys {
         // Another master was pinned while this sign-in was under way.
         let changed =
             sign_in::Error::KeyChanged { pinned: print(pinned), presented: print(presented) };
-        Err(SignInError::disbelieved(master, changed))
+        Err(SignInError::unverified(master, changed))
     }
 
     /// Reads the pin again, so that deleting or replacing the file needs no restart.

@@ -118,12 +118,11 @@ mod measured {
         path.requests.refuse();
         path.requests.cut();
         for _ in 0..8 {
-            master.publish(job("count")).await.unwrap();
+            master.publish(job("test.ping")).await.unwrap();
         }
-        web.has_run(8).await;
         let lost = || series.count("salt_minion_outbox_lost_total abandoned");
-        let kept = || f64::from_bits(series.count("salt_minion_outbox_messages")) as u64;
-        assert!(lost() > 0 && kept() >= 2 && lost() + kept() == 8);
+        eventually("the surplus pings to be dropped", async || lost() == 6).await;
+        series.reaches("salt_minion_outbox_messages", 2.0).await;
         path.requests.restore();
         series.reaches("salt_minion_outbox_bytes", 0.0).await;
 

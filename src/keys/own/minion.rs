@@ -8,7 +8,7 @@ use super::pair::{self, Pair};
 use crate::config::MinionConfig;
 use crate::keys::KeyError;
 use crate::keys::files::{self, PRIVATE_FOLDER, PUBLIC_FILE};
-use crate::runtime::tasks::blocking;
+use crate::runtime::pool::{Class, Pool};
 
 /// Without a `pki_dir` nothing is read or kept. A write that has begun completes even if its future
 /// is dropped.
@@ -17,25 +17,29 @@ pub(crate) struct MinionPki {
     folder: Option<PathBuf>,
     keysize: u32,
     signing_name: String,
+    pool: Pool,
 }
 
 impl MinionPki {
-    pub(crate) fn new(config: &MinionConfig) -> Self {
+    pub(crate) fn new(config: &MinionConfig, pool: Pool) -> Self {
         Self {
             folder: config.pki_dir.clone(),
             keysize: config.keysize,
             signing_name: config.master_sign_key_name.clone(),
+            pool,
         }
     }
 
     pub(crate) async fn load_or_create(&self) -> Result<PrivateKey, KeyError> {
         let (folder, bits) = (self.folder.clone(), self.keysize);
-        blocking(move || {
-            let Some(folder) = folder else { return pair::generate(bits) };
-            files::warn_if_loose(&folder, 0o022);
-            Pair::new(&folder, "minion").load_or_create(bits)
-        })
-        .await
+        // A host that makes keys for many devices must still get on with its other work.
+        self.pool
+            .run(Class::SignIn, move || {
+                let Some(folder) = folder else { return pair::generate(bits) };
+                files::warn_if_loose(&folder, 0o022);
+                Pair::new(&folder, "minion").load_or_create(bits)
+            })
+            .await
     }
 
     /// Where the master's key is pinned, for messages.
@@ -46,17 +50,18 @@ impl MinionPki {
     /// A damaged pin is an error, never a reason to trust the next master that answers.
     pub(crate) async fn pinned(&self) -> Result<Option<PublicKey>, KeyError> {
         let Some(path) = self.pin_path() else { return Ok(None) };
-        blocking(move || pair::read_public(&path)).await
+        self.pool.io(move || pair::read_public(&path)).await
     }
 
     pub(crate) async fn pin(&self, master: &PublicKey) -> Result<(), KeyError> {
         let Some(path) = self.pin_path() else { return Ok(()) };
         let pem = master.to_pem();
-        blocking(move || {
-            files::create_folder(files::parent(&path), PRIVATE_FOLDER)?;
-            pair::write_through(&path, &pem, PUBLIC_FILE)
-        })
-        .await
+        self.pool
+            .io(move || {
+                files::create_folder(files::parent(&path), PRIVATE_FOLDER)?;
+                pair::write_through(&path, &pem, PUBLIC_FILE)
+            })
+            .await
     }
 
     /// Pins the key unless another minion with this folder has pinned one first. Gives the pin.
@@ -64,19 +69,20 @@ impl MinionPki {
         let (Some(path), master) = (self.pin_path(), master.clone()) else {
             return Ok(master.clone());
         };
-        blocking(move || {
-            let (folder, pem) = (files::parent(&path), master.to_pem());
-            files::create_folder(folder, PRIVATE_FOLDER)?;
-            if !files::create(folder, &path, &pem, PUBLIC_FILE)? {
-                match pair::read_public(&path)? {
-                    Some(earlier) => return Ok(earlier),
-                    // A link that leads nowhere.
-                    None => pair::write_through(&path, &pem, PUBLIC_FILE)?,
+        self.pool
+            .io(move || {
+                let (folder, pem) = (files::parent(&path), master.to_pem());
+                files::create_folder(folder, PRIVATE_FOLDER)?;
+                if !files::create(folder, &path, &pem, PUBLIC_FILE)? {
+                    match pair::read_public(&path)? {
+                        Some(earlier) => return Ok(earlier),
+                        // A link that leads nowhere.
+                        None => pair::write_through(&path, &pem, PUBLIC_FILE)?,
+                    }
                 }
-            }
-            Ok(master)
-        })
-        .await
+                Ok(master)
+            })
+            .await
     }
 
     /// The key that masters' keys must be signed with. Its absence is an error.
@@ -87,7 +93,8 @@ impl MinionPki {
         if self.folder.is_none() {
             return Err(KeyError::missing(&path, REMEDY));
         }
-        blocking(move || pair::read_public(&path)?.ok_or_else(|| KeyError::missing(&path, REMEDY)))
+        self.pool
+            .io(move || pair::read_public(&path)?.ok_or_else(|| KeyError::missing(&path, REMEDY)))
             .await
     }
 }

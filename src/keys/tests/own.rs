@@ -14,7 +14,7 @@ use crate::keys::*;
 fn minion_in(pki_dir: &Path) -> MinionPki {
     let mut config = MinionConfig::new("web1".parse().unwrap(), "127.0.0.1".parse().unwrap());
     config.pki_dir = Some(pki_dir.to_owned());
-    MinionPki::new(&config)
+    MinionPki::new(&config, crate::Pool::new())
 }
 
 async fn load(config: &MasterConfig) -> Result<PublicKey, KeyError> {

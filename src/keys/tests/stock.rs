@@ -55,7 +55,8 @@ async fn salt_key_works_beside_us(version: Version) {
 async fn we_take_over_a_stock_master(version: Version) {
     let dir = MasterDir::new(Transport::ZeroMq).with(json!({"auto_accept": false}));
     let minion_dir = dir.minion("web1").with(json!({"verify_master_pubkey_sign": true}));
-    let minion_pki = MinionPki::new(&MinionConfig::load(minion_dir.path()).unwrap());
+    let minion_pki =
+        MinionPki::new(&MinionConfig::load(minion_dir.path()).unwrap(), crate::Pool::new());
 
     // Stock makes the master's pair, the signing key and the signature.
     let mut master = StockMaster::start(version, dir.clone()).await;
@@ -106,7 +107,8 @@ async fn stock_takes_over_our_master(version: Version) {
     let master = StockMaster::start(version, dir.clone()).await;
     let _minion = StockMinion::start(version, minion_dir.clone()).await;
     master.wait_for_minion("web1").await;
-    let minion_pki = MinionPki::new(&MinionConfig::load(minion_dir.path()).unwrap());
+    let minion_pki =
+        MinionPki::new(&MinionConfig::load(minion_dir.path()).unwrap(), crate::Pool::new());
     let minion_key = minion_pki.load_or_create().await.unwrap().public_key().clone();
     assert_eq!(minion_pki.pinned().await.unwrap().as_ref(), Some(&ours));
     eventually("acceptance", async || keys.state("web1") == Some(Accepted)).await;

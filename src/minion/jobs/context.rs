@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 
 use salt_proto::{Jid, Map, Publication};
 
-use super::Job;
+use super::job::Job;
 use crate::minion::Session;
 
 /// What a function knows of the job that called it. Clones are cheap.

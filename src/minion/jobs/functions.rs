@@ -7,10 +7,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Context;
+use super::registry::Registry;
 use crate::Failure;
 use crate::config::is_set;
 use crate::minion::blackout::Blackout;
-use crate::minion::core::Core;
 use crate::runtime::hook::{Hook, hook};
 
 pub(in crate::minion) type Function = Hook<(Context, Arguments), Value>;
@@ -22,6 +22,8 @@ const KILL_JOB: &str = "saltutil.kill_job";
 const REFRESH_PILLAR: &str = "saltutil.refresh_pillar";
 const LIST_FUNCTIONS: &str = "sys.list_functions";
 const BUILT_IN: [&str; 6] = [PING, FIND_JOB, RUNNING, KILL_JOB, REFRESH_PILLAR, LIST_FUNCTIONS];
+/// The built-in functions that change nothing, and so need no protection from a replay.
+pub(super) const PROBES: [&str; 4] = [PING, FIND_JOB, RUNNING, LIST_FUNCTIONS];
 
 #[derive(Default)]
 pub(in crate::minion) struct Functions {
@@ -47,7 +49,7 @@ fn bind<A: DeserializeOwned>(arguments: Arguments) -> Result<A, Failure> {
 }
 
 impl Functions {
-    /// Whether this is a built-in function that answers at once, and does no harm if repeated.
+    /// Whether this is a built-in function that answers at once.
     pub(super) fn is_instant(&self, name: &str) -> bool {
         name != REFRESH_PILLAR && BUILT_IN.contains(&name) && !self.named.contains_key(name)
     }
@@ -55,7 +57,7 @@ impl Functions {
     /// `None` if there is no such function.
     pub(super) async fn call(
         &self,
-        core: &Core,
+        jobs: &Registry,
         context: Context,
         arguments: Arguments,
     ) -> Result<Option<Value>, Failure> {
@@ -69,7 +71,7 @@ impl Functions {
         }
         check_executors(context.publication())?;
         match (self.named.get(name), &self.fallback) {
-            (None, _) if BUILT_IN.contains(&name) => self.built_in(core, &context, arguments).await,
+            (None, _) if BUILT_IN.contains(&name) => self.built_in(jobs, &context, arguments).await,
             (Some(function), _) | (None, Some(function)) => {
                 function((context, arguments)).await.map(Some)
             }
@@ -79,17 +81,17 @@ impl Functions {
 
     async fn built_in(
         &self,
-        core: &Core,
+        jobs: &Registry,
         context: &Context,
         arguments: Arguments,
     ) -> Result<Option<Value>, Failure> {
         Ok(Some(match context.function() {
             PING => bind(arguments).map(|()| true)?.into(),
-            FIND_JOB => find_job(core, &bind::<OneJob>(arguments)?.jid).into(),
-            RUNNING => bind(arguments).map(|()| core.jobs.describe_all())?,
+            FIND_JOB => jobs.describe(&bind::<OneJob>(arguments)?.jid).into(),
+            RUNNING => bind(arguments).map(|()| jobs.describe_all())?,
             KILL_JOB => {
                 let OneJob { jid } = bind(arguments)?;
-                let was_running = core.jobs.kill(&jid);
+                let was_running = jobs.kill(&jid);
                 if was_running { format!("Job {jid} was cancelled") } else { String::new() }.into()
             }
             // Salt's options say only whether to wait, and this always does.
@@ -122,12 +124,6 @@ impl Functions {
 #[derive(Deserialize)]
 struct OneJob {
     jid: String,
-}
-
-/// A job counts as running until its return is delivered, so that its caller keeps waiting.
-fn find_job(core: &Core, jid: &str) -> Map {
-    let undelivered = || core.uplinks.iter().find_map(|uplink| uplink.outbox.describe(jid));
-    core.jobs.describe(jid).or_else(undelivered).unwrap_or_default()
 }
 
 fn is_blacked_out(function: &str, settings: &Map) -> bool {

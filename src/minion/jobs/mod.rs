@@ -1,220 +1,201 @@
-//! Running jobs, and turning whatever comes of them into returns.
+//! Running jobs, once each and in order, and turning their outcomes into returns.
 
 mod context;
 mod functions;
+mod job;
+mod registry;
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
 
-use parking_lot::Mutex;
-use salt_proto::commands::FireEvents;
-use salt_proto::{Call, Calls, Command, Excerpt, Jid, Map, Publication, Value};
-use tokio::sync::Semaphore;
+use futures_util::FutureExt;
+use futures_util::future::maybe_done;
+use salt_proto::{Call, Excerpt, Publication};
+use tokio::sync::{OwnedMutexGuard, Semaphore};
+use tokio::task::coop::unconstrained;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, debug, info_span, warn};
 
 pub use self::context::Context;
+use self::functions::PROBES;
 pub(super) use self::functions::{Functions, erase};
-use super::core::{Core, Uplink};
+use self::job::{Job, Outcome};
+use self::registry::{MAX_JOBS, Registry};
+use super::Session;
+use super::history::History;
+use super::uplink::Uplink;
 use crate::config::{MinionConfig, is_set};
+use crate::runtime::hook::Hook;
 use crate::runtime::tasks::{Tasks, catch_panic};
 
-/// Jobs running or waiting for their turn. A further one fails at once.
-const MAX_JOBS: usize = 10_000;
-/// The fields of a job that its return repeats.
-pub(super) const ECHOED_FIELDS: [&str; 3] = ["user", "metadata", "master_id"];
+/// How long a function that blocks its thread may delay the beginning of the next job.
+const MAX_BEGINNING: Duration = Duration::from_millis(100);
 
-pub(super) struct Jobs {
+pub(super) type Relay = Hook<(Session, Publication), ()>;
+
+pub(super) struct Runner {
     pub(super) tasks: Tasks,
-    /// All but the instant ones.
-    known: Mutex<BTreeMap<Jid, Weak<Job>>>,
-    turns: Semaphore,
-    cancel: CancellationToken,
+    pub(super) history: History,
+    /// If this is set, it gets every publication, and no function runs.
+    pub(super) relay: Option<Relay>,
+    /// Cancels every job.
+    pub(super) cancel: CancellationToken,
+    functions: Functions,
+    registry: Registry,
+    /// Enforces `process_count_max`.
+    permits: Semaphore,
 }
 
-struct Job {
-    publication: Publication,
-    uplink: Arc<Uplink>,
-    cancel: CancellationToken,
-}
-
-/// What came of one call.
-struct Outcome {
-    value: Value,
-    retcode: i64,
-}
-
-pub(super) async fn start(core: &Arc<Core>, uplink: &Arc<Uplink>, publication: Publication) {
-    let calls = publication.calls.as_slice();
-    let is_instant = calls.iter().all(|call| core.functions.is_instant(&call.function));
-    let span = info_span!("job", jid = %publication.jid);
-    let cancel = core.jobs.cancel.child_token();
-    let job = Arc::new(Job { publication, uplink: Arc::clone(uplink), cancel });
-    if !is_instant && !core.jobs.enter(&job) {
-        let refusal = format!("the minion already has {MAX_JOBS} jobs");
-        let outcomes = std::iter::repeat_with(|| Outcome::failed(refusal.clone()));
-        return job.send_return(outcomes, false).instrument(span).await;
-    }
-    core.jobs.tasks.spawn(run(Arc::clone(core), job, is_instant).instrument(span));
-}
-
-async fn run(core: Arc<Core>, job: Arc<Job>, is_instant: bool) {
-    let calls = job.publication.calls.as_slice();
-    let mut outcomes = Vec::with_capacity(calls.len());
-    let work = async {
-        let mut _turn = None;
-        if !is_instant {
-            _turn = Some(core.jobs.turns.acquire().await);
-            // Saved first, so that not even a job that ends the process can be replayed.
-            core.history.save().await;
-        }
-        if job.publication.fields.get("start_event").is_some_and(is_set) {
-            Box::pin(job.fire_start_event()).await;
-        }
-        for (index, call) in calls.iter().enumerate() {
-            outcomes.push(perform(&core, Context::new(&job, index), call).await);
-        }
-    };
-    // A future can also panic as it is dropped.
-    let _ = catch_panic(async { Ok(job.cancel.run_until_cancelled(work).await) }).await;
-    let reason = match core.jobs.cancel.is_cancelled() {
-        true => "the minion stopped before the job ended",
-        false => "the job was killed",
-    };
-    let unfinished = std::iter::repeat_with(|| Outcome::failed(reason));
-    job.send_return(outcomes.into_iter().chain(unfinished), is_instant).await;
-    core.jobs.known.lock().remove(&job.publication.jid);
-    core.history.save().await;
-}
-
-async fn perform(core: &Core, context: Context, call: &Call) -> Outcome {
-    let name = &call.function;
-    debug!(function = %Excerpt::of(name), "running");
-    match catch_panic(core.functions.call(core, context.clone(), call.arguments.clone())).await {
-        Ok(Some(value)) => {
-            // Salt's convention for functions that report their own failure.
-            let mut flags = ["result", "success"].into_iter().filter_map(|key| value.get(key));
-            let retcode = match context.retcode() {
-                0 => flags.any(|flag| !is_set(flag)).into(),
-                retcode => retcode,
-            };
-            Outcome { value, retcode }
-        }
-        Ok(None) => Outcome::failed(format!("'{name}' is not available.")),
-        Err(error) => {
-            // The message may quote pillar, so only the master gets it.
-            warn!(function = %Excerpt::of(name), "the function failed");
-            let retcode = Some(context.retcode()).filter(|retcode| *retcode != 0).unwrap_or(1);
-            Outcome { value: format!("ERROR executing '{name}': {error}").into(), retcode }
-        }
-    }
-}
-
-impl Outcome {
-    fn failed(message: impl Into<Value>) -> Self {
-        Self { value: message.into(), retcode: 1 }
-    }
-}
-
-impl Job {
-    /// Tells the master that the job has begun, as `salt --start-event` asks.
-    async fn fire_start_event(&self) {
-        let Publication { jid, target, calls, fields, .. } = &self.publication;
-        let Uplink { session, outbox, .. } = &*self.uplink;
-        let mut data = Map::new()
-            .with("id", session.id())
-            .with("jid", jid)
-            .with("fun", calls.fun())
-            .with("tgt", target.tgt())
-            .with("tgt_type", target.tgt_type());
-        data.extend(echoed(fields));
-        let event = FireEvents::one(format!("salt/job/{jid}/start/{}", session.id()), data);
-        let queue = async {
-            outbox.push_call(FireEvents::NAME, session.encode(&event)?, FireEvents::LAYOUT).await
-        };
-        queue.await.unwrap_or_else(|error| warn!("cannot announce the job's start: {error}"));
+impl Runner {
+    pub(super) fn new(
+        config: &MinionConfig,
+        functions: Functions,
+        relay: Option<Relay>,
+        history: History,
+        uplinks: Vec<Arc<Uplink>>,
+    ) -> Self {
+        let permits = config.process_count_max.filter(|max| *max > 0).unwrap_or(MAX_JOBS);
+        let (permits, registry) = (Semaphore::new(permits.min(MAX_JOBS)), Registry::new(uplinks));
+        let (tasks, cancel) = Default::default();
+        Self { tasks, history, relay, cancel, functions, registry, permits }
     }
 
-    async fn send_return(&self, outcomes: impl Iterator<Item = Outcome>, is_transient: bool) {
-        let Publication { jid, calls, fields, .. } = &self.publication;
-        if let Some(names) = fields.get("ret").and_then(Value::as_str).filter(|it| !it.is_empty()) {
-            let returners = Excerpt::of(names);
-            warn!(%returners, "this minion has no returners, so only the master gets the return");
-        }
-        let (values, retcodes): (Vec<_>, Vec<_>) =
-            outcomes.take(calls.as_slice().len()).map(|it| (it.value, it.retcode)).unzip();
-        let is_ordered = self.uplink.session.profile().multifunc_ordered;
-        let shaped = |mut in_order: Vec<Value>| match calls {
-            Calls::One(_) => in_order.pop().unwrap_or_default(),
-            Calls::Several(_) if is_ordered => Value::List(in_order),
-            Calls::Several(calls) => {
-                let mut by_function = Map::new();
-                for (call, value) in calls.iter().zip(in_order) {
-                    by_function.insert(call.function.as_str(), value);
-                }
-                by_function.into()
+    /// Acts on a publication that a master is known to have sent.
+    pub(super) async fn dispatch(self: &Arc<Self>, uplink: &Arc<Uplink>, job: Publication) {
+        let mut names = job.calls.as_slice().iter().map(|call| call.function.as_str());
+        let is_instant = names.clone().all(|name| self.functions.is_instant(name));
+        let is_probe = is_instant && names.all(|name| PROBES.contains(&name));
+        if self.relay.is_some() {
+            // Salt publishes each batch of a batched job under the same jid.
+            if self.history.admit(&format!("{} {}", job.jid, job.target.tgt()), is_probe) {
+                let pass_on = Arc::clone(self).pass_on(uplink.session.clone(), job, is_probe);
+                // It counts as seen now, so it must outlive its link.
+                let pass_on = self.cancel.clone().run_until_cancelled_owned(pass_on);
+                self.tasks.run(pass_on.in_current_span()).await;
             }
+        } else if uplink.is_target_of(&job) {
+            match self.history.admit(job.jid.as_str(), is_probe) {
+                true => self.start(uplink, job, is_instant, is_probe),
+                false => debug!(jid = %job.jid, "ignored a job that has come before"),
+            }
+        }
+    }
+
+    async fn pass_on(self: Arc<Self>, from: Session, job: Publication, is_probe: bool) {
+        let (Some(relay), jid) = (&self.relay, job.jid.clone()) else { return };
+        if !is_probe {
+            self.history.save().await;
+        }
+        if let Err(error) = catch_panic(async { relay((from, job)).await }).await {
+            warn!(%jid, "cannot relay a job: {error}");
+        }
+    }
+
+    fn start(
+        self: &Arc<Self>,
+        uplink: &Arc<Uplink>,
+        publication: Publication,
+        is_instant: bool,
+        is_probe: bool,
+    ) {
+        let _span = info_span!("job", jid = %publication.jid).entered();
+        let (this, cancel) = (Arc::clone(self), self.cancel.child_token());
+        let job = Arc::new(Job { publication, uplink: Arc::clone(uplink), cancel });
+        if is_instant {
+            self.tasks.spawn(this.run_instant(job, is_probe).in_current_span());
+        } else if self.registry.insert(&job) {
+            // Tasks start in no fixed order, so the job joins the lock's queue here, by a poll.
+            let lock = unconstrained(Arc::clone(&uplink.job_queue).lock_owned());
+            let mut lock = Box::pin(maybe_done(lock));
+            lock.as_mut().now_or_never();
+            let guard = async move {
+                lock.as_mut().await;
+                lock.as_mut().take_output()
+            };
+            self.tasks.spawn(this.run(job, guard).in_current_span());
+        } else {
+            let refusal = || Outcome::failed(format!("the minion already has {MAX_JOBS} jobs"));
+            job.send_return(std::iter::repeat_with(refusal), true);
+        }
+    }
+
+    /// Built-in functions that answer at once wait for no limit, and their returns stay in memory.
+    async fn run_instant(self: Arc<Self>, job: Arc<Job>, is_probe: bool) {
+        let mut outcomes = Vec::new();
+        self.perform_all(&job, &mut outcomes).await;
+        job.send_return(outcomes.into_iter(), true);
+        if !is_probe {
+            self.history.save().await;
+        }
+    }
+
+    async fn run(
+        self: Arc<Self>,
+        job: Arc<Job>,
+        queue_guard: impl Future<Output = Option<OwnedMutexGuard<()>>>,
+    ) {
+        // This comes first, so that not even a job that ends the process can be replayed.
+        self.history.save().await;
+        let mut outcomes = Vec::new();
+        let work = async {
+            let queue_guard = queue_guard.await;
+            drop(job.uplink.outbox.capacity().await);
+            let _permit = self.permits.acquire().await;
+            let beginning = timeout(MAX_BEGINNING, job.uplink.job_beginning.lock()).await;
+            drop(queue_guard);
+            let mut calls = pin!(maybe_done(self.perform_all(&job, &mut outcomes)));
+            calls.as_mut().now_or_never();
+            drop(beginning);
+            calls.await;
         };
-        let mut load = Map::new()
-            .with("fun_args", calls.arg())
-            .with("return", shaped(values))
-            .with("retcode", shaped(retcodes.iter().map(|&code| code.into()).collect()))
-            .with("success", shaped(retcodes.iter().map(|&code| (code == 0).into()).collect()));
-        load.extend(echoed(fields));
-        self.uplink.outbox.push_return(jid, calls.fun(), load, is_transient).await;
+        // A future can also panic as it is dropped.
+        let _ = catch_panic(async { Ok(job.cancel.run_until_cancelled(work).await) }).await;
+        let reason = match self.cancel.is_cancelled() {
+            true => "the minion stopped before the job ended",
+            false => "the job was killed",
+        };
+        let unfinished = std::iter::repeat_with(|| Outcome::failed(reason));
+        job.send_return(outcomes.into_iter().chain(unfinished), false);
+        self.registry.remove(&job.publication.jid);
     }
 
-    fn describe(&self) -> Map {
-        self.publication.to_load().with("pid", std::process::id())
-    }
-}
-
-fn echoed(fields: &Map) -> impl Iterator<Item = (&'static str, Value)> {
-    ECHOED_FIELDS.into_iter().filter_map(|name| Some((name, fields.get(name)?.clone())))
-}
-
-impl Jobs {
-    pub(super) fn new(config: &MinionConfig) -> Self {
-        let turns = config.process_count_max.filter(|max| *max > 0).unwrap_or(MAX_JOBS);
-        Self {
-            tasks: Tasks::default(),
-            known: Mutex::default(),
-            turns: Semaphore::new(turns.min(MAX_JOBS)),
-            cancel: CancellationToken::new(),
+    async fn perform_all(&self, job: &Arc<Job>, outcomes: &mut Vec<Outcome>) {
+        if job.publication.fields.get("start_event").is_some_and(is_set) {
+            job.fire_start_event();
+        }
+        for (index, call) in job.publication.calls.as_slice().iter().enumerate() {
+            outcomes.push(self.perform(Context::new(job, index), call).await);
         }
     }
 
-    pub(super) fn cancel_all(&self) {
-        self.cancel.cancel();
-    }
-
-    /// Runs work for as long as jobs may run, even if the future is dropped.
-    pub(super) async fn run_detached(&self, work: impl Future<Output = ()> + Send + 'static) {
-        self.tasks.run(self.cancel.clone().run_until_cancelled_owned(work)).await;
-    }
-
-    fn enter(&self, job: &Arc<Job>) -> bool {
-        let mut known = self.known.lock();
-        let has_room = known.len() < MAX_JOBS;
-        if has_room {
-            known.insert(job.publication.jid.clone(), Arc::downgrade(job));
+    async fn perform(&self, context: Context, call: &Call) -> Outcome {
+        let name = &call.function;
+        debug!(function = %Excerpt::of(name), "running");
+        match catch_panic(self.functions.call(
+            &self.registry,
+            context.clone(),
+            call.arguments.clone(),
+        ))
+        .await
+        {
+            Ok(Some(value)) => {
+                // Salt's convention for functions that report their own failure.
+                let mut flags = ["result", "success"].into_iter().filter_map(|key| value.get(key));
+                let retcode = match context.retcode() {
+                    0 => flags.any(|flag| !is_set(flag)).into(),
+                    retcode => retcode,
+                };
+                Outcome { value, retcode }
+            }
+            Ok(None) => Outcome::failed(format!("'{name}' is not available.")),
+            Err(error) => {
+                // The message may quote pillar, so only the master gets it.
+                warn!(function = %Excerpt::of(name), "the function failed");
+                let retcode = Some(context.retcode()).filter(|retcode| *retcode != 0).unwrap_or(1);
+                Outcome { value: format!("ERROR executing '{name}': {error}").into(), retcode }
+            }
         }
-        has_room
-    }
-
-    fn find(&self, jid: &str) -> Option<Arc<Job>> {
-        self.known.lock().get(jid)?.upgrade()
-    }
-
-    fn describe(&self, jid: &str) -> Option<Map> {
-        self.find(jid).map(|job| job.describe())
-    }
-
-    fn describe_all(&self) -> Value {
-        self.known.lock().values().filter_map(Weak::upgrade).map(|job| job.describe()).collect()
-    }
-
-    fn kill(&self, jid: &str) -> bool {
-        self.find(jid).map(|job| job.cancel.cancel()).is_some()
     }
 }

@@ -1,4 +1,4 @@
-//! Opens one master's publishes, and holds those whose key has yet to be fetched.
+//! Decrypts one master's publishes, and holds those whose key has yet to be fetched.
 
 use std::collections::VecDeque;
 use std::fmt::Display;
@@ -12,21 +12,23 @@ use tokio::time::Instant;
 use tracing::warn;
 
 use crate::minion::history::History;
-use crate::minion::session::Grant;
+use crate::minion::session::{Grant, MAX_PUBLISH_KEYS};
 use crate::minion::{MinionEvent, Session};
-use crate::runtime::tasks::sized;
 
-/// How long publishes under the last key may still be on their way after a sign-in replaced it.
-const PREVIOUS_KEY_LIFETIME: Duration = Duration::from_secs(30);
-/// Above any burst of jobs that fits in a sign-in. Their bytes are bounded by `max_message_size`.
+/// How long publishes under a key may still be on their way after a sign-in has replaced it.
+const EARLIER_KEY_LIFETIME: Duration = Duration::from_secs(30);
+/// More than any burst of jobs during a sign-in. Their bytes are bounded by `max_message_size`.
 const MAX_HELD: usize = 4096;
-/// Whoever published a job has given up on it by then.
-const MAX_HELD_FOR: Duration = Duration::from_secs(60);
+/// Enough for a whole fleet to sign in. A job that ran later than this would surprise its sender.
+const MAX_HELD_FOR: Duration = Duration::from_mins(5);
 
+/// It outlives each link, because the sign-in for the next may give the key for a held publish.
 pub(super) struct Decryptor {
     session: Session,
-    grant: Grant,
-    previous: Option<(Accepted, Instant)>,
+    /// The keys of the latest sign-in.
+    grant: Option<Grant>,
+    /// The keys before those, newest first, each with the time at which it was replaced.
+    earlier: VecDeque<(Accepted, Instant)>,
     held: VecDeque<Arrival>,
     held_bytes: usize,
 }
@@ -45,24 +47,26 @@ impl Arrival {
 }
 
 impl Decryptor {
-    pub(super) fn new(session: Session, grant: Grant) -> Self {
-        Self { session, grant, previous: None, held: VecDeque::new(), held_bytes: 0 }
-    }
-
-    pub(super) fn grant(&self) -> &Grant {
-        &self.grant
+    pub(super) fn new(session: Session) -> Self {
+        let (earlier, held) = Default::default();
+        Self { session, grant: None, earlier, held, held_bytes: 0 }
     }
 
     pub(super) fn needs_sign_in(&self) -> bool {
         !self.held.is_empty()
     }
 
-    /// Takes up the keys of a later sign-in, and gives what was held, to be opened again.
-    pub(super) fn adopt(&mut self, grant: Grant) -> VecDeque<Arrival> {
-        let old = std::mem::replace(&mut self.grant, grant).accepted;
-        if old.publish_key() != self.grant.accepted.publish_key() {
-            self.previous = Some((old, Instant::now()));
+    /// Adopts those of these grants that are new, and gives what was held, to be opened again.
+    pub(super) fn adopt(&mut self, grants: Vec<Grant>) -> VecDeque<Arrival> {
+        let known = self.grant.as_ref().map_or(0, |grant| grant.number);
+        for grant in grants.into_iter().filter(|grant| grant.number > known) {
+            if let Some(old) = self.grant.replace(grant.clone())
+                && old.accepted.publish_key() != grant.accepted.publish_key()
+            {
+                self.earlier.push_front((old.accepted, Instant::now()));
+            }
         }
+        self.earlier.truncate(MAX_PUBLISH_KEYS - 1);
         self.held_bytes = 0;
         std::mem::take(&mut self.held)
     }
@@ -77,17 +81,19 @@ impl Decryptor {
             self.refuse("the sign-in for its key took too long");
             return None;
         }
-        self.previous.take_if(|(_, since)| since.elapsed() > PREVIOUS_KEY_LIFETIME);
-        let mut opened = self.open_with(&self.grant.accepted, &arrival.packed, history).await;
-        if let Some((previous, _)) = &self.previous
-            && opened.as_ref().is_err_and(publish::Error::needs_sign_in)
-        {
-            opened = self.open_with(previous, &arrival.packed, history).await;
+        self.earlier.retain(|(_, replaced)| replaced.elapsed() <= EARLIER_KEY_LIFETIME);
+        let grant = self.grant.clone()?;
+        let mut opened = self.open_with(&grant.accepted, &arrival.packed, history).await;
+        for (keys, _) in &self.earlier {
+            if opened.as_ref().is_err_and(publish::Error::needs_sign_in) {
+                opened = self.open_with(keys, &arrival.packed, history).await;
+            }
         }
+        let may_get_key = grant.number <= arrival.sign_ins_begun;
         match opened.map(Publication::from_load) {
             Ok(Ok(publication)) => return Some(publication),
             Ok(Err(invalid)) => self.refuse(invalid),
-            Err(error) if self.could_be_helped(&arrival, &error) => self.hold(arrival),
+            Err(error) if may_get_key && self.is_for_other_keys(&error) => self.hold(arrival),
             Err(error) => self.refuse(error),
         }
         None
@@ -105,19 +111,29 @@ impl Decryptor {
         };
         let mut tracker = history.tracker(self.session.master(), keys.publish_key().id());
         let (keys, packed) = (keys.clone(), packed.clone());
-        let (load, tracker) = sized(packed.len(), move || {
-            publish::open(&packed, keys.publish_key(), keys.master_key(), signatures, &mut tracker)
+        let (load, tracker) = self
+            .session
+            .profile()
+            .pool()
+            .sized(packed.len(), move || {
+                publish::open(
+                    &packed,
+                    keys.publish_key(),
+                    keys.master_key(),
+                    signatures,
+                    &mut tracker,
+                )
                 .map(|load| (load, tracker))
-        })
-        .await?;
+            })
+            .await?;
         history.advance(self.session.master(), tracker);
         Ok(load)
     }
 
-    fn could_be_helped(&self, arrival: &Arrival, error: &publish::Error) -> bool {
+    fn is_for_other_keys(&self, error: &publish::Error) -> bool {
         let may_have_new_pair = self.session.config().verify_master_pubkey_sign
             && *error == publish::Error::BadSignature;
-        (error.needs_sign_in() || may_have_new_pair) && self.grant.number <= arrival.sign_ins_begun
+        error.needs_sign_in() || may_have_new_pair
     }
 
     fn hold(&mut self, arrival: Arrival) {
@@ -143,7 +159,7 @@ impl Decryptor {
 impl Drop for Decryptor {
     fn drop(&mut self) {
         for _ in &self.held {
-            self.refuse("the link ended before a sign-in gave its key");
+            self.refuse("the minion stopped before a sign-in gave its key");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! One stretch of receiving one master's jobs: from connecting until the link is lost.
+//! Receiving one master's jobs, from connecting until the link is lost.
 
 mod decryptor;
 pub(super) mod supervise;
@@ -12,9 +12,10 @@ use salt_transport::{Greeter, SubscriberEvent, Topics};
 use tokio::sync::watch;
 
 use self::decryptor::{Arrival, Decryptor};
-use super::core::{Core, Uplink};
+use super::core::Core;
 use super::session::{Grant, SignInState};
 use super::sharing::Feed;
+use super::uplink::Uplink;
 use super::{CallError, SignInError};
 
 /// Why a link could not be made, or ended.
@@ -52,7 +53,8 @@ struct Subscription {
     subscriber: Feed,
     greeter: Greeter,
     sign_ins: watch::Receiver<SignInState>,
-    decryptor: Decryptor,
+    /// The keys with which it last said hello, or newer ones of the same publish key.
+    grant: Grant,
     /// Whether it was made with the keys of an earlier link, which the master may have replaced.
     is_resumed: bool,
     /// Whether the pillar was fetched for this link.
@@ -64,7 +66,7 @@ impl Subscription {
         if let Some(link) = Box::pin(Self::resume(core, uplink)).await {
             return Ok(link);
         }
-        let grant = uplink.session.sign_in().await?;
+        let grant = uplink.session.channel().sign_in().await?;
         let mut link = Box::pin(Self::subscribe(core, uplink, grant)).await?;
         // Targets and blackouts depend on the pillar, so jobs wait for the first one, and for a
         // new one after a failover.
@@ -79,12 +81,18 @@ impl Subscription {
     ///
     /// Not on TCP, whose masters send jobs only after a hello under their present key.
     async fn resume(core: &Arc<Core>, uplink: &Arc<Uplink>) -> Option<Box<Self>> {
-        let was_refused =
-            uplink.session.sign_ins().borrow().error.as_ref().is_some_and(SignInError::is_lasting);
+        let was_refused = uplink
+            .session
+            .channel()
+            .sign_ins()
+            .borrow()
+            .error
+            .as_ref()
+            .is_some_and(SignInError::is_lasting);
         if core.profile.config.transport == Transport::Tcp || was_refused || core.fails_over() {
             return None;
         }
-        let grant = uplink.pillar().and(uplink.session.grant())?;
+        let grant = uplink.pillar().and(uplink.session.channel().grant())?;
         let mut link = Self::subscribe(core, uplink, grant).await.ok()?;
         link.is_resumed = true;
         Some(link)
@@ -96,7 +104,7 @@ impl Subscription {
         grant: Grant,
     ) -> Result<Box<Self>, LinkError> {
         let (config, session) = (&core.profile.config, &uplink.session);
-        let topics = match core.relay {
+        let topics = match core.jobs.relay {
             Some(_) => Topics::syndic(config.zmq_filtering),
             None => Topics::minion(&config.id, config.zmq_filtering),
         };
@@ -111,7 +119,7 @@ impl Subscription {
                 _ => {}
             }
         };
-        let mut sign_ins = session.sign_ins();
+        let mut sign_ins = session.channel().sign_ins();
         sign_ins.mark_changed();
         let link = Box::new(Self {
             core: Arc::clone(core),
@@ -119,7 +127,7 @@ impl Subscription {
             subscriber,
             greeter,
             sign_ins,
-            decryptor: Decryptor::new(session.clone(), grant),
+            grant,
             is_resumed: false,
             has_fresh_pillar: false,
         });
@@ -128,23 +136,23 @@ impl Subscription {
     }
 
     fn greet(&self) -> Result<(), LinkError> {
-        let hello = hello::seal(&self.decryptor.grant().accepted)?;
+        let hello = hello::seal(&self.grant.accepted)?;
         self.greeter.greet(hello).map_err(|error| LinkError::Publishes(self.port(), error))
     }
 
     fn port(&self) -> u16 {
-        publish_port(&self.core, self.decryptor.grant())
+        publish_port(&self.core, &self.grant)
     }
 
     /// Takes jobs until the link is lost.
-    async fn serve(mut self: Box<Self>) -> LinkError {
+    async fn serve(mut self: Box<Self>, decryptor: &mut Decryptor) -> LinkError {
         let (core, uplink) = (Arc::clone(&self.core), Arc::clone(&self.uplink));
-        let resumed = self.is_resumed.then(|| self.decryptor.grant().number);
+        let resumed = self.is_resumed.then_some(self.grant.number);
         let has_fresh_pillar = self.has_fresh_pillar;
         let (stale, stale_grants) = watch::channel(0);
         tokio::select! {
             biased;
-            Err(error) = self.receive(&stale) => error,
+            Err(error) = self.receive(decryptor, &stale) => error,
             never = upkeep::renew_keys(&uplink.session, resumed, stale_grants) => match never {},
             never = upkeep::announce(&core, &uplink, resumed, has_fresh_pillar) => match never {},
             () = upkeep::until_silent(&uplink.session) => LinkError::Silent,
@@ -152,43 +160,45 @@ impl Subscription {
     }
 
     /// Puts the number of a grant in `stale` when a publish needs a later one.
-    async fn receive(&mut self, stale: &watch::Sender<u64>) -> Result<(), LinkError> {
+    async fn receive(
+        &mut self,
+        decryptor: &mut Decryptor,
+        stale: &watch::Sender<u64>,
+    ) -> Result<(), LinkError> {
         loop {
             tokio::select! {
-                // New keys come first, so that held publishes keep their place in the order.
+                // New keys come first, so that held publishes stay in order.
                 biased;
-                _ = self.sign_ins.changed() => Box::pin(self.follow_sign_in()).await?,
+                _ = self.sign_ins.changed() => Box::pin(self.follow_sign_in(decryptor)).await?,
                 event = self.subscriber.next() => match event {
                     SubscriberEvent::Publish(packed) => {
                         let arrival = Arrival::new(packed, self.sign_ins.borrow().begun);
-                        Box::pin(self.take(arrival)).await;
+                        Box::pin(self.take(decryptor, arrival)).await;
                     }
-                    SubscriberEvent::Skipped(error) => self.decryptor.refuse(error),
+                    SubscriberEvent::Skipped(error) => decryptor.refuse(error),
                     SubscriberEvent::Disconnected(error) => {
                         return Err(LinkError::Publishes(self.port(), error));
                     }
                     _ => {}
                 },
             }
-            if self.decryptor.needs_sign_in() {
-                stale.send_replace(self.decryptor.grant().number);
+            if decryptor.needs_sign_in() {
+                stale.send_replace(self.grant.number);
             }
         }
     }
 
-    async fn follow_sign_in(&mut self) -> Result<(), LinkError> {
-        let grant = match &*self.sign_ins.borrow_and_update() {
+    async fn follow_sign_in(&mut self, decryptor: &mut Decryptor) -> Result<(), LinkError> {
+        let grants = match &*self.sign_ins.borrow_and_update() {
             SignInState { error: Some(error), .. } if error.is_lasting() => Err(error.clone())?,
-            SignInState { grant: Some(new), .. } if new.number > self.decryptor.grant().number => {
-                new.clone()
-            }
-            _ => return Ok(()),
+            state => state.grants.clone(),
         };
-        let has_rotated =
-            grant.accepted.publish_key() != self.decryptor.grant().accepted.publish_key();
+        let Some(grant) = grants.last().cloned() else { return Ok(()) };
+        let has_rotated = grant.accepted.publish_key() != self.grant.accepted.publish_key();
         let port = self.port();
-        for arrival in self.decryptor.adopt(grant) {
-            self.take(arrival).await;
+        self.grant = grant;
+        for arrival in decryptor.adopt(grants) {
+            self.take(decryptor, arrival).await;
         }
         if self.port() != port {
             return Err(LinkError::Moved);
@@ -197,9 +207,9 @@ impl Subscription {
         if has_rotated { self.greet() } else { Ok(()) }
     }
 
-    async fn take(&mut self, arrival: Arrival) {
-        if let Some(publication) = self.decryptor.open(arrival, &self.core.history).await {
-            self.core.dispatch(&self.uplink, publication).await;
+    async fn take(&mut self, decryptor: &mut Decryptor, arrival: Arrival) {
+        if let Some(publication) = decryptor.open(arrival, &self.core.jobs.history).await {
+            self.core.jobs.dispatch(&self.uplink, publication).await;
         }
     }
 }

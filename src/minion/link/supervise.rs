@@ -7,9 +7,11 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use tracing::{Instrument, Span, debug, info_span, warn};
 
+use super::decryptor::Decryptor;
 use super::{LinkError, Subscription};
-use crate::minion::core::{Core, Uplink};
+use crate::minion::core::Core;
 use crate::minion::pacing::Pacing;
+use crate::minion::uplink::Uplink;
 use crate::minion::{MinionEvent, metrics};
 
 /// How often to look for the first master if the configuration names no interval.
@@ -29,6 +31,7 @@ pub(in crate::minion) fn start(core: &Arc<Core>) {
 
 struct Candidate {
     uplink: Arc<Uplink>,
+    decryptor: Decryptor,
     span: Span,
     pacing: Pacing,
     next_attempt: Instant,
@@ -38,7 +41,7 @@ struct Candidate {
 async fn serve_one_of(core: Arc<Core>, mut candidates: Vec<Candidate>) {
     let mut opened = None;
     loop {
-        // The one whose pause ends first, and the earliest in the list among equals.
+        // The master whose pause ends first; among equals, the earliest in the list.
         let order = candidates.iter().enumerate();
         let next =
             order.min_by_key(|(_, candidate)| candidate.next_attempt).map(|(index, _)| index);
@@ -56,7 +59,7 @@ async fn serve_one_of(core: Arc<Core>, mut candidates: Vec<Candidate>) {
         let (since, linked) = (Instant::now(), metrics::linked());
         let error = tokio::select! {
             biased;
-            error = Box::pin(link.serve().instrument(candidate.span.clone())) => error,
+            error = Box::pin(link.serve(&mut candidate.decryptor).instrument(candidate.span.clone())) => error,
             link = until_failback(&core, earlier.first_mut()) => {
                 opened = Some(link);
                 LinkError::Failback
@@ -95,6 +98,7 @@ impl Candidate {
         let session = &uplink.session;
         Self {
             uplink: Arc::clone(uplink),
+            decryptor: Decryptor::new(session.clone()),
             span: info_span!("link", minion = %session.id(), master = %session.master()),
             pacing: Pacing::new(&core.profile),
             next_attempt: first_attempt,

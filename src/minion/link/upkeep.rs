@@ -1,4 +1,4 @@
-//! What goes on beside a link's jobs, without holding them up.
+//! A link's background work: sign-ins, grains, start events and checks of the master.
 
 use std::convert::Infallible;
 use std::future::pending;
@@ -8,8 +8,9 @@ use tokio::time::{sleep, timeout};
 use tracing::warn;
 
 use crate::minion::Session;
-use crate::minion::core::{Core, Uplink};
+use crate::minion::core::Core;
 use crate::minion::pacing::Pacing;
+use crate::minion::uplink::Uplink;
 
 /// A busy master may miss one check, or two.
 const MISSED_CHECKS: usize = 3;
@@ -28,13 +29,13 @@ pub(super) async fn renew_keys(
     let mut pacing = Pacing::new(session.profile());
     loop {
         let outdated = resumed.unwrap_or(0).max(*stale.borrow_and_update());
-        let Some(old) = session.grant().filter(|grant| grant.number <= outdated) else {
+        let Some(old) = session.channel().grant().filter(|grant| grant.number <= outdated) else {
             if stale.changed().await.is_err() {
                 return pending().await;
             }
             continue;
         };
-        match session.sign_in().await {
+        match session.channel().sign_in().await {
             Ok(new) if new.accepted.publish_key() != old.accepted.publish_key() => {
                 pacing = Pacing::new(session.profile());
             }
@@ -56,9 +57,8 @@ pub(super) async fn announce(
     has_fresh_pillar: bool,
 ) -> Infallible {
     if let Some(old) = resumed {
-        let mut sign_ins = uplink.session.sign_ins();
-        let _ =
-            sign_ins.wait_for(|now| now.grant.as_ref().is_some_and(|new| new.number > old)).await;
+        let mut sign_ins = uplink.session.channel().sign_ins();
+        let _ = sign_ins.wait_for(|now| now.grant().is_some_and(|new| new.number > old)).await;
     }
     uplink.outbox.retry_now();
     let mut grains = core.profile.grains.subscribe();
@@ -85,7 +85,7 @@ async fn send_grains(uplink: &Uplink) {
 
 async fn fire_start_events(core: &Core, session: &Session) {
     let (role, title) =
-        if core.relay.is_some() { ("syndic", "Syndic") } else { ("minion", "Minion") };
+        if core.jobs.relay.is_some() { ("syndic", "Syndic") } else { ("minion", "Minion") };
     let id = session.id();
     let legacy = core.fires_legacy_start_event.then(|| format!("{role}_start"));
     for tag in legacy.into_iter().chain([format!("salt/{role}/{id}/start")]) {
@@ -101,7 +101,7 @@ pub(super) async fn until_silent(session: &Session) {
     'checks: loop {
         sleep(interval).await;
         for _ in 0..MISSED_CHECKS {
-            if Box::pin(session.is_answering()).await {
+            if Box::pin(session.channel().is_answering()).await {
                 continue 'checks;
             }
         }

@@ -1,167 +1,126 @@
 //! Returns and other requests on their way to one master, kept until it acknowledges them.
+//!
+//! Two loops work on one queue: `delivery` sends the messages, and `writer` puts them on disk. A
+//! full outbox never drops what it has accepted. It makes senders and new jobs wait instead.
 
+mod attempts;
 mod delivery;
+mod message;
 mod queue;
 mod spool;
 mod stand_in;
+mod writer;
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-use salt_proto::commands::JobReturn;
-use salt_proto::{Command, Jid, Layout, Map, Value};
-use tokio::sync::{Notify, watch};
+use futures_util::future::{FutureExt, Shared};
+use salt_proto::{Jid, Map, Value};
+use tokio::sync::{Mutex, MutexGuard, Notify, oneshot};
 use tracing::warn;
 
-use self::queue::{Entry, Queue};
-pub(super) use self::spool::{Spool, Stored};
+pub(super) use self::message::Message;
+use self::message::Purpose;
+use self::queue::Queue;
+pub(super) use self::spool::Spool;
+pub(super) use self::stand_in::ECHOED_FIELDS;
 pub(crate) use self::stand_in::syndic_stand_in;
-use super::session::Exchange;
 use super::{CallError, CallErrorKind, MinionEvent, Session};
 
 const STOPPED: &str = "the minion has stopped";
+const FULL: &str = "the outbox is full: see outbox_max_messages and outbox_max_bytes";
 
 pub(super) struct Outbox {
     session: Session,
     spool: Option<Arc<Spool>>,
-    queue: Mutex<Queue>,
-    wake: Notify,
-    /// Changes when the courier has nothing under way.
-    idle: watch::Sender<()>,
+    queue: parking_lot::Mutex<Queue>,
+    /// Wakes whoever waits for the queue to reach some state.
+    changed: Notify,
+    /// Those who wait for capacity line up here, so that a change wakes only the first.
+    waiting: Mutex<()>,
 }
 
-#[derive(Clone)]
-enum Purpose {
-    Return {
-        jid: Jid,
-        fun: Value,
-    },
-    /// With the layout of its reply.
-    Call(Layout),
+/// Tells when a request that [`Minion::enqueue`](crate::Minion::enqueue) took is safe. Dropping it
+/// does not affect the request.
+#[derive(Clone, Debug)]
+pub struct Receipt {
+    is_durable: Shared<oneshot::Receiver<()>>,
+    stopped: CallError,
 }
 
-impl Purpose {
-    fn jid(&self) -> Option<&Jid> {
-        match self {
-            Self::Return { jid, .. } => Some(jid),
-            Self::Call(_) => None,
-        }
-    }
-}
-
-struct Message {
-    exchange: Exchange,
-    layout: Layout,
-    refusals: u32,
-    /// How often it went out and got no reply.
-    silences: u32,
-    /// Whether it only says that the real return cannot be sent.
-    is_stand_in: bool,
-}
-
-impl Message {
-    fn new(exchange: Exchange, purpose: &Purpose) -> Self {
-        let layout = match purpose {
-            Purpose::Return { .. } => JobReturn::LAYOUT,
-            Purpose::Call(layout) => *layout,
-        };
-        Self { exchange, layout, refusals: 0, silences: 0, is_stand_in: false }
+impl Receipt {
+    /// Resolves once the request is synced to disk or has left the outbox, and at once if the
+    /// outbox is only in memory. It fails if the minion stops before that.
+    pub async fn durable(self) -> Result<(), CallError> {
+        self.is_durable.await.map_err(|_| self.stopped)
     }
 }
 
 impl Outbox {
     pub(super) fn new(session: Session, spool: Option<Arc<Spool>>) -> Self {
-        let idle = watch::Sender::default();
-        Self { session, spool, queue: Mutex::default(), wake: Notify::new(), idle }
+        let (queue, changed, waiting) = Default::default();
+        Self { session, spool, queue, changed, waiting }
     }
 
-    pub(super) async fn restore(&self, Stored { file, exchange, purpose, .. }: Stored) {
-        let message = Message::new(exchange, &purpose);
-        self.queue.lock().push(purpose, message, Some(file));
-        self.make_room().await;
+    /// Never ends. Both loops run in one task, so each sees the other's changes only at an await.
+    pub(super) async fn run(&self) {
+        tokio::join!(self.write_to_disk(), self.deliver());
     }
 
-    /// A transient return is not worth writing to disk.
-    pub(super) async fn push_return(&self, jid: &Jid, fun: Value, load: Map, is_transient: bool) {
-        let kept = stand_in::kept_fields(&load);
-        match self.job_return(jid, fun.clone(), load) {
-            Ok((purpose, message)) => self.push(purpose, message, is_transient).await,
-            Err(error) => self.push_stand_in(jid, fun, kept, &error).await,
-        }
+    /// Waits until the outbox is not full. The next in line waits until the guard is dropped.
+    pub(super) async fn capacity(&self) -> MutexGuard<'_, ()> {
+        let guard = self.waiting.lock().await;
+        self.wait_until(|queue| !queue.is_full(self.session.config(), false)).await;
+        guard
     }
 
-    fn job_return(
-        &self,
-        jid: &Jid,
-        fun: Value,
-        load: Map,
-    ) -> Result<(Purpose, Message), CallError> {
-        let load = load.with("jid", jid).with("fun", fun.clone());
-        let exchange = Exchange::new(&self.session, JobReturn::NAME, load)?;
-        let purpose = Purpose::Return { jid: jid.clone(), fun };
-        let message = Message::new(exchange, &purpose);
-        Ok((purpose, message))
-    }
-
-    pub(super) async fn push_call(
-        &self,
-        cmd: &str,
-        fields: Map,
-        layout: Layout,
-    ) -> Result<(), CallError> {
-        let exchange = Exchange::new(&self.session, cmd, fields)?;
+    /// Waits for capacity, and then adds a message.
+    pub(super) async fn enqueue(&self, message: Message) -> Result<Receipt, CallError> {
+        let _guard = self.capacity().await;
+        let mut stopped = self.session.error(&message.cmd, CallErrorKind::Abandoned, STOPPED);
         if self.queue.lock().is_closed {
-            return Err(exchange.abandon(&self.session, STOPPED));
+            return Err(stopped);
         }
-        let purpose = Purpose::Call(layout);
-        let message = Message::new(exchange, &purpose);
-        self.push(purpose, message, false).await;
-        Ok(())
+        stopped.may_have_been_carried_out = true;
+        let (receipt, is_durable) = oneshot::channel();
+        self.push(message, Some(receipt));
+        Ok(Receipt { is_durable: is_durable.shared(), stopped })
     }
 
-    async fn push(&self, purpose: Purpose, message: Message, is_transient: bool) {
-        let mut file = None;
-        if let Some(spool) = self.spool.as_ref().filter(|_| !is_transient) {
-            file = spool.store(self.session.master(), &message.exchange, &purpose).await;
+    /// Adds a job's return even if the outbox is full, since the job waited for
+    /// [`capacity`](Self::capacity) before it began. A transient return is not written to disk.
+    pub(super) fn push_return(&self, jid: &Jid, fun: &Value, fields: Map, is_transient: bool) {
+        let failure = stand_in::failure_fields(&fields);
+        let message = Message::job_return(&self.session, jid, fun, fields)
+            .or_else(|error| stand_in::for_return(&self.session, jid, fun, failure, &error));
+        match message {
+            Ok(message) => self.push(Message { is_transient, ..message }, None),
+            Err(error) => self.report_loss(Some(jid), error),
         }
-        let is_closed = {
-            let mut queue = self.queue.lock();
-            queue.push(purpose, message, file);
-            queue.is_closed
-        };
-        if is_closed {
-            return self.close();
-        }
-        self.wake.notify_one();
-        self.make_room().await;
     }
 
-    async fn make_room(&self) {
-        let config = self.session.config();
-        let evict = || self.queue.lock().evict(config.outbox_max_messages, config.outbox_max_bytes);
-        while let Some(entry) = evict() {
-            self.abandon(
-                &entry,
-                "the outbox is full: see outbox_max_messages and outbox_max_bytes",
-            );
-            if let Some(file) = entry.file {
-                spool::remove(file).await;
+    /// Adds a message without waiting. Only a transient one can be refused for lack of capacity.
+    pub(super) fn push(&self, mut message: Message, receipt: Option<oneshot::Sender<()>>) {
+        let refused = self.update(|queue| {
+            if queue.is_closed {
+                return Some((message, STOPPED));
             }
+            if message.is_transient && queue.is_full(self.session.config(), true) {
+                return Some((message, FULL));
+            }
+            if !message.is_transient && message.file.is_none() {
+                message.file = self.spool.as_deref().map(Spool::next_file);
+            }
+            queue.push(message, receipt);
+            None
+        });
+        if let Some((message, reason)) = refused {
+            self.abandon(&message, reason, false);
         }
-    }
-
-    /// Forgets a message that was under way.
-    async fn finish(&self, number: u64) -> Option<Purpose> {
-        let file = self.queue.lock().get(number)?.file.clone();
-        if let Some(file) = file {
-            spool::remove(file).await;
-        }
-        self.queue.lock().remove(number).map(|entry| entry.purpose)
     }
 
     /// What `saltutil.find_job` says of a job whose return is here.
     pub(super) fn describe(&self, wanted: &str) -> Option<Map> {
-        self.queue.lock().purposes().find_map(|purpose| match purpose {
+        self.queue.lock().messages().find_map(|message| match &message.purpose {
             Purpose::Return { jid, fun } if *jid == *wanted => {
                 let job = Map::new().with("jid", jid).with("fun", fun.clone());
                 Some(job.with("pid", std::process::id()))
@@ -171,39 +130,45 @@ impl Outbox {
     }
 
     pub(super) fn retry_now(&self) {
-        self.queue.lock().end_pauses();
-        self.wake.notify_one();
+        self.update(Queue::end_pauses);
     }
 
-    /// Resolves when every message is delivered, or has to wait before its next attempt.
-    pub(super) async fn rested(&self) {
-        let _ = self.idle.subscribe().wait_for(|()| self.queue.lock().is_resting()).await;
+    /// Resolves when every message is delivered, or else is stored and pauses after a failed attempt.
+    pub(super) async fn idle(&self) {
+        self.wait_until(Queue::is_idle).await;
     }
 
     /// Gives up whatever is not on disk.
     pub(super) fn close(&self) {
-        let entries = self.queue.lock().close();
-        entries
-            .filter(|entry| entry.file.is_none())
-            .for_each(|entry| self.abandon(&entry, STOPPED));
-        self.idle.send_replace(());
+        for entry in self.update(Queue::close).values().filter(|entry| !entry.is_written) {
+            self.abandon(&entry.message, STOPPED, entry.may_have_been_carried_out);
+        }
     }
 
-    fn abandon(&self, entry: &Entry, reason: &'static str) {
-        let error = match &entry.message {
-            Some(message) => message.exchange.abandon(&self.session, reason),
-            None => {
-                let error = self.session.error(&entry.cmd, CallErrorKind::Abandoned, reason);
-                CallError { may_have_been_carried_out: true, ..error }
+    fn update<T>(&self, change: impl FnOnce(&mut Queue) -> T) -> T {
+        let outcome = change(&mut self.queue.lock());
+        self.changed.notify_waiters();
+        outcome
+    }
+
+    async fn wait_until(&self, condition: impl Fn(&Queue) -> bool) {
+        loop {
+            let changed = self.changed.notified();
+            if condition(&self.queue.lock()) {
+                return;
             }
-        };
-        self.report_loss(&entry.purpose, error);
+            changed.await;
+        }
     }
 
-    fn report_loss(&self, purpose: &Purpose, error: CallError) {
-        let jid = purpose.jid().cloned();
+    fn abandon(&self, message: &Message, reason: &'static str, may_have_been_carried_out: bool) {
+        let error = self.session.error(&message.cmd, CallErrorKind::Abandoned, reason);
+        self.report_loss(message.jid(), CallError { may_have_been_carried_out, ..error });
+    }
+
+    fn report_loss(&self, jid: Option<&Jid>, error: CallError) {
         crate::minion::metrics::outbox_gave_up(error.kind());
-        warn!(minion = %self.session.id(), jid = jid.as_ref().map(Jid::as_str), "gave up: {error}");
-        self.session.profile().events.emit(MinionEvent::Lost { jid, error });
+        warn!(minion = %self.session.id(), jid = jid.map(Jid::as_str), "gave up: {error}");
+        self.session.profile().events.emit(MinionEvent::Lost { jid: jid.cloned(), error });
     }
 }

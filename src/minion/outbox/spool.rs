@@ -1,135 +1,168 @@
-//! The outbox on disk: a file for each message, named for its place in the order.
+//! The outbox on disk: a file for each message, named by a sequence number.
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::UNIX_EPOCH;
 use std::{fs, io};
 
 use bytes::Bytes;
-use salt_proto::{Jid, Layout, Map, Value, msgpack};
-use serde::Deserialize;
+use salt_proto::{Jid, Layout, Value};
+use serde::{Deserialize, Serialize, Serializer};
 use tracing::warn;
 
-use super::Purpose;
+use super::message::{Message, Purpose};
 use crate::Failure;
 use crate::config::MasterAddress;
 use crate::minion::StartError;
-use crate::minion::history::unpack_version;
-use crate::minion::session::Exchange;
-use crate::runtime::disk;
-use crate::runtime::tasks::blocking;
+use crate::minion::storage::{self, Storage};
+use crate::runtime::disk::{self, cannot};
 
 const VERSION: u32 = 1;
 
+/// One folder, which a minion's outboxes for all of its masters share.
 pub(in crate::minion) struct Spool {
     folder: PathBuf,
     next_number: AtomicU64,
+    storage: Storage,
 }
 
-/// A message that an earlier run left.
-pub(in crate::minion) struct Stored {
-    pub(in crate::minion) master: MasterAddress,
-    pub(super) file: PathBuf,
-    pub(super) exchange: Exchange,
-    pub(super) purpose: Purpose,
-}
-
-/// A file, as MessagePack.
-#[derive(Deserialize)]
-struct Record {
-    master: String,
-    cmd: String,
-    /// The request's load, packed once more.
-    load: Value,
-    /// A return has these two.
+/// The content of a file.
+#[derive(Serialize, Deserialize)]
+struct Record<'a> {
+    version: u32,
+    master: Cow<'a, str>,
+    cmd: &'a str,
+    /// Only a job's return has a `jid` and a `fun`.
     jid: Option<Jid>,
     #[serde(default)]
     fun: Value,
-    /// Any other request has this: `nested` or `flat`.
-    reply: Option<String>,
+    /// The layout of any other request's reply: `nested` or `flat`.
+    reply: Option<&'a str>,
+    /// The request's load, still packed.
+    #[serde(serialize_with = "as_bytes")]
+    load: &'a [u8],
+}
+
+fn as_bytes<S: Serializer>(load: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_bytes(load)
 }
 
 impl Spool {
-    /// Also gives the messages in the folder, oldest first. An unreadable file is left where it is.
+    /// Also gives the messages that earlier runs left, oldest first, each with its master and
+    /// without its load. What cannot be read is named in the log and left where it is.
     pub(in crate::minion) async fn open(
         folder: PathBuf,
-    ) -> Result<(Arc<Self>, Vec<Stored>), StartError> {
-        blocking(move || {
-            let files = list(&folder);
-            let files =
-                files.map_err(|source| StartError::Outbox { path: folder.clone(), source })?;
-            let next_number = files.last().map_or(0, |(number, _)| number.saturating_add(1)).into();
-            let stored = files.into_iter().filter_map(|(_, file)| {
-                read(&file).inspect_err(|error| warn!("ignoring {}: {error}", file.display())).ok()
+        storage: Storage,
+    ) -> Result<(Arc<Self>, Vec<(MasterAddress, Message)>), StartError> {
+        let pool = storage.pool.clone();
+        let open = move || {
+            let (first, files) = match disk::if_found(list(&folder)) {
+                Ok(files) => (0, files.unwrap_or_default()),
+                Err(source) if folder.is_dir() => {
+                    Err(StartError::Outbox { path: folder.clone(), source })?
+                }
+                Err(error) => {
+                    warn!("{}", cannot("reach the outbox in", &folder, &error));
+                    // Should the folder turn up later, no file in it has a number this high.
+                    (UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64, Vec::new())
+                }
+            };
+            let next_number = files.last().map_or(first, |(last, _)| last.saturating_add(1)).into();
+            let messages = files.into_iter().filter_map(|(_, file)| {
+                let ignore = |error: &Failure| warn!("ignoring {}: {error}", file.display());
+                read_header(&file).inspect_err(ignore).ok()
             });
-            Ok((Arc::new(Self { folder, next_number }), stored.collect()))
-        })
-        .await
-    }
-
-    /// `None` if it cannot be written, which leaves the message in memory only.
-    pub(super) async fn store(
-        &self,
-        master: &MasterAddress,
-        exchange: &Exchange,
-        purpose: &Purpose,
-    ) -> Option<PathBuf> {
-        let number = self.next_number.fetch_add(1, Ordering::Relaxed);
-        let file = self.folder.join(format!("{number:020}"));
-        let record = Map::new()
-            .with("version", VERSION)
-            .with("master", master.to_string())
-            .with("cmd", &**exchange.cmd());
-        let record = match purpose {
-            Purpose::Return { jid, fun } => record.with("jid", jid).with("fun", fun.clone()),
-            Purpose::Call(Layout::Nested) => record.with("reply", "nested"),
-            Purpose::Call(_) => record.with("reply", "flat"),
+            Ok((Arc::new(Self { folder, next_number, storage }), messages.collect()))
         };
-        let load = exchange.load().clone();
-        blocking(move || {
-            let written = write(&file, record.with("load", &*load));
-            written.inspect_err(|error| warn!("cannot write {}: {error}", file.display())).ok()?;
-            Some(file)
-        })
-        .await
+        pool.io(open).await
+    }
+
+    pub(super) fn next_file(&self) -> PathBuf {
+        self.folder.join(format!("{:020}", self.next_number.fetch_add(1, Ordering::Relaxed)))
+    }
+
+    /// Writes a message's file. That outlives the process, and after a [`sync`](Self::sync) also a
+    /// power cut.
+    pub(super) async fn write(&self, master: &MasterAddress, message: Message) -> io::Result<()> {
+        let Message { cmd, purpose, load: Some(load), file: Some(file), .. } = message else {
+            return Ok(());
+        };
+        let master = master.to_string().into();
+        let write = move || {
+            let (jid, fun, reply) = match purpose {
+                Purpose::Return { jid, fun } => (Some(jid), fun, None),
+                Purpose::Call(Layout::Nested) => (None, Value::Nil, Some("nested")),
+                Purpose::Call(_) => (None, Value::Nil, Some("flat")),
+            };
+            let record =
+                Record { version: VERSION, master, cmd: &cmd, jid, fun, reply, load: &load };
+            let content = rmp_serde::to_vec_named(&record).map_err(io::Error::other)?;
+            let folder = disk::parent(&file);
+            disk::create_folder(disk::parent(folder), disk::PRIVATE_FOLDER)?;
+            disk::create_folder(folder, disk::PRIVATE_FOLDER)?;
+            disk::replace_unsynced(&file, &content, disk::OWNER_FILE)
+        };
+        self.storage.pool.io(write).await.map_err(|error| cannot("write to", &self.folder, &error))
+    }
+
+    pub(super) async fn sync(&self, files: Vec<PathBuf>) -> io::Result<()> {
+        // The folders of all minions with this `cachedir` are below the root.
+        let root = disk::parent(disk::parent(&self.folder)).to_owned();
+        let storage = self.storage.clone();
+        self.storage.pool.io(move || storage.sync_group(&root)).await?.sync(files).await
+    }
+
+    pub(super) async fn read_load(&self, file: PathBuf) -> io::Result<Bytes> {
+        let read = move || {
+            let content = fs::read(&file).map_err(|error| cannot("read", &file, &error))?;
+            let content = Bytes::from(content);
+            let record = storage::decode::<Record<'_>>(&content, VERSION).map_err(|error| {
+                let reason = format!("{} is damaged: {error}", file.display());
+                io::Error::new(io::ErrorKind::InvalidData, reason)
+            })?;
+            Ok(content.slice_ref(record.load))
+        };
+        self.storage.pool.io(read).await
+    }
+
+    /// The removal is not synced: a message that comes back after a power cut is only delivered twice.
+    pub(super) async fn remove(&self, file: PathBuf) {
+        let remove = move || {
+            if let Err(error) = disk::if_found(fs::remove_file(&file)) {
+                warn!("{}", cannot("remove", &file, &error));
+            }
+        };
+        self.storage.pool.io(remove).await;
     }
 }
 
-/// Not durably: a message that comes back after a power cut is only delivered twice.
-pub(super) async fn remove(file: PathBuf) {
-    blocking(move || {
-        if let Err(error) = disk::if_found(fs::remove_file(&file)) {
-            warn!("cannot remove {}: {error}", file.display());
-        }
-    })
-    .await;
-}
-
+/// Lists the messages' files in order, and removes those that a crash left half written.
 fn list(folder: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
-    disk::create_folder(disk::parent(folder), disk::PRIVATE_FOLDER)?;
-    disk::create_folder(folder, disk::PRIVATE_FOLDER)?;
     let mut files = Vec::new();
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
-        let number = entry.file_name().to_str().and_then(|name| name.parse().ok());
-        files.extend(number.map(|number| (number, entry.path())));
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if let Ok(number) = name.parse() {
+            files.push((number, entry.path()));
+        } else if name.starts_with(".tmp") {
+            let _ = fs::remove_file(entry.path());
+        }
     }
     files.sort();
     Ok(files)
 }
 
-fn write(file: &Path, record: Map) -> Result<(), Failure> {
-    Ok(disk::replace(file, &msgpack::pack(&record.into())?, disk::OWNER_FILE)?)
-}
-
-fn read(file: &Path) -> Result<Stored, Failure> {
-    let record: Record = unpack_version(&fs::read(file)?, VERSION)?.decode()?;
-    let load = Bytes::copy_from_slice(record.load.as_bytes().ok_or("it has no load")?);
-    let purpose = match (record.jid, record.reply.as_deref()) {
+fn read_header(file: &Path) -> Result<(MasterAddress, Message), Failure> {
+    let content = fs::read(file)?;
+    let record: Record<'_> = storage::decode(&content, VERSION)?;
+    let purpose = match (record.jid, record.reply) {
         (Some(jid), _) => Purpose::Return { jid, fun: record.fun },
         (None, Some("nested")) => Purpose::Call(Layout::Nested),
         (None, _) => Purpose::Call(Layout::Flat),
     };
-    let exchange = Exchange::resume(&record.cmd, load);
-    Ok(Stored { master: record.master.parse()?, file: file.into(), exchange, purpose })
+    let mut message = Message::new(record.cmd, purpose, Bytes::new());
+    (message.load, message.size, message.file) = (None, record.load.len(), Some(file.into()));
+    Ok((record.master.parse()?, message))
 }

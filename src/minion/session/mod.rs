@@ -8,18 +8,18 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use salt_crypto::PrivateKey;
 use salt_proto::commands::{FireEvents, PillarRequest};
-use salt_proto::{Command, CommandError, Envelope, Layout, Load, Map, MinionId, Value};
+use salt_proto::msgpack::Style;
+use salt_proto::{Command, CommandError, Layout, Map, MinionId, PackedMap, Value};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::{Mutex, watch};
 
-pub(super) use self::channel::{Grant, SignInState};
+pub(super) use self::channel::{Channel, Grant, MAX_PUBLISH_KEYS, SignInState};
 pub(super) use self::exchange::Exchange;
 use super::profile::{Extras, Profile};
-use super::sharing::Requests;
-use super::{CallError, CallErrorKind, MinionEvent, StartError};
+use super::{CallError, CallErrorKind, MinionEvent, SignInError, StartError};
 use crate::config::{MasterAddress, MinionConfig};
 use crate::runtime::events::Bus;
 
@@ -47,15 +47,6 @@ pub struct Session {
     tries: u32,
 }
 
-struct Channel {
-    profile: Arc<Profile>,
-    master: MasterAddress,
-    client: Requests,
-    sign_ins: watch::Sender<SignInState>,
-    /// Held during a sign-in.
-    signing_in: Mutex<()>,
-}
-
 impl Session {
     /// Signs in to the first configured master that lets this minion in, trying each once.
     ///
@@ -79,7 +70,7 @@ impl Session {
         let profile = Profile::load(config, Extras { key, ..Extras::default() }, events).await?;
         let mut failure = profile.config.options.invalid("master", "at least one master").into();
         for session in Self::for_each_master(&profile) {
-            match session.sign_in().await {
+            match session.channel.sign_in().await {
                 Ok(_) => return Ok(session),
                 // A master that answered has more to say than one that is down.
                 Err(_) if matches!(&failure, StartError::SignIn(first) if first.is_lasting()) => {}
@@ -99,13 +90,7 @@ impl Session {
             if sessions.iter().any(|session| *session.master() == master) {
                 continue;
             }
-            let channel = Arc::new(Channel {
-                profile: Arc::clone(profile),
-                client: profile.request_client(&master),
-                master,
-                sign_ins: watch::Sender::default(),
-                signing_in: Mutex::default(),
-            });
+            let channel = Arc::new(Channel::new(profile, master));
             let (timeout, tries) = (config.request_channel_timeout, config.request_channel_tries);
             sessions.push(Self { channel, timeout, tries });
         }
@@ -142,21 +127,29 @@ impl Session {
         Self { tries, ..self.clone() }
     }
 
+    /// Signs in now, which tells whether the master still accepts this minion. Requests do so by
+    /// themselves when they must. Dropping the future changes nothing.
+    pub async fn sign_in_again(&self) -> Result<(), SignInError> {
+        self.channel.sign_in().await.map(drop)
+    }
+
     /// Makes a request, and gives its reply. If the future is dropped, it may still be carried out.
     pub async fn call<C: Command>(&self, command: C) -> Result<C::Reply, CallError> {
-        let fields = self.encode(&command)?;
-        drop(command);
-        self.decode(C::NAME, C::LAYOUT, self.call_raw(C::NAME, fields).await?)
+        self.decode(C::NAME, C::LAYOUT, self.call_packed(C::NAME, self.pack(command)?).await?)
     }
 
     /// Makes the request whose load is `cmd` and these fields, and gives the decrypted reply as it
     /// is. If the future is dropped, the request may still be carried out.
     pub async fn call_raw(&self, cmd: &str, fields: Map) -> Result<Value, CallError> {
-        let mut exchange = Exchange::new(self, cmd, fields)?;
+        self.call_packed(cmd, self.pack_raw(cmd, fields.into())?).await
+    }
+
+    async fn call_packed(&self, cmd: &str, load: Bytes) -> Result<Value, CallError> {
+        let mut exchange = Exchange::new(cmd);
         let (mut backoff, mut tries_left) = (self.profile().backoff(), self.tries);
         loop {
             tries_left = tries_left.saturating_sub(1);
-            match Box::pin(exchange.attempt(self)).await {
+            match Box::pin(exchange.attempt(&self.channel, &load, self.timeout)).await {
                 Err(error) if tries_left > 0 && exchange.is_worth_repeating(&error) => {
                     tracing::debug!(minion = %self.id(), "{error}; trying again");
                     tokio::time::sleep(backoff.next_delay()).await;
@@ -172,7 +165,7 @@ impl Session {
         request.grains = Map::clone(&self.profile().grains());
         request.saltenv.clone_from(&self.config().saltenv);
         request.pillarenv.clone_from(&self.config().pillarenv);
-        let pillar = self.call_raw(PillarRequest::NAME, self.encode(&request)?).await?;
+        let pillar = self.call_packed(PillarRequest::NAME, self.pack(request)?).await?;
         self.decode(PillarRequest::NAME, Layout::Flat, pillar)
     }
 
@@ -187,21 +180,35 @@ impl Session {
         self.call(FireEvents::one(tag, data)).await.map(drop)
     }
 
-    /// Whether anything answers on the master's request port. It costs neither side any RSA.
-    pub(super) async fn is_answering(&self) -> bool {
-        let mut ping = Envelope::new(Load::Clear(Map::new().with("cmd", "ping")));
-        ping.version = self.grant().map(|grant| grant.accepted.protocol());
-        let Ok(ping) = ping.pack() else { return false };
-        self.channel.client.request_ahead(ping, self.config().auth_timeout).await.is_ok()
+    pub(super) fn channel(&self) -> &Channel {
+        &self.channel
     }
 
     pub(super) fn profile(&self) -> &Profile {
         &self.channel.profile
     }
 
-    pub(super) fn encode<C: Command>(&self, command: &C) -> Result<Map, CallError> {
-        let fields = C::LAYOUT.encode_request(command);
-        fields.map_err(|error| self.error(C::NAME, CallErrorKind::Unsendable, error))
+    /// The load of a request, packed, which is compact and tells its size.
+    pub(super) fn pack<C: Command>(&self, command: C) -> Result<Bytes, CallError> {
+        let load = command.encode().map_err(|e| self.error(C::NAME, CallErrorKind::Unsendable, e));
+        drop(command);
+        self.pack_raw(C::NAME, load?)
+    }
+
+    pub(super) fn pack_raw(&self, cmd: &str, mut load: PackedMap) -> Result<Bytes, CallError> {
+        load.fields_mut().insert("cmd", cmd);
+        if cmd == PillarRequest::NAME {
+            // Asks for the sealed form of the reply.
+            load.fields_mut().insert("ver", "2");
+        }
+        let load = load.pack(Style::Raw);
+        let load = load.map_err(|error| self.error(cmd, CallErrorKind::Unsendable, error))?;
+        let (size, limit) = (load.len(), self.config().max_message_size);
+        if size > limit {
+            let cause = salt_transport::Error::TooLarge { size: size as u64, limit };
+            return Err(self.error(cmd, CallErrorKind::Unsendable, cause));
+        }
+        Ok(load.into_boxed_slice().into())
     }
 
     pub(super) fn decode<T: DeserializeOwned>(

@@ -2,11 +2,13 @@
 //!
 //! That looks like a network fault, after which the request would be sent again for ever.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use salt_proto::{Map, Value, msgpack};
 use salt_transport::{Error, RequestError};
 
-use super::Session;
+use super::channel::Channel;
 
 /// A stock WebSocket master closes the connection at a message of this size. No option changes it.
 pub(crate) const STOCK_WEBSOCKET_LIMIT: usize = 4 << 20;
@@ -37,22 +39,23 @@ impl Closes {
     /// Takes note of a failed attempt, and says whether its size is to blame.
     pub(super) async fn diagnose(
         &mut self,
-        session: &Session,
+        channel: &Channel,
         size: usize,
+        timeout: Duration,
         error: &RequestError,
     ) -> Option<TooLarge> {
         let earlier = std::mem::take(&mut self.0);
         if size <= SMALL_BYTES || !was_closed(error) {
             return None;
         }
-        let send = |packed| session.channel.client.request(packed, session.timeout);
-        let protocol = session.grant().map(|grant| grant.accepted.protocol());
+        let send = |packed| channel.client.request(packed, timeout);
+        let protocol = channel.grant().map(|grant| grant.accepted.protocol());
         if let Some(protocol) = protocol
             && hit_stock_websocket_limit(size, error, protocol, send).await
         {
             return Some(TooLarge::ForStockWebSocket(size));
         }
-        if session.is_answering().await {
+        if channel.is_answering().await {
             self.0 = earlier + 1;
         }
         (self.0 >= MAX_CLOSES).then_some(TooLarge::Probably(size))

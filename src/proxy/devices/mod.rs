@@ -8,7 +8,6 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use salt_proto::{Map, MinionId};
-use tokio::sync::Semaphore;
 
 use crate::Minion;
 use crate::config::MinionConfig;
@@ -38,8 +37,6 @@ pub struct DeviceHost(Arc<Inner>);
 struct Inner {
     config: MinionConfig,
     links: SharedLinks,
-    /// A start may have to make a key, which keeps a core busy.
-    starts: Semaphore,
     devices: Mutex<Devices>,
 }
 
@@ -71,14 +68,7 @@ impl DeviceHost {
     /// With a `pki_dir`, a device's key is kept in `devices/<id>/` there, and all devices trust the
     /// one pinned master key.
     pub fn new(config: MinionConfig) -> Self {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let starts = Semaphore::new(cores);
-        Self(Arc::new(Inner {
-            config,
-            links: SharedLinks::new(),
-            starts,
-            devices: Mutex::default(),
-        }))
+        Self(Arc::new(Inner { config, links: SharedLinks::new(), devices: Mutex::default() }))
     }
 
     /// Starts a device, to which `describe` gives its grains and functions. It gets none of this
@@ -91,7 +81,6 @@ impl DeviceHost {
         describe: impl FnOnce(MinionBuilder) -> MinionBuilder,
     ) -> Result<Minion, AddDeviceError> {
         let claim = self.claim(&id)?;
-        let _turn = self.0.starts.acquire().await;
         let minion = describe(self.builder(id)).start().await?;
         claim.settle(&minion)?;
         Ok(minion)
@@ -101,9 +90,11 @@ impl DeviceHost {
         let Inner { config, links, .. } = &*self.0;
         let key_dir = config.pki_dir.as_ref().map(|pki| pki.join("devices").join(id.as_str()));
         let builder = Minion::builder(MinionConfig { id, ..config.clone() });
-        key_dir
-            .into_iter()
-            .fold(builder.share_links(links).grains(Map::new()), MinionBuilder::key_dir)
+        let builder = builder.share_links(links).grains(Map::new());
+        match key_dir {
+            Some(key_dir) => builder.key_dir(key_dir),
+            None => builder,
+        }
     }
 
     fn claim(&self, id: &MinionId) -> Result<Claim<'_>, AddDeviceError> {

@@ -1,7 +1,6 @@
 //! Sending the jobs of the master above on to the minions below.
 
-use std::collections::{HashMap, VecDeque};
-
+use hashlink::LruCache;
 use parking_lot::Mutex;
 use salt_proto::{Jid, Publication, Value};
 use tracing::debug;
@@ -14,22 +13,15 @@ use crate::{Failure, Job, Master, Session};
 const REMEMBERED_JOBS: usize = 10_000;
 
 /// Which master each job came from.
-#[derive(Default)]
-pub(super) struct Origins(Mutex<(HashMap<Jid, Session>, VecDeque<Jid>)>);
+pub(super) struct Origins(Mutex<LruCache<Jid, Session>>);
 
 impl Origins {
-    pub(super) fn of(&self, jid: &Jid) -> Option<Session> {
-        self.0.lock().0.get(jid).cloned()
+    pub(super) fn new() -> Self {
+        Self(Mutex::new(LruCache::new(REMEMBERED_JOBS)))
     }
 
-    fn note(&self, jid: &Jid, from: Session) {
-        let (by_jid, oldest_first) = &mut *self.0.lock();
-        if by_jid.insert(jid.clone(), from).is_none() {
-            oldest_first.push_back(jid.clone());
-        }
-        if oldest_first.len() > REMEMBERED_JOBS {
-            oldest_first.pop_front().map(|oldest| by_jid.remove(&oldest));
-        }
+    pub(super) fn of(&self, jid: &Jid) -> Option<Session> {
+        self.0.lock().get(jid).cloned()
     }
 }
 
@@ -60,7 +52,7 @@ pub(super) async fn relay(
         };
         EXECUTOR_FIELDS.into_iter().for_each(|name| drop(fields.remove(name)));
     }
-    origins.note(&jid, from);
+    origins.0.lock().insert(jid.clone(), from);
     let mut job = Job::from_calls(target, calls).jid(jid);
     for (name, value) in fields {
         if let Some(name) = name.as_str() {

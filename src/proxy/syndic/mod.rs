@@ -1,5 +1,6 @@
 //! A master below another.
 
+mod batch;
 mod down;
 mod up;
 
@@ -7,10 +8,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use self::down::Origins;
-use self::up::Forwarder;
+use self::up::{Forward, Router};
 use crate::access::Blacklist;
 use crate::config::{ConfigError, MinionConfig};
 use crate::master::{self, MasterBuilder};
@@ -20,11 +22,13 @@ use crate::{Master, Minion};
 
 /// Salt's default for `syndic_event_forward_timeout`.
 const DEFAULT_BATCH_TIME: Duration = Duration::from_millis(500);
+/// Minions below await their acknowledgements while a batch is gathered.
+const MAX_BATCH_TIME: Duration = Duration::from_secs(1);
 
 /// A master toward its own minions, and a minion toward a higher master that has `order_masters`.
 ///
 /// Jobs from above go down under the same jid. Returns and events go up in batches, through the
-/// minion's outbox. Clones share one syndic, which stops when the last is dropped.
+/// minion's outbox, and a return is acknowledged only once it is safe there. Clones share one syndic, which stops when the last is dropped.
 ///
 /// ```no_run
 /// # use saltstack_sdk::config::{MasterConfig, MinionConfig};
@@ -66,17 +70,20 @@ impl Syndic {
     /// This does not wait for the master above. If it fails or the future is dropped, nothing is
     /// left running.
     pub async fn start(lower: MasterBuilder, upper: MinionBuilder) -> Result<Self, SyndicError> {
-        let (events, origins) = (lower.events(), Arc::<Origins>::default());
-        let master = lower.start().await?;
+        let ((give_inputs, inputs), origins) = (oneshot::channel(), Arc::new(Origins::new()));
+        let master = lower.service(Forward(give_inputs)).start().await?;
         let blacklist = Arc::new(Blacklist::read(&master.config().options)?);
         let (below, jobs) = (master.clone(), Arc::clone(&origins));
         let relay = async move |from, job| down::relay(&below, &blacklist, &jobs, from, job).await;
-        let minion = upper.relay(relay).start().await?;
+        let minion = upper.pool(master.pool()).relay(relay).start().await?;
 
         let config = minion.sessions().next().map(|session| batch_time(session.config()));
-        let batch_time = config.unwrap_or(Ok(DEFAULT_BATCH_TIME))?;
+        let batch_time = config.unwrap_or(Ok(DEFAULT_BATCH_TIME))?.min(MAX_BATCH_TIME);
         let forwarder = Tasks::default();
-        forwarder.spawn(Forwarder::new(minion.clone(), origins).run(events, batch_time));
+        let router = Router::new(minion.clone(), origins, batch_time, master.pool(), &forwarder);
+        if let Ok(inputs) = inputs.await {
+            forwarder.spawn(router.run(inputs));
+        }
         Ok(Self(Arc::new(Running { master, minion, forwarder })))
     }
 

@@ -59,6 +59,17 @@ fn top(network: &Network) -> MasterBuilder {
     over(master_config(network, "top", ZeroMq), "site")
 }
 
+/// Reports an event and a return with this value from `web1`, and harmless ones from `web2`, so
+/// that they share a batch.
+async fn report_together(site: &Syndic, value: Value) {
+    let report = async |name, value: Value| {
+        let (master, jid) = (site.master(), site.master().new_jid());
+        master.report_event(FiredEvent::new(id(name), "myco/done", value.clone())).unwrap();
+        master.report_return(id(name), JobReturn::new(jid, value)).await.unwrap();
+    };
+    tokio::join!(biased; report("web1", value), report("web2", 1.into()));
+}
+
 /// What a master hears of its minions, until it has been quiet for five minutes.
 async fn heard(events: &mut Events<MasterEvent>) -> Vec<String> {
     let mut heard = Vec::new();
@@ -189,6 +200,49 @@ async fn returns_and_events_go_up_in_batches_after_an_outage_and_at_a_shutdown()
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_full_outbox_delays_acknowledgements_and_drops_nothing() {
+    let network = &Network::new();
+    let top = top(network).start().await.unwrap();
+    let mut upper = upper_half(network, "site", "top", ZeroMq);
+    upper.outbox_max_messages = 2;
+    let site = syndic(Master::builder(master_config(network, "site", ZeroMq)), upper).await;
+    let mut events = top.events();
+    network.partition("site", "top");
+    let acknowledged = std::cell::Cell::new(0);
+    let returns = async {
+        for number in 0..5 {
+            let result = JobReturn::new(top.new_jid(), number);
+            site.master().report_return(id("web1"), result).await.unwrap();
+            acknowledged.set(number + 1);
+        }
+    };
+    tokio::join!(returns, async {
+        sleep(Duration::from_mins(10)).await;
+        assert_eq!(acknowledged.get(), 2);
+        network.heal("site", "top");
+    });
+    let expected = Vec::from_iter((0..5).map(|number| format!("web1 returned {number}")));
+    assert_eq!(heard(&mut events).await, expected);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_master_that_is_away_with_a_full_outbox_holds_up_no_other() {
+    let network = &Network::new();
+    let top = top(network).start().await.unwrap();
+    let mut upper = upper_half(network, "site", "away", ZeroMq);
+    upper.master.push("top".parse().unwrap());
+    upper.outbox_max_messages = 1;
+    let site = syndic(Master::builder(master_config(network, "site", ZeroMq)), upper).await;
+    let (web1, mut events) = (web(network, "web1", "site").await, top.events());
+    for number in 0..10 {
+        web1.session().unwrap().fire_event("myco/done", &number).await.unwrap();
+        assert!(heard(&mut events).await.contains(&format!("web1 fired myco/done: {number}")));
+    }
+    assert_eq!(answering(&top, ping("web1")).await, ["web1"]);
+    drop(site);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_return_too_large_to_go_up_is_replaced_by_a_failure() {
     let network = &Network::new();
     let (top, _site, _minions) = tree(network, top(network)).await;
@@ -207,10 +261,7 @@ async fn a_batch_too_large_for_the_master_above_costs_only_what_is_too_large_alo
     let (top, site, _minions) = tree(network, over(limited, "site")).await;
     let mut events = top.events();
     heard(&mut events).await;
-    for (name, value) in [("web1", Value::from("x".repeat(20_000))), ("web2", 1.into())] {
-        site.master().report_event(FiredEvent::new(id(name), "myco/done", value.clone())).unwrap();
-        site.master().report_return(id(name), JobReturn::new(top.new_jid(), value)).await.unwrap();
-    }
+    report_together(&site, "x".repeat(20_000).into()).await;
     let [event, good, failure] = &heard(&mut events).await[..] else { panic!() };
     assert_eq!([event, good], ["web2 fired myco/done: 1", "web2 returned 1"]);
     assert!(failure.starts_with("web1") && failure.contains("max_message_size"), "{failure}");
@@ -235,10 +286,7 @@ async fn what_nests_too_deep_to_go_up_costs_nothing_else_in_its_batch() {
     let deep = (0..126).fold(Value::Nil, |inner, _| vec![inner].into());
     let mut events = top.events();
     heard(&mut events).await;
-    for (name, value) in [("web1", deep), ("web2", 1.into())] {
-        site.master().report_event(FiredEvent::new(id(name), "myco/done", value.clone())).unwrap();
-        site.master().report_return(id(name), JobReturn::new(top.new_jid(), value)).await.unwrap();
-    }
+    report_together(&site, deep).await;
     let [event, failure, good] = &heard(&mut events).await[..] else { panic!() };
     assert_eq!([event, good], ["web2 fired myco/done: 1", "web2 returned 1"]);
     assert!(failure.starts_with("web1") && failure.contains("cannot send its return"), "{failure}");

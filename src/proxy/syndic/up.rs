@@ -1,68 +1,125 @@
-//! Gathering what happens below, and sending it up in batches.
+//! Decides which master above gets each return and event from below.
 
 use std::collections::HashMap;
-use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
-use salt_proto::commands::{FireEvents, JobReturn, SyndicReturn, TaggedData};
+use futures_util::FutureExt;
+use salt_proto::commands::TaggedData;
 use salt_proto::{Jid, Map, Value};
-use tokio::time::timeout_at;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::coop::unconstrained;
+use tokio::time::sleep;
 use tracing::warn;
 
+use super::batch::{Batcher, Item};
 use super::down::Origins;
 use crate::config::{MasterAddress, MasterType};
-use crate::master::{MasterEvent, Returned};
-use crate::minion::syndic_stand_in;
-use crate::proxy::foreign::may_break_salt;
-use crate::runtime::tasks::{after, weight};
-use crate::{Events, Minion, Session};
+use crate::master::{MasterEvent, Returned, Service, Setup};
+use crate::runtime::tasks::Tasks;
+use crate::{Events, Failure, Minion, Pool, Session};
 
-/// A stock master handles a batch in one go, and must be done before the request times out.
-const MAX_BATCH_ITEMS: usize = 500;
-/// Anything larger goes alone, so that it cannot take others over a size limit.
-const MAX_BATCH_BYTES: usize = 1 << 20;
+/// How long an event waits for a master whose outbox is full, before it goes only to the others.
+const MAX_EVENT_WAIT: Duration = Duration::from_secs(5);
+/// The pause before an event is offered again, if no master's outbox could take it.
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// How many waiting events go ahead of one return. A flood of events must not starve the returns.
+const MAX_EVENTS_AHEAD: usize = 1000;
+const STOPPED: &str = "the syndic has stopped";
 
-pub(super) struct Forwarder {
+/// Asks for the queue of the master that is to get a return.
+type Query = (Arc<Returned>, oneshot::Sender<mpsc::Sender<Item>>);
+
+/// The service that makes the lower master acknowledge a return only once the outbox has it.
+pub(super) struct Forward(pub(super) oneshot::Sender<Inputs>);
+
+pub(super) struct Inputs {
+    events: Events<MasterEvent>,
+    queries: mpsc::Receiver<Query>,
+}
+
+impl Service for Forward {
+    async fn start(self, setup: &mut Setup) -> Result<(), Failure> {
+        let (router, queries) = mpsc::channel(1);
+        let _ = self.0.send(Inputs { events: setup.master().subscribe(), queries });
+        // A return that comes here twice goes up twice, and masters recognise the repeat.
+        setup.forward_returns(async move |returned| {
+            let ((answer, queue), (enqueued, receipt)) = (oneshot::channel(), oneshot::channel());
+            router.send((Arc::clone(&returned), answer)).await.map_err(|_| STOPPED)?;
+            let queue = queue.await.map_err(|_| STOPPED)?;
+            queue.send(Item::Return(returned, enqueued)).await.map_err(|_| STOPPED)?;
+            Ok(receipt.await.map_err(|_| STOPPED)??.durable().await?)
+        });
+        Ok(())
+    }
+}
+
+pub(super) struct Router {
     minion: Minion,
     origins: Arc<Origins>,
     /// The master that was connected most recently.
     present: Option<Session>,
-    batches: HashMap<MasterAddress, Batch>,
+    destinations: HashMap<MasterAddress, Destination>,
 }
 
-struct Batch {
-    to: Session,
-    events: Vec<TaggedData>,
-    returns: Vec<Arc<Returned>>,
-    bytes: usize,
+/// Each master has a task of its own, so that a full outbox holds up no other master's returns.
+struct Destination {
+    queue: mpsc::Sender<Item>,
+    /// Whether it could not take the last event.
+    is_full: bool,
 }
 
-impl Forwarder {
-    pub(super) fn new(minion: Minion, origins: Arc<Origins>) -> Self {
+impl Router {
+    pub(super) fn new(
+        minion: Minion,
+        origins: Arc<Origins>,
+        batch_time: Duration,
+        pool: &Pool,
+        tasks: &Tasks,
+    ) -> Self {
+        let mut destinations = HashMap::new();
+        for to in minion.sessions() {
+            let (queue, items) = mpsc::channel(1);
+            let batcher = Batcher { minion: minion.clone(), to: to.clone(), pool: pool.clone() };
+            tasks.spawn(batcher.run(items, batch_time));
+            destinations.insert(to.master().clone(), Destination { queue, is_full: false });
+        }
         let present = minion.sessions().next().cloned();
-        Self { minion, origins, present, batches: HashMap::new() }
+        Self { minion, origins, present, destinations }
     }
 
-    /// Ends with the lower master, once everything is in the outbox.
-    pub(super) async fn run(mut self, mut events: Events<MasterEvent>, batch_time: Duration) {
-        while let Some(first) = events.next().await {
-            let due = after(batch_time);
-            self.take(first).await;
-            // A time-out alone would never end a stream that is always ready.
-            while due.elapsed().is_zero()
-                && let Ok(Some(event)) = timeout_at(due, events.next()).await
-            {
-                self.take(event).await;
-            }
-            for batch in self.batches.values_mut() {
-                batch.flush(&self.minion).await;
+    /// Ends with the lower master.
+    pub(super) async fn run(mut self, Inputs { mut events, mut queries }: Inputs) {
+        loop {
+            tokio::select! {
+                biased;
+                Some((returned, answer)) = queries.recv() => {
+                    // The master above must hear whom a job expects before it gets their returns.
+                    for _ in 0..MAX_EVENTS_AHEAD {
+                        let Some(Some(event)) = unconstrained(events.next()).now_or_never() else {
+                            break;
+                        };
+                        self.route_event(event).await;
+                    }
+                    if let Some(queue) = self.route_return(&returned) {
+                        let _ = answer.send(queue);
+                    }
+                }
+                event = events.next() => match event {
+                    Some(event) => self.route_event(event).await,
+                    None => return,
+                },
             }
         }
     }
 
-    async fn take(&mut self, event: MasterEvent) {
-        self.present = self.minion.session().or(self.present.take());
+    fn route_return(&mut self, returned: &Returned) -> Option<mpsc::Sender<Item>> {
+        let (audience, result) = (self.audience(), &returned.result);
+        let to = self.origins.of(&result.jid).or_else(|| named_in(&result.fields, audience));
+        Some(self.destinations.get(to.or(self.present.clone())?.master())?.queue.clone())
+    }
+
+    async fn route_event(&mut self, event: MasterEvent) {
         match event {
             MasterEvent::Published(published) => {
                 self.announce(&published.job.jid, published.selection.expected().collect()).await;
@@ -70,25 +127,22 @@ impl Forwarder {
             MasterEvent::Delegated(job) => {
                 self.announce(&job.jid, job.minions.iter().collect()).await
             }
-            MasterEvent::Returned(returned) => {
-                let JobReturn { jid, value, fields, .. } = &*returned.result;
-                let to = self.origins.of(jid).or_else(|| self.named_in(fields));
-                let Some(to) = to.or(self.present.clone()) else { return };
-                let parts = fields.iter().flat_map(|(name, field)| [name, field]).chain([value]);
-                let bytes = parts.map(charge).fold(0, usize::saturating_add);
-                self.room(to, bytes).await.returns.push(returned);
-            }
             MasterEvent::Fired(fired) => {
-                let mut data = fired.to_bus_data();
-                // Above, only this tells whose event it is.
-                data.insert("id", &fired.minion);
-                for to in self.audience() {
-                    self.push_event(to, fired.tag.clone(), data.clone()).await;
+                // The master above can tell whose event it is only from this field.
+                let data = fired.to_bus_data().with("id", &fired.minion);
+                let event = TaggedData::new(fired.tag.clone(), data);
+                loop {
+                    let mut is_taken = false;
+                    for to in self.audience() {
+                        is_taken |= self.offer(&to, event.clone()).await;
+                    }
+                    if is_taken {
+                        return;
+                    }
+                    sleep(RETRY_PAUSE).await;
                 }
             }
-            MasterEvent::Missed(count) => {
-                warn!(count, "returns or events were lost on their way up")
-            }
+            MasterEvent::Missed(count) => warn!(count, "events were lost on their way up"),
             _ => {}
         }
     }
@@ -97,22 +151,29 @@ impl Forwarder {
     async fn announce(&mut self, jid: &Jid, minions: Value) {
         if let Some(to) = self.origins.of(jid) {
             let data = Map::new().with("jid", jid).with("minions", minions);
-            self.push_event(to, jid.to_string(), data).await;
+            self.offer(&to, TaggedData::new(jid.to_string(), data)).await;
         }
     }
 
-    /// The master that a return's `master_id` names, for a job whose sender is forgotten, as after
-    /// a restart. As in Salt, the id must be that master's entry in `syndic_master`.
-    fn named_in(&self, fields: &Map) -> Option<Session> {
-        let named: MasterAddress = fields.get("master_id")?.as_str()?.parse().ok()?;
-        self.audience().into_iter().find(|session| {
-            let port = named.port.unwrap_or(session.config().master_port);
-            session.master().host == named.host && session.master().port == Some(port)
-        })
+    /// Tells whether the master's queue took the event.
+    async fn offer(&mut self, to: &Session, event: TaggedData) -> bool {
+        let Some(Destination { queue, is_full }) = self.destinations.get_mut(to.master()) else {
+            return false;
+        };
+        let is_taken = match is_full {
+            true => queue.try_send(Item::Event(event)).is_ok(),
+            false => queue.send_timeout(Item::Event(event), MAX_EVENT_WAIT).await.is_ok(),
+        };
+        if !is_taken && !*is_full {
+            warn!(master = %to.master(), "the outbox is full; events wait, or go to other masters");
+        }
+        *is_full = !is_taken;
+        is_taken
     }
 
     /// The masters that are being served.
-    fn audience(&self) -> Vec<Session> {
+    fn audience(&mut self) -> Vec<Session> {
+        self.present = self.minion.session().or(self.present.take());
         match &self.present {
             Some(present) if present.config().master_type == MasterType::Failover => {
                 vec![present.clone()]
@@ -120,61 +181,14 @@ impl Forwarder {
             _ => self.minion.sessions().cloned().collect(),
         }
     }
-
-    async fn push_event(&mut self, to: Session, tag: String, data: Map) {
-        let data = Value::from(data);
-        self.room(to, charge(&data)).await.events.push(TaggedData::new(tag, data));
-    }
-
-    /// A master's batch, with room for one more item of this size.
-    async fn room(&mut self, to: Session, bytes: usize) -> &mut Batch {
-        let batch = self.batches.entry(to.master().clone());
-        let batch = batch.or_insert(Batch { to, events: vec![], returns: vec![], bytes: 0 });
-        let max_bytes = MAX_BATCH_BYTES.min(batch.to.config().max_message_size / 2);
-        if batch.events.len() + batch.returns.len() >= MAX_BATCH_ITEMS
-            || batch.bytes.saturating_add(bytes) > max_bytes
-        {
-            batch.flush(&self.minion).await;
-        }
-        batch.bytes = batch.bytes.saturating_add(bytes);
-        batch
-    }
 }
 
-impl Batch {
-    /// Events go first, so that a job's minions are named before they return. An item that cannot
-    /// be sent, such as one that nests too deep, must cost no other: the rest then go singly.
-    async fn flush(&mut self, minion: &Minion) {
-        self.bytes = 0;
-        let (events, returns) = (take(&mut self.events), take(&mut self.returns));
-        let send_events = |events: &[TaggedData]| {
-            let mut batch = FireEvents::default();
-            (batch.events, batch.pretag) =
-                (Some(events.into()), Some(format!("syndic/{}", minion.id())));
-            minion.send(&self.to, batch)
-        };
-        if !events.is_empty() && send_events(&events).await.is_err() {
-            for event in events.chunks(1) {
-                if let Err(error) = send_events(event).await {
-                    warn!("an event cannot go up: {error}");
-                }
-            }
-        }
-
-        let named = |returned: &Arc<Returned>| (returned.minion.clone(), returned.result.unpack());
-        let send = |returns: Vec<_>| minion.send(&self.to, SyndicReturn::new(minion.id(), returns));
-        if !returns.is_empty() && send(returns.iter().map(named).collect()).await.is_err() {
-            for returned in &returns {
-                if let Err(error) = send(vec![named(returned)]).await {
-                    let failure = syndic_stand_in(&returned.minion, &returned.result, &error);
-                    let _ = send(vec![(returned.minion.clone(), failure)]).await;
-                }
-            }
-        }
-    }
-}
-
-/// How much of a batch a value takes: all of it, if the master above may refuse the whole for it.
-fn charge(value: &Value) -> usize {
-    if may_break_salt(value) { usize::MAX } else { weight(value) }
+/// The master that a return's `master_id` names, for a job whose sender is forgotten, as after a
+/// restart. As in Salt, the id must be that master's entry in `syndic_master`.
+fn named_in(fields: &Map, masters: Vec<Session>) -> Option<Session> {
+    let named: MasterAddress = fields.get("master_id")?.as_str()?.parse().ok()?;
+    masters.into_iter().find(|session| {
+        let port = named.port.unwrap_or(session.config().master_port);
+        session.master().host == named.host && session.master().port == Some(port)
+    })
 }

@@ -1,15 +1,24 @@
+use std::collections::HashSet;
+use std::sync::Arc;
+
 use futures_util::{StreamExt, stream};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use saltstack_sdk::master::{MasterEvent, Outcome};
+use saltstack_sdk::proxy::Syndic;
+use saltstack_sdk::services::Syndics;
 
 use super::rig::*;
 use crate::master::peer::drain;
 
-#[tokio::test(flavor = "multi_thread")]
-async fn among_a_thousand_minions_twenty_deleted_keys_cost_one_rotation_and_one_sign_in_each() {
-    // Both ends of two links for each minion.
+/// A test holds both ends of two links for each minion.
+fn allow_descriptors() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn among_a_thousand_minions_twenty_deleted_keys_cost_one_rotation_and_one_sign_in_each() {
+    allow_descriptors();
     let master = master(Transport::Tcp).await;
     let join = |number| {
         let mut config = config(&master);
@@ -45,4 +54,42 @@ async fn among_a_thousand_minions_twenty_deleted_keys_cost_one_rotation_and_one_
     let is_rotation = |event: &MasterEvent| matches!(event, MasterEvent::PublishKeyRotated);
     assert_eq!(drain(&mut events).into_iter().filter(is_rotation).count(), 1);
     assert!(fleet.iter_mut().all(|subject| subject.sign_ins() == 1));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_thousand_highstates_at_once_below_a_syndic_all_arrive() {
+    allow_descriptors();
+    let mut settings = master_config(Transport::Tcp);
+    settings.order_masters = true;
+    let syndics = Syndics::new().allow("site".parse().unwrap(), "web*");
+    let top = master_builder(settings).service(syndics).start().await.unwrap();
+    let (mut upper, cache) = (config(&top), scratch());
+    (upper.id, upper.cachedir) = ("site".parse().unwrap(), Some(cache.path().into()));
+    let lower = master_builder(master_config(Transport::Tcp));
+    let site = Syndic::start(lower, Minion::builder(upper).key_pair(key(2))).await.unwrap();
+    within("the syndic", site.minion().connected()).await;
+
+    // 900 states in 280 KB. Few fields in each keep a debug build quick.
+    let state = Map::new().with("result", true).with("comment", "x".repeat(265));
+    let states = (0..900).map(|number| (format!("file_|-{number}_|-managed"), state.clone()));
+    let highstate = Arc::new(Value::from(states.collect::<Map>()));
+    let join = |number| {
+        let (mut config, highstate) = (config(site.master()), Arc::clone(&highstate));
+        config.id = format!("web{number}").parse().unwrap();
+        let apply = async move |_: Context, ()| Ok(Value::clone(&highstate));
+        async {
+            let mut web = Subject::start_with(config, |it| it.function("state.apply", apply)).await;
+            web.connected().await;
+            web
+        }
+    };
+    let _fleet: Vec<_> = stream::iter(0..1000).map(join).buffered(16).collect().await;
+
+    let (mut events, mut arrived) = (top.subscribe(), HashSet::new());
+    top.publish(job("state.apply")).await.unwrap();
+    while arrived.len() < 1000 {
+        let returned = next_on_master(&mut events, pick!(MasterEvent::Returned(it) => it)).await;
+        assert!(returned.result.is_success() && arrived.insert(returned.minion.clone()));
+        assert!(arrived.len() % 100 != 0 || returned.result.value == *highstate);
+    }
 }

@@ -2,6 +2,7 @@ use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use futures_util::FutureExt;
 use saltstack_sdk::Request;
 use saltstack_sdk::commands::{Ack, FireEvents, JobReturn};
 use saltstack_sdk::master::MasterEvent;
@@ -87,26 +88,30 @@ async fn a_large_return_gets_through_a_link_that_is_too_slow_for_its_first_attem
 }
 
 #[tokio::test]
-async fn a_full_outbox_drops_the_oldest_and_says_so() {
+async fn a_full_outbox_makes_senders_and_jobs_wait_and_drops_nothing() {
     let master = master(Transport::ZeroMq).await;
     let mut heard = master.events();
     let (path, mut config) = Path::to(&master).await;
     config.outbox_max_messages = 3;
     let mut web = Subject::join(config).await;
-    let session = web.minion.session().unwrap();
+    let (minion, session) = (web.minion.clone(), web.minion.session().unwrap());
     path.requests.refuse();
-    for number in 0..5 {
-        web.minion.send(&session, FireEvents::one("kept", number)).await.unwrap();
+    let send = |number| minion.send(&session, FireEvents::one("kept", number));
+    for number in 0..3 {
+        send(number).await.unwrap();
     }
-    for _ in 0..2 {
-        let error = web.next(pick!(MinionEvent::Lost { error, .. } => error)).await;
-        assert_eq!((error.kind(), error.command()), (CallErrorKind::Abandoned, "_minion_event"));
-    }
+    let mut fourth = Box::pin(send(3));
+    assert!((&mut fourth).now_or_never().is_none());
+    let mut waiting = master.publish(job("count")).await.unwrap();
+
     path.requests.restore();
-    for number in 2..5 {
+    within("capacity", fourth).await.unwrap();
+    for number in 0..4 {
         let kept = pick!(MasterEvent::Fired(event) if event.tag == "kept" => event.data.clone());
         assert_eq!(next_on_master(&mut heard, kept).await, number.into());
     }
+    assert!(answer(&mut waiting).await.is_success());
+    assert!(!web.unread().iter().any(|event| matches!(event, MinionEvent::Lost { .. })));
 
     path.requests.refuse();
     web.minion.send(&session, FireEvents::one("last", ())).await.unwrap();
@@ -119,8 +124,8 @@ async fn a_full_outbox_drops_the_oldest_and_says_so() {
 async fn an_outbox_on_disk_survives_the_minion() {
     let (master, cache) = (master(Transport::ZeroMq).await, scratch());
     let (path, mut config) = Path::to(&master).await;
-    (config.cachedir, config.outbox_on_disk) = (Some(cache.path().into()), true);
-    let files = || fs::read_dir(cache.path().join("sdk/web1/outbox")).unwrap().count();
+    config.cachedir = Some(cache.path().into());
+    let files = || stored_messages(cache.path());
     let mut web = Subject::join(config.clone()).await;
     path.requests.refuse();
     let binary = Value::Bytes(vec![0xff, 0, 0xc1]);
@@ -137,6 +142,56 @@ async fn an_outbox_on_disk_survives_the_minion() {
 }
 
 #[tokio::test]
+async fn a_backlog_is_read_back_from_disk_and_delivered_in_order_after_a_restart() {
+    let (master, cache) = (master(Transport::Tcp).await, scratch());
+    let mut heard = master.subscribe();
+    let (path, mut config) = Path::to(&master).await;
+    config.cachedir = Some(cache.path().into());
+    let web = Subject::join(config.clone()).await;
+    let session = web.minion.session().unwrap();
+    path.requests.refuse();
+    let mut receipts = Vec::new();
+    for number in 0..200 {
+        let event = FireEvents::one(format!("kept/{number}"), "x".repeat(20_000));
+        receipts.push(web.minion.enqueue(&session, event).await.unwrap());
+    }
+    for receipt in receipts {
+        within("a receipt", receipt.durable()).await.unwrap();
+    }
+    drop(web);
+    assert_eq!(stored_messages(cache.path()), 200);
+
+    path.requests.restore();
+    let _web = Subject::start(config).await;
+    for number in 0..200 {
+        let kept = pick!(MasterEvent::Fired(it) if it.tag.starts_with("kept") => it.tag.clone());
+        assert_eq!(next_on_master(&mut heard, kept).await, format!("kept/{number}"));
+    }
+    eventually("the files to go", async || stored_messages(cache.path()) == 0).await;
+}
+
+#[tokio::test]
+async fn a_cachedir_that_cannot_be_written_is_reported_and_costs_no_return() {
+    let (log, master, folder) = (Log::capture(), master(Transport::ZeroMq).await, scratch());
+    // Not even root can make a folder below a file.
+    let cachedir = folder.path().join("cache");
+    fs::write(&cachedir, "").unwrap();
+    let (path, mut config) = Path::to(&master).await;
+    config.cachedir = Some(cachedir.clone());
+    let web = Subject::join(config).await;
+    assert_eq!(run(&master, job("count")).await.value, 1.into());
+    log.wait_for("returns are still delivered, but a restart loses those that wait").await;
+
+    path.requests.refuse();
+    let session = web.minion.session().unwrap();
+    let receipt = web.minion.enqueue(&session, FireEvents::one("kept", ())).await.unwrap();
+    assert!(receipt.clone().durable().now_or_never().is_none());
+    fs::remove_file(&cachedir).unwrap();
+    within("the receipt", receipt.durable()).await.unwrap();
+    assert_eq!(stored_messages(&cachedir), 1);
+}
+
+#[tokio::test]
 async fn files_in_format_1_are_read_and_others_are_named_and_left() {
     let (log, master, cache) = (Log::capture(), master(Transport::ZeroMq).await, scratch());
     let own = cache.path().join("sdk/web1");
@@ -145,7 +200,7 @@ async fn files_in_format_1_are_read_and_others_are_named_and_left() {
     fs::write(own.join("outbox/7"), include_bytes!("samples/outbox-1")).unwrap();
     fs::write(own.join("outbox/8"), b"\x81\xa7version\x02").unwrap();
     let mut config = config(&master);
-    (config.cachedir, config.outbox_on_disk) = (Some(cache.path().into()), true);
+    config.cachedir = Some(cache.path().into());
     let mut events = master.events();
     let web = Subject::start(config).await;
 

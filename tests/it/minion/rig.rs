@@ -216,3 +216,9 @@ pub(crate) fn assert_has(text: impl ToString, part: impl ToString) {
 pub(crate) fn alive_tasks() -> usize {
     tokio::runtime::Handle::current().metrics().num_alive_tasks()
 }
+
+/// The number of messages that `web1` has on disk.
+pub(crate) fn stored_messages(cachedir: &std::path::Path) -> usize {
+    let files = std::fs::read_dir(cachedir.join("sdk/web1/outbox")).into_iter().flatten().flatten();
+    files.filter(|file| !file.file_name().to_string_lossy().starts_with('.')).count()
+}
