@@ -220,7 +220,7 @@ impl Report<'_> {
                     let is_new = digest.is_none_or(|it| !stored.contains(&it) && seen.insert(it));
                     if self.may_speak_for(&minion) && is_new {
                         storing.push(async move {
-                            master.report_return(minion, result.into()).await.map(|()| digest)
+                            master.report_return(minion, result).await.map(|()| digest)
                         });
                     }
                 }

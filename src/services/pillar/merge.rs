@@ -2,7 +2,6 @@
 
 use salt_proto::{Map, Value};
 
-
 /// How later pillar is laid over earlier: Salt's `pillar_source_merging_strategy`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
