@@ -237,6 +237,8 @@ impl<E: Clone> Bus<E> {
 
     fn deliver(&self, event: E, bytes: usize, is_relayed: bool) {
         let bytes = bytes.max(MIN_EVENT_BYTES);
+        #[cfg(test)]
+        let bytes = super::simulated::event_size(bytes);
         for reader in self.readers.lock().iter().flatten().filter_map(Weak::upgrade) {
             let mut queue = reader.lock();
             if !(queue.wants)(&event, is_relayed) {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -13,7 +14,10 @@ use crate::minion::{CallError, CallErrorKind, MinionEvent, SignInErrorKind};
 use crate::{Jid, MinionId};
 
 /// One job on one minion.
-type Task = (MinionId, Jid);
+pub(super) type Task = (MinionId, Jid);
+
+/// How long after a job's end its return must be on the minion's disk.
+const WRITE_TIME: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub(super) struct Journal(Arc<Mutex<Facts>>, Instant);
@@ -24,11 +28,14 @@ struct Facts {
     violations: Vec<String>,
     /// How often each began, for as long as its minion can know.
     begun: BTreeMap<Task, usize>,
-    runs: u64,
+    /// Every job that began, in order.
+    runs: Vec<Task>,
     /// Finished, by a minion that still has the return or has delivered it.
-    owed: BTreeSet<Task>,
+    owed: BTreeMap<Task, Instant>,
     acknowledged: BTreeSet<Task>,
     stored: BTreeSet<Task>,
+    /// By a subscriber that is slow at times.
+    heard: BTreeSet<Task>,
     /// By the present master.
     reported: BTreeSet<Task>,
     /// Begun before their minion's key was deleted, which makes a master forget the minion.
@@ -64,14 +71,14 @@ impl Journal {
     /// Jobs run, calls answered and calls not answered.
     pub(super) fn work(&self) -> [u64; 3] {
         let facts = self.0.lock();
-        [facts.runs, facts.replies, facts.unanswered]
+        [facts.runs.len() as u64, facts.replies, facts.unanswered]
     }
 
     pub(super) fn job_began(&self, (minion, jid): &Task) {
         self.note(format_args!("{minion} begins job {jid}"));
         let times = {
             let mut facts = self.0.lock();
-            facts.runs += 1;
+            facts.runs.push((minion.clone(), jid.clone()));
             *facts.begun.entry((minion.clone(), jid.clone())).and_modify(|n| *n += 1).or_insert(1)
         };
         if times > 1 {
@@ -80,14 +87,32 @@ impl Journal {
     }
 
     pub(super) fn job_finished(&self, task: Task) {
-        self.0.lock().owed.insert(task);
+        self.0.lock().owed.insert(task, Instant::now());
     }
 
     /// A minion without files starts from nothing.
     pub(super) fn minion_forgot(&self, minion: &MinionId) {
         let mut facts = self.0.lock();
         facts.begun.retain(|task, _| task.0 != *minion);
-        facts.owed.retain(|task| task.0 != *minion);
+        facts.owed.retain(|task, _| task.0 != *minion);
+    }
+
+    pub(super) fn minion_died(&self, minion: &MinionId) {
+        self.0.lock().owed.retain(|task, at| task.0 != *minion || at.elapsed() > WRITE_TIME);
+    }
+
+    /// The jobs that a minion has begun, in order.
+    pub(super) fn runs_of(&self, minion: &MinionId) -> Vec<Jid> {
+        let facts = self.0.lock();
+        facts.runs.iter().filter(|task| task.0 == *minion).map(|task| task.1.clone()).collect()
+    }
+
+    pub(super) fn heard(&self, task: Task) {
+        self.0.lock().heard.insert(task);
+    }
+
+    pub(super) fn acknowledged(&self) -> BTreeSet<Task> {
+        self.0.lock().acknowledged.clone()
     }
 
     pub(super) fn master_started(&self) {
@@ -114,6 +139,7 @@ impl Journal {
     pub(super) fn minion_event(&self, minion: &MinionId, event: MinionEvent) {
         match event {
             MinionEvent::Returned { jid, .. } => {
+                self.note(format_args!("{minion}: the return of job {jid} is acknowledged"));
                 self.0.lock().acknowledged.insert((minion.clone(), jid));
             }
             MinionEvent::Lost { error, .. } if error.kind() == CallErrorKind::Abandoned => {}
@@ -190,10 +216,14 @@ impl Journal {
     /// Makes the checks that hold only once everything has come to rest.
     pub(super) fn close(&self) {
         let facts = &mut *self.0.lock();
-        for (tasks, fate) in [(&facts.acknowledged, "acknowledged"), (&facts.owed, "made")] {
-            for (minion, jid) in tasks.difference(&facts.stored) {
-                let lost = format!("{minion}'s return of job {jid} was {fate}, and is lost");
-                facts.violations.push(lost);
+        let owed = facts.owed.keys().cloned().collect();
+        for (tasks, kept, fate) in [
+            (&facts.acknowledged, &facts.stored, "acknowledged, and is lost"),
+            (&facts.acknowledged, &facts.heard, "acknowledged, and a subscriber missed it"),
+            (&owed, &facts.stored, "made, and is lost"),
+        ] {
+            for (minion, jid) in tasks.difference(kept) {
+                facts.violations.push(format!("{minion}'s return of job {jid} was {fate}"));
             }
         }
         for number in facts.disowned_calls.intersection(&facts.handled_calls) {

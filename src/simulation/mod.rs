@@ -1,8 +1,10 @@
-//! The real master and minions on a network in memory, under a paused clock and seeded faults.
+//! The real master, syndic and minions on a network in memory, under a paused clock and seeded faults.
 //!
 //! One seed gives one run. `scripts/simulate` runs many, or shows the trace of one.
 
+mod consumers;
 mod journal;
+mod process;
 mod scenes;
 mod storm;
 mod world;
@@ -50,7 +52,7 @@ fn run(seed: u64, adjust: impl FnOnce(&mut Settings)) -> Journal {
     simulate(seed, async {
         let mut world = World::start(settings).await;
         storm::rage(&mut world, &mut dice).await;
-        storm::pass(&mut world).await;
+        storm::pass(&mut world, &mut dice).await;
         world.end().await
     })
 }
@@ -99,6 +101,24 @@ fn a_seed_gives_the_same_run_each_time() {
 fn a_store_that_acknowledges_before_it_writes_is_caught() {
     let is_caught = |seed| {
         let violations = run(seed, |settings| settings.acknowledges_early = true).violations();
+        violations.iter().any(|violation| violation.contains("acknowledged, and is lost"))
+    };
+    assert!(QUICK_SEEDS.into_iter().any(is_caught));
+}
+
+#[test]
+fn a_job_cache_that_does_not_sync_is_caught() {
+    let plant = |it: &mut Settings| (it.has_files, it.skips_syncs) = (true, true);
+    let violations = run(0, plant).violations();
+    assert!(violations.iter().any(|violation| violation.contains("is not on disk")));
+}
+
+#[test]
+fn a_syndic_that_does_not_sync_its_outbox_is_caught() {
+    let plant =
+        |it: &mut Settings| (it.has_syndic, it.has_files, it.skips_syncs) = (true, false, true);
+    let is_caught = |seed| {
+        let violations = run(seed, plant).violations();
         violations.iter().any(|violation| violation.contains("acknowledged, and is lost"))
     };
     assert!(QUICK_SEEDS.into_iter().any(is_caught));

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
+use super::process::Stop;
 use super::simulate;
 use super::storm::roll_call;
 use super::world::{MASTER, Settings, TRANSPORTS, World};
@@ -16,7 +17,8 @@ fn on_every_transport(fault: impl AsyncFn(&mut World)) {
     for &transport in TRANSPORTS {
         let drawn = Settings::draw(&mut fastrand::Rng::with_seed(0));
         let journal = simulate(0, async {
-            let mut world = World::start(Settings { transport, minions: 1, ..drawn }).await;
+            let settings = Settings { transport, minions: 1, has_syndic: false, ..drawn };
+            let mut world = World::start(settings).await;
             sleep(Duration::from_secs(1)).await;
             roll_call(&world, 1).await;
             fault(&mut world).await;
@@ -30,7 +32,7 @@ fn on_every_transport(fault: impl AsyncFn(&mut World)) {
 #[test]
 fn a_minion_follows_its_masters_name_to_a_new_address() {
     on_every_transport(async |world| {
-        world.stop_master(None);
+        world.stop_master(Stop::Kill);
         world.start_master(Some("elsewhere")).await;
         sleep(RECONNECT).await;
     });

@@ -138,16 +138,17 @@ impl Spool {
     }
 }
 
-/// Lists the messages' files in order, and removes those that a crash left half written.
+/// Lists the messages' files in order, and removes those that a crash left empty or half written.
 fn list(folder: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().into_owned();
-        if let Ok(number) = name.parse() {
-            files.push((number, entry.path()));
-        } else if name.starts_with(".tmp") {
-            let _ = fs::remove_file(entry.path());
+        let is_empty = || entry.metadata().is_ok_and(|file| file.len() == 0);
+        match name.parse() {
+            Ok(number) if !is_empty() => files.push((number, entry.path())),
+            Err(_) if !name.starts_with(".tmp") => {}
+            _ => _ = fs::remove_file(entry.path()),
         }
     }
     files.sort();
