@@ -194,6 +194,7 @@ impl Setup {
     ///
     /// `check` runs before a target is matched against grains or pillar, so that the service can
     /// [replace](Master::replace_minion_data) what has changed in its store. A failure is logged.
+    /// A cluster also runs it every two seconds, so that the other members learn of such changes.
     pub fn keep_minion_data<F, Fut>(&mut self, check: F) -> &mut Self
     where
         F: FnOnce() -> Fut + Clone + Send + Sync + 'static,

@@ -5,7 +5,6 @@ use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use salt_proto::{Map, Value};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -107,27 +106,4 @@ pub(crate) fn traced<T>(work: impl FnOnce() -> T) -> impl FnOnce() -> T {
         let _default = (!dispatch.is::<NoSubscriber>()).then(|| set_default(&dispatch));
         span.in_scope(work)
     }
-}
-
-/// Runs work whose cost grows with `bytes`: in place if that is small, else off the runtime.
-pub(crate) async fn sized<T: Send + 'static>(
-    bytes: usize,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> T {
-    if bytes <= MAX_INLINE_BYTES { work() } else { blocking(work).await }
-}
-
-/// About how much memory a value takes.
-pub(crate) fn weight(value: &Value) -> usize {
-    size_of::<Value>()
-        + match value {
-            Value::List(items) => items.iter().map(weight).sum(),
-            Value::Map(map) => map_weight(map),
-            Value::Ext(_, bytes) => bytes.len(),
-            other => other.as_bytes().map_or(0, <[u8]>::len),
-        }
-}
-
-pub(crate) fn map_weight(map: &Map) -> usize {
-    map.iter().map(|(key, value)| weight(key) + weight(value)).sum()
 }

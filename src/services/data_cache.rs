@@ -170,6 +170,7 @@ impl Mirror {
         match event {
             MasterEvent::KeyChanged { minion, new, .. } if self.cache.preserve => {
                 self.saved.remove(minion);
+                // In a cluster an accepted id starts from nothing, as members' files may differ.
                 if *new == Some(Accepted) && self.master.config().nats_cluster.is_none() {
                     self.load(minion);
                 }
@@ -212,17 +213,11 @@ impl Service for DataCache {
         .await;
 
         let checked = Arc::clone(&mirror);
-        let check = async move || {
+        setup.keep_minion_data(async move || {
             let asked = Instant::now();
             run(&checked, move |mirror| mirror.check(asked)).await;
             Ok(())
-        };
-        setup.keep_minion_data(check.clone());
-        if master.config().nats_cluster.is_some() {
-            setup.spawn(async move {
-                while minions::is_check_due(&master).await && check.clone()().await.is_ok() {}
-            });
-        }
+        });
         setup.spawn(async move {
             use MasterEvent::{MinionDataChanged, MinionDataRefreshed};
             while let Some(event) = events.next().await {

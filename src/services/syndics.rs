@@ -1,18 +1,16 @@
 //! Taking the returns and events that syndics report for the minions below them.
 
-use std::collections::{HashMap, HashSet};
-use std::hash::{BuildHasher, RandomState};
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use hashlink::LinkedHashSet;
+use parking_lot::Mutex;
 use salt_proto::commands::{Ack, FireEvents, PackedReturn, SyndicReturn, TaggedData};
 use salt_proto::target::Glob;
 use salt_proto::{Command, Excerpt, Jid, Map, MinionId, Value, ValueError};
-use tokio::sync::Mutex;
 use tokio::time::Instant;
 use tracing::{debug, warn};
 
@@ -24,8 +22,6 @@ use crate::{Failure, Master, Request};
 /// The minions that one syndic may name within [`FORGET_AFTER`]. Each costs memory in every job.
 const MAX_MINIONS: usize = 100_000;
 const FORGET_AFTER: Duration = Duration::from_hours(24);
-/// How many of a syndic's returns are recognised if they come again: many batches' worth.
-const REMEMBERED_RETURNS: usize = 65_536;
 /// How many of one request's returns are stored at a time, and so can share a flush of the disk.
 const MAX_CONCURRENT_RETURNS: usize = 1024;
 
@@ -51,17 +47,8 @@ pub struct Syndics(HashMap<MinionId, Site>);
 #[derive(Debug, Default)]
 struct Site {
     patterns: Vec<Glob>,
-    /// Held for a whole request, so that a repeat cannot overtake its original.
-    history: Mutex<History>,
-}
-
-/// What a syndic has reported lately.
-#[derive(Debug, Default)]
-struct History {
-    last_named: HashMap<MinionId, Instant>,
-    hasher: RandomState,
-    /// A keyed hash of each stored return's minion and jid, oldest first.
-    returns: LinkedHashSet<u64>,
+    /// When the syndic last named each minion.
+    last_named: Mutex<HashMap<MinionId, Instant>>,
 }
 
 impl Syndics {
@@ -128,7 +115,7 @@ impl Service for Syndics {
             let site = syndics.0.get(request.minion());
             let site = site.ok_or("this minion is not listed in `syndics`")?;
             let (master, syndic) = (request.master().clone(), request.minion().clone());
-            site.begin_report(&master, &syndic).await.take_returns(request.into_body()).await
+            site.begin_report(&master, &syndic).take_returns(request.into_body()).await
         });
         setup.layer(async move |request: Request<Raw>, next: Next| {
             let is_batch = request.name() == FireEvents::NAME
@@ -137,7 +124,7 @@ impl Service for Syndics {
                 return next.run(request).await;
             };
             let batch: FireEvents = Value::Map(request.fields().clone()).decode()?;
-            let mut report = site.begin_report(request.master(), request.minion()).await;
+            let mut report = site.begin_report(request.master(), request.minion());
             batch.events.into_iter().flatten().for_each(|event| report.take_event(event));
             Ok(Value::Nil)
         });
@@ -146,12 +133,12 @@ impl Service for Syndics {
 }
 
 impl Site {
-    async fn begin_report<'a>(&'a self, master: &'a Master, syndic: &'a MinionId) -> Report<'a> {
-        let mut history = self.history.lock().await;
-        if history.last_named.len() >= MAX_MINIONS {
-            history.last_named.retain(|_, at| at.elapsed() < FORGET_AFTER);
+    fn begin_report<'a>(&'a self, master: &'a Master, syndic: &'a MinionId) -> Report<'a> {
+        let mut last_named = self.last_named.lock();
+        if last_named.len() >= MAX_MINIONS {
+            last_named.retain(|_, at| at.elapsed() < FORGET_AFTER);
         }
-        Report { master, syndic, patterns: &self.patterns, history, refused: None }
+        Report { master, syndic, site: self, refused: None }
     }
 }
 
@@ -159,8 +146,7 @@ impl Site {
 struct Report<'a> {
     master: &'a Master,
     syndic: &'a MinionId,
-    patterns: &'a [Glob],
-    history: tokio::sync::MutexGuard<'a, History>,
+    site: &'a Site,
     /// How many returns and events were refused, and the reason for the first.
     refused: Option<(usize, String)>,
 }
@@ -171,10 +157,11 @@ impl Report<'_> {
     }
 
     fn may_speak_for(&mut self, minion: &MinionId) -> bool {
-        let named = &mut self.history.last_named;
+        let Site { patterns, last_named } = self.site;
+        let mut named = last_named.lock();
         let reason = if minion == self.syndic {
             return true;
-        } else if !self.patterns.iter().any(|pattern| pattern.matches(minion.as_str())) {
+        } else if !patterns.iter().any(|pattern| pattern.matches(minion.as_str())) {
             "it matches none of the syndic's globs in `syndics`"
         } else if super::is_accepted(self.master, minion) {
             "its key is accepted here"
@@ -208,33 +195,17 @@ impl Report<'_> {
         &mut self,
         returns: Vec<Result<(MinionId, PackedReturn), ValueError>>,
     ) -> Result<Ack, Failure> {
-        let (master, mut storing, mut seen) =
-            (self.master, FuturesUnordered::new(), HashSet::new());
+        let storing = FuturesUnordered::new();
         for entry in returns {
             match entry {
                 Err(error) => self.refuse(|| format!("a malformed return: {error}")),
-                Ok((minion, result)) => {
-                    let History { hasher, returns: stored, .. } = &*self.history;
-                    let digest =
-                        (!result.is_uncached()).then(|| hasher.hash_one((&minion, &result.jid)));
-                    let is_new = digest.is_none_or(|it| !stored.contains(&it) && seen.insert(it));
-                    if self.may_speak_for(&minion) && is_new {
-                        storing.push(async move {
-                            master.report_return(minion, result).await.map(|()| digest)
-                        });
-                    }
+                Ok((minion, result)) if self.may_speak_for(&minion) => {
+                    storing.push(self.master.report_return(minion, result));
                 }
+                Ok(_) => {}
             }
         }
-        let mut outcome = Ok(Ack);
-        while let Some(stored) = storing.next().await {
-            match stored {
-                Ok(Some(digest)) => self.history.remember(digest),
-                Ok(None) => {}
-                Err(error) => outcome = outcome.and(Err(error)),
-            }
-        }
-        outcome
+        storing.fold(Ok(Ack), async |outcome, stored| stored.and(outcome)).await
     }
 
     fn take_event(&mut self, TaggedData { tag, mut data, .. }: TaggedData) {
@@ -273,15 +244,6 @@ impl Drop for Report<'_> {
         if let Some((count, first)) = &self.refused {
             warn!(count, "refused part of a syndic's report, such as {first}");
         }
-    }
-}
-
-impl History {
-    fn remember(&mut self, digest: u64) {
-        if self.returns.len() >= REMEMBERED_RETURNS {
-            self.returns.pop_front();
-        }
-        self.returns.insert(digest);
     }
 }
 

@@ -80,7 +80,7 @@ impl Selector {
         !self.resources.hosts_of(id).is_empty()
     }
 
-    async fn check_minion_data(&self) {
+    pub(in crate::master) async fn check_minion_data(&self) {
         let Ok(hooks) = self.context.hooks() else { return };
         for check in &hooks.check_minion_data {
             if let Err(error) = hook::call(check, ()).await {

@@ -232,12 +232,8 @@ impl Service for Peers {
         setup.route(move |request| revoker.revoke(request));
         setup.route(async move |request: Request<GetPeerReturns>| {
             let returns = poller.results.lock().of(&request.jid, request.minion());
-            // The job may have gone out through another member just now, and the minion asks again.
-            let in_cluster = request.master().config().nats_cluster.is_some();
-            let returns = returns.or(in_cluster.then(Vec::new));
-            Ok(results::to_reply(
-                &returns.ok_or("the minion has no such job, or the job has expired")?,
-            ))
+            let size = returns.iter().map(|returned| returned.weight()).sum();
+            Ok(request.master().pool().sized(size, move || results::to_reply(&returns)).await)
         });
         if !this.publish.is_empty() {
             let mut events = setup.master().subscribe();

@@ -9,7 +9,6 @@ use salt_proto::{Jid, MinionId, Publication, Value};
 use tokio::time::Instant;
 
 use crate::master::Returned;
-use crate::runtime::tasks::{map_weight, weight};
 
 /// The field of a publish that names the minion behind it. Functions see it as `__pub_id`.
 pub(super) const REQUESTER: &str = "id";
@@ -67,8 +66,7 @@ impl Results {
 
     pub(super) fn add(&mut self, returned: Arc<Returned>) {
         if let Some(job) = self.jobs.get_mut(&returned.result.jid) {
-            let bytes =
-                ENTRY_COST + weight(&returned.result.value) + map_weight(&returned.result.fields);
+            let bytes = ENTRY_COST + returned.weight();
             job.returns.push(returned);
             job.bytes += bytes;
             self.bytes += bytes;
@@ -76,9 +74,10 @@ impl Results {
         self.trim();
     }
 
-    /// `None` unless this minion sent the job.
-    pub(super) fn of(&self, jid: &Jid, requester: &MinionId) -> Option<Vec<Arc<Returned>>> {
-        self.jobs.get(jid).filter(|job| job.requester == *requester).map(|job| job.returns.clone())
+    /// Empty unless this minion sent the job, as in Salt.
+    pub(super) fn of(&self, jid: &Jid, requester: &MinionId) -> Vec<Arc<Returned>> {
+        let job = self.jobs.get(jid).filter(|job| job.requester == *requester);
+        job.map(|job| job.returns.clone()).unwrap_or_default()
     }
 
     fn trim(&mut self) {
@@ -108,7 +107,8 @@ impl Results {
 pub(super) fn to_reply(returns: &[Arc<Returned>]) -> BTreeMap<String, PeerReturn> {
     let entry = |returned: &Arc<Returned>| {
         let mut entry = PeerReturn::default();
-        entry.value = returned.result.value.clone();
+        // The kept return stays packed, which is what it was charged for.
+        entry.value = returned.result.packed_value().unpack();
         entry.out = returned.result.fields.get("out").and_then(Value::as_str).map(str::to_owned);
         (returned.minion.to_string(), entry)
     };

@@ -107,10 +107,12 @@ async fn a_minion_cannot_poll_anothers_peer_job() {
     let publish = PeerPublish::new(&Target::glob("db1"), "test.ping", &arguments(&[]), DEADLINE);
     let poll = GetPeerReturns::new(owner.call(publish).await.unwrap().jid.unwrap());
     eventually("the return", async || owner.call(poll.clone()).await.unwrap().len() == 1).await;
-    assert!(other.call(poll).await.is_err());
+    assert!(other.call(poll).await.unwrap().is_empty());
 
     let masters = master.publish(Job::new(Target::glob("db1"), "test.ping")).await.unwrap();
-    assert!(owner.call(GetPeerReturns::new(masters.jid().clone())).await.is_err());
+    let poll = GetPeerReturns::new(masters.jid().clone());
+    assert_eq!(lines(masters).await.len(), 1);
+    assert!(owner.call(poll).await.unwrap().is_empty());
 }
 
 #[tokio::test]

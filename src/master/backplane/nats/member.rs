@@ -1,6 +1,7 @@
 //! The parts of a cluster member, put together as a backplane.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use salt_crypto::PrivateKey;
@@ -23,6 +24,9 @@ use crate::master::node::Node;
 use crate::master::secrets::{Rotation, Secrets};
 use crate::master::{PublishError, Published, ReplaceKeyError, StartError};
 use crate::runtime::failure::BoxFuture;
+
+/// How often the services look for grains and pillar that an operator has cleared on this member.
+const DATA_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 pub(in crate::master) struct Nats {
     node: Arc<Node>,
@@ -64,6 +68,13 @@ impl Nats {
         context.spawn_for_requests(Arc::clone(data).follow(history.data_reader));
         seeding::seed(data, key_files.as_ref()).await?;
         context.spawn_until_closing(Arc::clone(data).share_all());
+        let selector = Arc::clone(&node.selector);
+        context.spawn_until_closing(async move {
+            loop {
+                tokio::time::sleep(DATA_CHECK_INTERVAL).await;
+                selector.check_minion_data().await;
+            }
+        });
 
         let checkpoint = history.checkpoint;
         let storing = Arc::new(Storing::new(Arc::clone(node), Arc::clone(own), checkpoint.log));
