@@ -2,6 +2,7 @@
 
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
+mod backplane;
 #[cfg(feature = "nats")]
 mod cluster;
 mod config;
@@ -17,5 +18,6 @@ mod process;
 #[cfg(unix)]
 mod services;
 mod ssl;
+mod stored;
 #[cfg(feature = "testing")]
 mod testing;

@@ -6,8 +6,8 @@ use saltstack_sdk::minion::MinionEvent;
 use saltstack_sdk::services::{Mine, Peers};
 use saltstack_sdk::{Jid, Session};
 
-use super::stored::Stored;
 use super::*;
+use crate::stored::Stored;
 
 async fn full(nats: &Nats, stored: &Stored) -> Master {
     let mut config = config(nats.port());

@@ -7,7 +7,6 @@ mod key_files;
 mod keys;
 mod outage;
 mod returns;
-mod stored;
 mod tampering;
 
 use std::time::Duration;
@@ -23,7 +22,7 @@ use crate::master::peer::{self, drain, key, next};
 
 const SECRET: &str = "5ec2e75ec2e75ec2e75ec2e75ec2e75ec2e75ec2e75ec2e75ec2e75ec2e75ec2";
 
-fn config(port: u16) -> MasterConfig {
+pub(crate) fn config(port: u16) -> MasterConfig {
     let mut cluster =
         ClusterConfig::new("test", [format!("nats://127.0.0.1:{port}")], SECRET.parse().unwrap());
     (cluster.replicas, cluster.found, cluster.timeout) = (1, true, DEADLINE);

@@ -11,9 +11,9 @@ use saltstack_sdk::master::Readiness;
 use testkit::Direction::{Down, Up};
 use testkit::{Relay, json};
 
-use super::stored::Stored;
 use super::*;
 use crate::master::peer::Peer;
+use crate::stored::Stored;
 
 const LOG: &str = "salt_test_log";
 const LARGE: usize = 100_000;

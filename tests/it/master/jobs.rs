@@ -1,18 +1,15 @@
 use std::net::Ipv4Addr;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use salt_crypto::Credentials;
 use saltstack_sdk::config::TransportOpts;
-use saltstack_sdk::master::{
-    MasterEvent, Outcome, Outcomes, Presence, PublishError, Service, Setup, Silence,
-};
-use saltstack_sdk::{Failure, Job, Map, Target, Transport};
+use saltstack_sdk::master::{MasterEvent, Outcome, Outcomes, Presence, PublishError, Silence};
+use saltstack_sdk::{Job, Map, Target, Transport};
 use testkit::json;
 use testkit::{eventually, within};
 
 use super::peer::*;
+use crate::stored::Stored;
 
 async fn all(mut outcomes: Outcomes) -> Vec<String> {
     let mut lines = Vec::new();
@@ -223,30 +220,29 @@ async fn with_ping_on_rotate_minions_get_a_job_under_each_new_key() {
 
 #[tokio::test]
 async fn a_return_is_acknowledged_once_stored_and_counted_once() {
-    struct Flaky(Arc<AtomicBool>);
-    impl Service for Flaky {
-        async fn start(self, setup: &mut Setup) -> Result<(), Failure> {
-            let works = self.0;
-            setup.store_returns(async move |_| match works.swap(true, Ordering::SeqCst) {
-                true => Ok(()),
-                false => Err("the disk is full".into()),
-            });
-            Ok(())
-        }
-    }
-    let master =
-        builder(config(Transport::Tcp)).service(Flaky(Arc::default())).start().await.unwrap();
+    let stored = Stored::default();
+    let master = builder(config(Transport::Tcp)).service(stored.clone()).start().await.unwrap();
     let (web1, mut events) = (Peer::join(&master, "web1").await, master.events());
     let jid = master.new_jid();
-    assert!(web1.call(command("_return").with("jid", &jid).with("return", "lost")).await.is_err());
+    stored.set_full(true);
+    let repeat_and_repair = async {
+        eventually("the store to fail", async || stored.has_refused(&jid)).await;
+        stored.set_full(false);
+        web1.answer(&jid, "again").await;
+    };
+    let first = async {
+        web1.answer(&jid, "stored").await;
+        assert_eq!(stored.of_kind("return").len(), 1);
+    };
+    tokio::join!(first, repeat_and_repair);
     let log = testkit::Log::capture();
-    web1.answer(&jid, "stored").await;
-    web1.answer(&jid, "again").await;
+    web1.answer(&jid, "and again").await;
     let returns = drain(&mut events).into_iter().filter_map(|event| match event {
         MasterEvent::Returned(returned) => Some(returned.result.value.clone()),
         _ => None,
     });
     assert_eq!(returns.collect::<Vec<_>>(), ["stored".into()]);
+    assert_eq!(stored.of_kind("return"), [jid]);
     assert!(!log.has("WARN"));
 }
 

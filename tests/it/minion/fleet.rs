@@ -8,7 +8,7 @@ use saltstack_sdk::proxy::Syndic;
 use saltstack_sdk::services::Syndics;
 
 use super::rig::*;
-use crate::master::peer::drain;
+use crate::master::peer::{Peer, drain};
 
 /// A test holds both ends of two links for each minion.
 fn allow_descriptors() {
@@ -91,5 +91,42 @@ async fn a_thousand_highstates_at_once_below_a_syndic_all_arrive() {
         let returned = next_on_master(&mut events, pick!(MasterEvent::Returned(it) => it)).await;
         assert!(returned.result.is_success() && arrived.insert(returned.minion.clone()));
         assert!(arrived.len() % 100 != 0 || returned.result.value == *highstate);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn two_close_rotations_cost_none_of_200_minions_a_job() {
+    allow_descriptors();
+    for transport in TRANSPORTS {
+        let master = master(transport).await;
+        let (path, slow) = Path::to(&master).await;
+        let join = |number| {
+            let mut config = if number % 2 == 0 { config(&master) } else { slow.clone() };
+            config.id = format!("web{number}").parse().unwrap();
+            Subject::join(config)
+        };
+        let fleet: Vec<_> = stream::iter(0..200).map(join).buffered(16).collect().await;
+        let leavers = [Peer::join(&master, "old1").await, Peer::join(&master, "old2").await];
+        let mut overheard = Peer::join(&master, "witness").await.subscribe(&master).await;
+
+        // Half of the fleet cannot sign in until both keys have been replaced.
+        path.requests.hold(Up);
+        let mut jobs = Vec::new();
+        for (index, leaver) in leavers.iter().enumerate() {
+            master.keys().delete(leaver.accepted.credentials().id()).await.unwrap();
+            let count = Job::new(Target::glob("w*"), "count").timeout(NEVER);
+            jobs.push(master.publish(count).await.unwrap());
+            let sealed = overheard.next().await;
+            assert!(leavers[..=index].iter().all(|leaver| leaver.open(&sealed).is_err()));
+            fleet[0].has_run(index + 1).await;
+        }
+        path.requests.release(Up);
+
+        for (mut outcomes, position) in jobs.into_iter().zip(1..) {
+            for _ in &fleet {
+                assert_eq!(answer(&mut outcomes).await.value, position.into());
+            }
+        }
+        assert!(fleet.iter().all(|subject| subject.runs() == 2));
     }
 }

@@ -4,8 +4,10 @@ use std::time::{Duration, SystemTime};
 
 use salt_proto::msgpack;
 use saltstack_sdk::master::MasterEvent;
+use saltstack_sdk::operator::Operator;
 use sha2::{Digest, Sha256};
 
+use super::tools::hear;
 use super::*;
 use crate::master::peer::drain;
 
@@ -40,15 +42,32 @@ async fn an_acknowledged_return_survives_a_killed_master_and_is_not_replaced() {
 }
 
 #[tokio::test]
-async fn a_return_that_cannot_be_stored_is_not_acknowledged() {
+async fn a_return_outlasts_a_full_disk_and_listeners_get_it_once() {
     let (dir, log, jid) = (dir(json!({})), Log::capture(), "20260101000000000000");
     let master = start(&dir).await;
     let web = session(&master, "web1").await;
+    let operator = Operator::connect(load(&dir)).await.unwrap();
+    let mut events = operator.subscribe();
+    // A file where the job's folder belongs makes every write fail, as a full disk does.
     let in_the_way = dir.write(job_folder(&dir, jid).parent().unwrap(), "");
-    assert!(!send_return(&web, jid, "lost").await);
-    assert!(log.has("cannot create"));
+    let mut acknowledged = std::pin::pin!(send_return(&web, jid, "kept"));
+    let outage = async {
+        hear(&mut events, &format!("{jid}/ret/web1")).await;
+        log.wait_for("cannot create").await;
+        tokio::time::pause();
+        tokio::time::advance(Duration::from_secs(10)).await;
+        tokio::time::resume();
+    };
+    tokio::select! {
+        _ = &mut acknowledged => panic!("it was answered before it was stored"),
+        () = outage => {}
+    }
     fs::remove_file(in_the_way).unwrap();
-    assert!(send_return(&web, jid, "stored").await);
+    assert!(acknowledged.await);
+    assert_eq!(unpack(&job_folder(&dir, jid).join("web1/return.p")), json!({"return": "kept"}));
+
+    assert!(send_return(&web, "20260101000000000001", "next").await);
+    assert_eq!(hear(&mut events, "/ret/").await.tag, "salt/job/20260101000000000001/ret/web1");
 }
 
 #[tokio::test]

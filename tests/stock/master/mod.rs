@@ -2,6 +2,7 @@
 
 mod example;
 mod links;
+mod rotation;
 mod trust;
 
 use std::time::Duration;

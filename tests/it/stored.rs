@@ -8,7 +8,7 @@ use saltstack_sdk::{Failure, Jid};
 
 /// The jids of the jobs and returns that a member has stored.
 #[derive(Clone, Default)]
-pub(super) struct Stored(Arc<Mutex<Disk>>);
+pub(crate) struct Stored(Arc<Mutex<Disk>>);
 
 #[derive(Default)]
 struct Disk {
@@ -19,16 +19,16 @@ struct Disk {
 
 impl Stored {
     /// The jids of each `"job"` or each `"return"`, in the order in which they were stored.
-    pub(super) fn of_kind(&self, kind: &str) -> Vec<Jid> {
+    pub(crate) fn of_kind(&self, kind: &str) -> Vec<Jid> {
         let disk = self.0.lock().unwrap();
         disk.records.iter().filter(|(its, _)| *its == kind).map(|(_, jid)| jid.clone()).collect()
     }
 
-    pub(super) fn set_full(&self, is_full: bool) {
+    pub(crate) fn set_full(&self, is_full: bool) {
         self.0.lock().unwrap().is_full = is_full;
     }
 
-    pub(super) fn has_refused(&self, jid: &Jid) -> bool {
+    pub(crate) fn has_refused(&self, jid: &Jid) -> bool {
         self.0.lock().unwrap().refused.contains(jid)
     }
 
