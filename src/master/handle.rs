@@ -218,8 +218,9 @@ impl Master {
     }
 
     /// Announces an event as if its minion had fired it. It fails if the tag is not that minion's
-    /// to use.
-    pub fn report_event(&self, event: FiredEvent) -> Result<(), Failure> {
+    /// to use, and waits for [subscribers](Self::subscribe) that are behind.
+    pub async fn report_event(&self, event: FiredEvent) -> Result<(), Failure> {
+        let _guard = self.context().events.capacity().await;
         let announced = tags::announce(&self.context().events, event);
         Ok(announced.map_err(|tag| format!("the tag {tag} is not the minion's to use"))?)
     }

@@ -35,12 +35,15 @@ pub(crate) enum Class {
     SignIn,
     /// Matching targets and sealing publishes.
     Jobs,
+    /// Opening, scanning and sealing large messages, which must not queue behind templates.
+    Messages,
     /// All other computing, most of it for minions' requests.
     Compute,
     Io,
 }
 
-const CLASSES: [Class; 4] = [Class::SignIn, Class::Jobs, Class::Compute, Class::Io];
+const CLASSES: [Class; 5] =
+    [Class::SignIn, Class::Jobs, Class::Messages, Class::Compute, Class::Io];
 
 type Work = Box<dyn FnOnce() + Send>;
 
@@ -76,13 +79,14 @@ impl Pool {
         self.run(Class::Io, work).await
     }
 
-    /// Runs computing whose cost grows with `bytes`: in place if that is small, else in the pool.
-    pub(crate) async fn sized<T: Send + 'static>(
+    /// Runs one pass over a message of this many `bytes`: in place if it is small, and otherwise in
+    /// the pool, where it does not queue behind [`compute`](Self::compute).
+    pub async fn sized<T: Send + 'static>(
         &self,
         bytes: usize,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> T {
-        if bytes <= MAX_INLINE_BYTES { work() } else { self.compute(work).await }
+        if bytes <= MAX_INLINE_BYTES { work() } else { self.run(Class::Messages, work).await }
     }
 
     pub(crate) async fn run<T: Send + 'static>(
@@ -220,12 +224,13 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_job_does_not_wait_behind_a_queue_of_requests() {
+    async fn jobs_and_large_returns_do_not_wait_behind_a_queue_of_templates() {
         let pool = Pool::for_cores(2);
         let mut held: VecDeque<_> = (0..100).map(|_| hold(&pool, Class::Compute)).collect();
-        let mut job = Box::pin(pool.run(Class::Jobs, || 1));
-        assert_eq!((&mut job).now_or_never(), None);
+        let (job, message) = (pool.run(Class::Jobs, || 1), pool.sized(usize::MAX, || 2));
+        let mut both = Box::pin(futures_util::future::join(job, message));
+        assert_eq!((&mut both).now_or_never(), None);
         held.pop_front();
-        assert_eq!(job.await, 1);
+        assert_eq!(both.await, (1, 2));
     }
 }

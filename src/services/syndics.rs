@@ -125,7 +125,9 @@ impl Service for Syndics {
             };
             let batch: FireEvents = Value::Map(request.fields().clone()).decode()?;
             let mut report = site.begin_report(request.master(), request.minion());
-            batch.events.into_iter().flatten().for_each(|event| report.take_event(event));
+            for event in batch.events.into_iter().flatten() {
+                report.take_event(event).await;
+            }
             Ok(Value::Nil)
         });
         Ok(())
@@ -177,6 +179,7 @@ impl Report<'_> {
 
     /// Succeeds once every return that is not refused has been stored.
     async fn take_returns(mut self, batch: SyndicReturn) -> Result<Ack, Failure> {
+        let size = batch.packed_len();
         let (mut unread, mut outcome) = (Some(batch.into_returns()), Ok(Ack));
         while let Some(mut returns) = unread {
             let read = move || {
@@ -184,7 +187,7 @@ impl Report<'_> {
                 ((group.len() == MAX_CONCURRENT_RETURNS).then_some(returns), group)
             };
             let group;
-            (unread, group) = self.master.pool().compute(read).await;
+            (unread, group) = self.master.pool().sized(size, read).await;
             // After a failure the whole batch comes again, but the rest need not wait for that.
             outcome = outcome.and(self.store_together(group).await);
         }
@@ -208,7 +211,7 @@ impl Report<'_> {
         storing.fold(Ok(Ack), async |outcome, stored| stored.and(outcome)).await
     }
 
-    fn take_event(&mut self, TaggedData { tag, mut data, .. }: TaggedData) {
+    async fn take_event(&mut self, TaggedData { tag, mut data, .. }: TaggedData) {
         if let Some(jid) = announced_job(&tag, &data) {
             let names = data.get("minions").and_then(Value::as_list).unwrap_or_default();
             let ids = names.iter().filter_map(|name| MinionId::try_from(name).ok());
@@ -233,7 +236,7 @@ impl Report<'_> {
         }
         let mut event = FiredEvent::new(minion, tag, data);
         (event.batched, event.fields) = (!is_wrapped, fields);
-        if let Err(error) = self.master.report_event(event) {
+        if let Err(error) = self.master.report_event(event).await {
             debug!("ignored an event: {error}");
         }
     }

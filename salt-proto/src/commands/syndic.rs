@@ -41,6 +41,11 @@ impl SyndicReturn {
         Self { load: pack(syndic, returns.collect()).map_err(ValueError::new) }
     }
 
+    /// The size of its returns while they are packed.
+    pub fn packed_len(&self) -> usize {
+        self.load.as_ref().map_or(0, Packed::len)
+    }
+
     /// Each return, with the minion that the syndic names for it. One that is malformed spoils no
     /// other.
     pub fn into_returns(

@@ -22,7 +22,8 @@ pub(super) async fn fire(minion: &MinionId, result: &PackedReturn, pool: &Pool, 
     for function in FUNCTIONS {
         let Some((retcode, index)) = failure_of(&result.fields, function) else { continue };
         let value = result.packed_value().clone();
-        for (name, state) in pool.compute(move || failed_states(value, function, index)).await {
+        let failed = pool.sized(value.len(), move || failed_states(value, function, index));
+        for (name, state) in failed.await {
             let Some(state) = state.unpack().into_map() else { continue };
             let mut data = without_reserved(state).with("retcode", retcode);
             bus.fire(&name, data.clone()).await;

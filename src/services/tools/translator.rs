@@ -113,7 +113,6 @@ async fn fire_job(Published { job, selection }: &Published, bus: &Bus) {
 
 async fn fire_return(returned: &Returned, master: &Master, bus: &Bus) {
     let Returned { minion, result, unprompted } = returned;
-    let result = &result.clone();
     let mut data = without_reserved(result.fields.clone());
     if *unprompted {
         let arg = data.get("arg").or(data.get("fun_args")).cloned();
