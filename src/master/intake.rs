@@ -27,6 +27,8 @@ use crate::runtime::hook::{self, Hook};
 const ANNOUNCE_WITHIN: Duration = Duration::from_secs(5);
 /// How long a failing hook is retried while the minion waits. A stock minion has given up by then.
 const RETRY_FOR: Duration = Duration::from_mins(2);
+/// A hook that takes longer than this is cut off, so that it cannot hold its requests for ever.
+const HOOK_TIMEOUT: Duration = Duration::from_mins(5);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
 /// How many returns are remembered for minions below syndics and for resources, all together.
@@ -144,10 +146,15 @@ impl Intake {
     /// others. A return that is not `is_live` is too old to be announced, and is only stored.
     pub(super) async fn apply(&self, pending: &Pending, is_live: bool) -> Result<(), Failure> {
         let (hooks, returned) = (self.context.hooks()?, &pending.returned);
-        let Progress { stored, is_announced, forwarded } = &mut *pending.progress.lock().await;
+        let progress = timeout(RETRY_FOR, pending.progress.lock()).await;
+        let mut progress =
+            progress.map_err(|_| "an earlier copy of the return is still waiting")?;
+        let Progress { stored, is_announced, forwarded } = &mut *progress;
         let mut storing = pin!(maybe_done(call_remaining(&hooks.store_returns, stored, returned)));
         if is_live && !*is_announced {
             let _ = timeout(ANNOUNCE_WITHIN, storing.as_mut()).await;
+            // Ahead of any wait for a subscriber, which would make the minion look silent.
+            self.followers.deliver(returned);
             let announcing = async {
                 let _guard = self.context.events.capacity().await;
                 self.announce(pending);
@@ -169,7 +176,6 @@ impl Intake {
         let returned = &pending.returned;
         debug!(jid = %returned.result.jid, minion = %returned.minion, "took a return");
         self.remember(pending, Stage::Announced);
-        self.followers.deliver(returned);
         let event = MasterEvent::Returned(Arc::clone(returned));
         self.context.events.emit_sized(event, returned.weight());
     }
@@ -191,7 +197,9 @@ async fn call_remaining(
     let mut outcome = Ok(());
     for (index, hook) in hooks.iter().enumerate() {
         if !succeeded.contains(&index) {
-            match hook::call(hook, Arc::clone(returned)).await {
+            let called = timeout(HOOK_TIMEOUT, hook::call(hook, Arc::clone(returned))).await;
+            let cut_off = |_| Err(format!("a service held a return for {HOOK_TIMEOUT:?}").into());
+            match called.unwrap_or_else(cut_off) {
                 Ok(()) => succeeded.push(index),
                 Err(error) => outcome = outcome.and(Err(error)),
             }

@@ -162,9 +162,11 @@ impl Setup {
     ///
     /// After a failure it is called again, with growing pauses, while the minion waits for up to two
     /// minutes. Listeners get the return meanwhile. A minion may also send a return again after a
-    /// restart of the master, so storing one twice must do no harm.
+    /// restart of the master, so storing one twice must do no harm. A call that takes five minutes
+    /// is dropped, and counts as a failure.
     ///
-    /// Every member of a cluster calls it for every return, on starting also for those that it missed.
+    /// Every member of a cluster calls it for every return, on starting also for those that it
+    /// missed. There a return that still fails after a day, while others succeed, is given up.
     pub fn store_returns<F, Fut>(&mut self, handler: F) -> &mut Self
     where
         F: FnOnce(Arc<Returned>) -> Fut + Clone + Send + Sync + 'static,

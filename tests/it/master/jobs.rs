@@ -2,9 +2,12 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use salt_crypto::Credentials;
+use saltstack_sdk::commands::JobReturn;
 use saltstack_sdk::config::TransportOpts;
-use saltstack_sdk::master::{MasterEvent, Outcome, Outcomes, Presence, PublishError, Silence};
-use saltstack_sdk::{Job, Map, Target, Transport};
+use saltstack_sdk::master::{
+    MasterEvent, Outcome, Outcomes, Presence, PublishError, Service, Setup, Silence,
+};
+use saltstack_sdk::{Failure, Job, Map, Target, Transport};
 use testkit::json;
 use testkit::{eventually, within};
 
@@ -244,6 +247,43 @@ async fn a_return_is_acknowledged_once_stored_and_counted_once() {
     assert_eq!(returns.collect::<Vec<_>>(), ["stored".into()]);
     assert_eq!(stored.of_kind("return"), [jid]);
     assert!(!log.has("WARN"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_store_that_hangs_is_cut_off_and_listeners_get_the_return() {
+    struct Hung;
+    impl Service for Hung {
+        async fn start(self, setup: &mut Setup) -> Result<(), Failure> {
+            setup.store_returns(|_| std::future::pending());
+            Ok(())
+        }
+    }
+    let master = builder(config(Transport::Tcp)).service(Hung).start().await.unwrap();
+    let (mut events, result) = (master.events(), JobReturn::new(master.new_jid(), true));
+    let report = || master.report_return("web1".parse().unwrap(), result.clone());
+    let (first, repeat) = tokio::join!(report(), report());
+    assert!(first.is_err() && repeat.is_err());
+    assert!(matches!(drain(&mut events)[..], [MasterEvent::Returned(_)]));
+}
+
+#[tokio::test]
+async fn a_subscriber_that_is_behind_does_not_make_a_minion_look_silent() {
+    let master = master(Transport::Tcp).await;
+    let (web1, behind) = (Peer::join(&master, "web1").await, master.subscribe());
+    let large = JobReturn::new(master.new_jid(), "x".repeat(17 << 20));
+    master.report_return("web2".parse().unwrap(), large).await.unwrap();
+
+    let log = testkit::Log::capture();
+    let mut outcomes = master.publish(Job::new(Target::glob("*"), "test.ping")).await.unwrap();
+    let jid = outcomes.jid().clone();
+    let mut acknowledged = std::pin::pin!(web1.answer(&jid, true));
+    tokio::select! {
+        () = &mut acknowledged => panic!("the subscriber was not waited for"),
+        outcome = outcomes.next() => assert!(matches!(outcome, Some(Outcome::Returned(_)))),
+    }
+    assert!(!log.has("a subscriber has read no event"));
+    drop(behind);
+    acknowledged.await;
 }
 
 #[tokio::test]

@@ -22,7 +22,7 @@ use super::jetstream::records::{Body, Entry, Job, Return, Timestamp};
 use crate::Failure;
 use crate::master::intake::Pending;
 use crate::master::node::Node;
-use crate::master::{Published, Returned, Selection};
+use crate::master::{MasterEvent, Published, Returned, Selection};
 use crate::runtime::hook;
 
 /// An older record is stored, but no longer announced. Repeats are recognised for longer than this.
@@ -35,8 +35,8 @@ const JOB_PATIENCE: Duration = Duration::from_secs(5);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
 /// A record is given up if it still fails when the services have taken others this much later.
-/// It would otherwise hold up the checkpoint for good.
-const GIVE_UP_AFTER: Duration = Duration::from_mins(10);
+/// It would otherwise hold up the checkpoint for good. By then the job cache expires its job.
+const GIVE_UP_AFTER: Duration = Duration::from_hours(24);
 
 pub(super) struct Storing {
     node: Arc<Node>,
@@ -136,13 +136,18 @@ impl Storing {
                 self.backfill_due.notified().await;
                 continue;
             };
-            let mut reader = self.own.cluster.log.reader(start);
-            while !reader.is_at_end() && (reader.sequence() < end || !reader.is_between_records()) {
+            let (mut reader, mut overdue) = (self.own.cluster.log.reader(start), 0);
+            // A record that is still being sent is read to its end: the live reader lacks its start.
+            while (reader.sequence() < end && !reader.is_at_end()) || !reader.is_between_records() {
                 let Some(entry) = reader.next::<Entry>().await else { continue };
                 let span = reader.restart_point()..reader.sequence();
-                if let Err(error) = self.backfill_one(entry, span, &budget).await {
+                if let Err(error) = self.backfill_one(entry, span, &budget, &mut overdue).await {
                     warn!(%error, "dropped a record of the cluster's log");
                 }
+            }
+            if overdue > 0 {
+                warn!(count = overdue, "stored returns that were too old to be announced");
+                self.node.context.events.emit(MasterEvent::Missed(overdue));
             }
             debug!("read the jobs and returns that this member had yet to store");
         }
@@ -153,6 +158,7 @@ impl Storing {
         Entry { sent, body, .. }: Entry,
         span: Range<u64>,
         budget: &Arc<Semaphore>,
+        overdue: &mut u64,
     ) -> Result<(), Failure> {
         let reserve = |bytes| Arc::clone(budget).acquire_many_owned(charge(bytes));
         let (hold, is_live) = (self.hold(span.start), span.end > self.start);
@@ -171,7 +177,9 @@ impl Storing {
             Body::Return(record) => {
                 let permit = reserve(record.result.len()).await?;
                 let Some(pending) = self.track(record, sent).await? else { return Ok(()) };
-                let is_live = is_live && sent.age() <= ANNOUNCE_FOR;
+                let is_overdue = is_live && sent.age() > ANNOUNCE_FOR;
+                *overdue += u64::from(is_overdue);
+                let is_live = is_live && !is_overdue;
                 self.begin(async move {
                     let (Hold(this, _), _permit) = (&hold, permit);
                     this.retry(|| this.node.intake.apply(&pending, is_live)).await;
