@@ -182,6 +182,13 @@ impl Vault {
         (self.secrets().publish_key.id(), new.collect())
     }
 
+    /// Whether `key` replaced `earlier`, at once or through others.
+    pub(super) fn is_later(&self, key: KeyId, earlier: KeyId) -> bool {
+        let all = self.holders.lock();
+        let position = |key| all.iter().position(|holders| holders.key == key);
+        position(key) > position(earlier)
+    }
+
     pub(super) fn add_holders(&self, key: KeyId, minions: Vec<MinionId>) {
         holders_of(&mut self.holders.lock(), key).minions.extend(minions);
     }

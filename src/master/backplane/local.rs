@@ -152,7 +152,7 @@ impl Backplane for Local {
             if self.is_compromised.load(Ordering::SeqCst) {
                 self.install(&mut guard, self.node.vault.secrets().after(Rotation::PublishKey));
             }
-            guard.resend().await;
+            guard.resend(|_| true).await;
             guard.publish(job, None).await
         })
     }
@@ -170,7 +170,7 @@ impl Backplane for Local {
             let mut guard = self.node.publisher.lock().await;
             if let Some(secrets) = self.node.vault.secrets().rotated(rotation, seen) {
                 self.install(&mut guard, secrets);
-                guard.resend().await;
+                guard.resend(|_| true).await;
             }
             Ok(())
         })
@@ -196,7 +196,7 @@ impl Backplane for Local {
             let ping = Calls::One(Call::new("test.ping", Default::default()));
             let load = Publication::new(jids.next(), Target::glob(""), ping).to_load();
             let sent = guard.broadcast(load, Arc::new(under_old_pair)).await;
-            guard.resend().await;
+            guard.resend(|_| true).await;
             sent.map_err(ReplaceKeyError::NotAnnounced)
         })
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::RwLock;
-use salt_crypto::publish;
+use salt_crypto::{KeyId, publish};
 use salt_proto::{Map, MinionId, Transport, Value};
 use salt_transport::{Audience, Publisher as PublishPort};
 use tokio::sync::{Mutex, MutexGuard};
@@ -119,6 +119,14 @@ impl Publisher {
             && ports.iter().all(is_addressed)
     }
 
+    /// Whether a job can go again to the syndics that are owed it, and to no other. A stock syndic
+    /// passes on whatever it can read, and only TCP keeps a publish from it.
+    fn reaches_only_owed(&self, syndics: &[MinionId], owed: &[MinionId]) -> bool {
+        let count = syndics.iter().filter(|id| owed.binary_search(id).is_ok()).count();
+        let is_addressed = self.context.ports.iter().all(|it| it.transport == Transport::Tcp);
+        count > 0 && (is_addressed || count == syndics.len())
+    }
+
     /// Waits for the sign-ins that were answered with the last publish key. If a job reaches a stock
     /// minion while such a reply is on its way, the minion tries that key on it, and then drops it.
     async fn await_sign_ins(&self, recipients: &[MinionId]) {
@@ -189,13 +197,18 @@ impl PublishGuard<'_> {
     }
 
     /// Sends the recent jobs again, in order, for the minions that never had the key that sealed them.
-    /// If the future is dropped, the next call goes on where it stopped.
-    pub(in crate::master) async fn resend(&mut self) {
+    ///
+    /// It stops at a job whose key is not `is_retired`, since a master may still hand that key out.
+    /// The next call goes on from there, as it does if the future is dropped.
+    pub(in crate::master) async fn resend(&mut self, is_retired: impl Fn(KeyId) -> bool) {
         let Publisher { context, vault, .. } = self.publisher;
         let (Ok(hooks), key) = (context.hooks(), vault.secrets().publish_key.id()) else { return };
-        while let Some(mut recent) = self.state.recent.oldest_outdated(key).cloned() {
+        while let Some(mut recent) = self.state.recent.oldest_outdated(key).cloned()
+            && is_retired(recent.key)
+        {
             let owed = vault.never_held(recent.key, &recent.recipients).unwrap_or_default();
-            let is_for_a_syndic = hooks.syndics.iter().flatten().any(|id| owed.contains(id));
+            let syndics = hooks.syndics.as_deref().unwrap_or_default();
+            let is_for_a_syndic = self.publisher.reaches_only_owed(syndics, &owed);
             (recent.key, recent.recipients) = (key, owed.into());
             let narrowed = recent.narrowed(context.config.order_masters, is_for_a_syndic);
             if let Some(published) = &narrowed {

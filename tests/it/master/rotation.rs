@@ -138,7 +138,8 @@ async fn a_key_pair_that_minions_could_not_verify_is_not_put_in_place() {
 #[tokio::test]
 async fn a_key_deleted_during_its_sign_in_cannot_read_the_next_job() {
     let master = master(Transport::ZeroMq).await;
-    let mut jobs = Peer::join(&master, "bystander").await.subscribe(&master).await;
+    let mut bystander = Peer::join(&master, "bystander").await;
+    let mut jobs = bystander.subscribe(&master).await;
     for turns in 0..40 {
         let id = format!("web{turns}").parse().unwrap();
         let credentials = salt_crypto::Credentials::new(id, key(1)).unwrap();
@@ -156,6 +157,9 @@ async fn a_key_deleted_during_its_sign_in_cannot_read_the_next_job() {
         let (signed_in, ()) = tokio::join!(Peer::sign_in(master.ports()[0], &credentials), delete);
         ping_all(&master).await;
         let job = jobs.next().await;
+        // Otherwise this job would be sent again after the next rotation, ahead of the next job.
+        bystander.sign_in_again().await;
+        assert!(bystander.open(&job).is_ok());
         if let Ok(deleted) = signed_in {
             assert_eq!(deleted.open(&job), Err(publish::Error::WrongKey));
             assert_eq!(deleted.call(event("a")).await, Err(ReplyError::BadLoad));

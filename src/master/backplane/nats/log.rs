@@ -161,10 +161,8 @@ impl Log {
                     Body::Return(record) => outcome = storing.take_return(record, sent, span).await,
                     Body::Heartbeat(heartbeat) => {
                         outcome = heartbeats.apply(member, after, heartbeat);
-                        if self.peers.have_rotated()
-                            && let Some(mut guard) = self.node.publisher.try_lock()
-                        {
-                            guard.resend().await;
+                        if let Some(mut guard) = self.node.publisher.try_lock() {
+                            guard.resend(|key| self.peers.have_replaced(key)).await;
                         }
                     }
                 }
@@ -197,9 +195,7 @@ impl Log {
         let jid = &published.job.jid;
         while sent.age() <= JOB_LIFE {
             let mut guard = self.node.publisher.lock().await;
-            if self.peers.have_rotated() {
-                guard.resend().await;
-            }
+            guard.resend(|key| self.peers.have_replaced(key)).await;
             match guard.publish(&published, Some(serial)).await {
                 // Other members have sent it, so it is too late to refuse it.
                 Err(error @ PublishError::Unavailable(_)) => warn!(%jid, %error, "the job waits"),

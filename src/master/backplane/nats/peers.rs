@@ -58,12 +58,11 @@ impl Peers {
         let _ = self.members.subscribe().wait_for(|all| all.values().all(has_it)).await;
     }
 
-    /// Whether every member has the publish key in force here, and so has reported all holders of
-    /// the earlier ones.
-    pub(super) fn have_rotated(&self) -> bool {
-        let key = Some(self.node.vault.secrets().publish_key.id());
-        let is_other = |id: &u64, member: &Member| *id != self.own_id && member.is_there();
-        self.members.borrow().iter().all(|(id, it)| !is_other(id, it) || it.publish_key == key)
+    /// Whether every other member has a later publish key, and so has reported all holders of this.
+    pub(super) fn have_replaced(&self, key: KeyId) -> bool {
+        let members = self.members.borrow();
+        let mut others = members.iter().filter(|(id, it)| **id != self.own_id && it.is_there());
+        others.all(|(_, it)| it.publish_key.is_some_and(|its| self.node.vault.is_later(its, key)))
     }
 
     /// The members that have yet to list every minion.

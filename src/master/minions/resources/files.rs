@@ -5,8 +5,7 @@
 use std::fs;
 use std::path::Path;
 
-use salt_proto::msgpack::{self, Style};
-use salt_proto::{MinionId, Value};
+use salt_proto::{MinionId, msgpack};
 
 use super::Resources;
 use crate::Failure;
@@ -17,13 +16,12 @@ const FOLDER: &str = "sdk-resources";
 impl Resources {
     /// Makes a minion's file say what the registry does. An empty record has no file.
     pub(crate) fn save(&self, cachedir: &Path, host: &MinionId) -> Result<(), Failure> {
-        let (folder, record, mut packed) =
-            (cachedir.join(FOLDER), self.registry.of(host), Vec::new());
+        let (folder, record) = (cachedir.join(FOLDER), self.registry.of(host));
         let path = folder.join(host.as_str());
         if record.is_empty() {
             return Ok(disk::remove(&path).map_err(|error| cannot("remove", &path, &error))?);
         }
-        msgpack::pack_into(&mut packed, &Value::encode(&*record)?, Style::Bin)?;
+        let packed = rmp_serde::to_vec_named(&*record)?;
         let written = disk::create_folder(&folder, PRIVATE_FOLDER)
             .and_then(|()| disk::replace(&path, &packed, OWNER_FILE));
         Ok(written.map_err(|error| cannot("write", &path, &error))?)
