@@ -31,6 +31,8 @@ pub(super) struct Decryptor {
     earlier: VecDeque<(Accepted, Instant)>,
     held: VecDeque<Arrival>,
     held_bytes: usize,
+    /// What was held before the latest sign-in, and has yet to be opened again.
+    released: VecDeque<Arrival>,
 }
 
 pub(super) struct Arrival {
@@ -48,16 +50,16 @@ impl Arrival {
 
 impl Decryptor {
     pub(super) fn new(session: Session) -> Self {
-        let (earlier, held) = Default::default();
-        Self { session, grant: None, earlier, held, held_bytes: 0 }
+        let (earlier, held, released) = Default::default();
+        Self { session, grant: None, earlier, held, held_bytes: 0, released }
     }
 
     pub(super) fn needs_sign_in(&self) -> bool {
         !self.held.is_empty()
     }
 
-    /// Adopts those of these grants that are new, and gives what was held, to be opened again.
-    pub(super) fn adopt(&mut self, grants: Vec<Grant>) -> VecDeque<Arrival> {
+    /// Adopts those of these grants that are new, and releases what was held.
+    pub(super) fn adopt(&mut self, grants: Vec<Grant>) {
         let known = self.grant.as_ref().map_or(0, |grant| grant.number);
         for grant in grants.into_iter().filter(|grant| grant.number > known) {
             if let Some(old) = self.grant.replace(grant.clone())
@@ -68,7 +70,13 @@ impl Decryptor {
         }
         self.earlier.truncate(MAX_PUBLISH_KEYS - 1);
         self.held_bytes = 0;
-        std::mem::take(&mut self.held)
+        self.held.append(&mut self.released);
+        self.released = std::mem::take(&mut self.held);
+    }
+
+    /// They are taken one at a time, so that the end of a link leaves the rest for the next.
+    pub(super) fn next_released(&mut self) -> Option<Arrival> {
+        self.released.pop_front()
     }
 
     /// The job in a publish, unless it is refused or held.
@@ -158,7 +166,7 @@ impl Decryptor {
 
 impl Drop for Decryptor {
     fn drop(&mut self) {
-        for _ in &self.held {
+        for _ in self.held.iter().chain(&self.released) {
             self.refuse("the minion stopped before a sign-in gave its key");
         }
     }

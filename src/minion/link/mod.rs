@@ -197,7 +197,8 @@ impl Subscription {
         let has_rotated = grant.accepted.publish_key() != self.grant.accepted.publish_key();
         let port = self.port();
         self.grant = grant;
-        for arrival in decryptor.adopt(grants) {
+        decryptor.adopt(grants);
+        while let Some(arrival) = decryptor.next_released() {
             self.take(decryptor, arrival).await;
         }
         if self.port() != port {

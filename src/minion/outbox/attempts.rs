@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use salt_proto::Command;
+use salt_proto::commands::SyndicReturn;
 use salt_transport::Backoff;
 
 use crate::config::MinionConfig;
@@ -20,6 +22,8 @@ pub(super) struct Attempts {
     pub(super) refused: u32,
     /// How many got no reply.
     pub(super) unanswered: u32,
+    /// Whether the message holds the only copy of returns that a syndic has acknowledged.
+    is_never_given_up: bool,
     after_refusal: Backoff,
     after_no_reply: Backoff,
 }
@@ -30,6 +34,7 @@ impl Attempts {
             exchange: Exchange::new(cmd),
             refused: 0,
             unanswered: 0,
+            is_never_given_up: cmd == SyndicReturn::NAME,
             after_refusal: Backoff::new(config.recon_default, MAX_PAUSE).jitter(false),
             after_no_reply: Backoff::new(config.recon_default, config.recon_max),
         }
@@ -37,8 +42,9 @@ impl Attempts {
 
     /// Counts an error reply, and gives the pause before the next attempt, if there is to be one.
     pub(super) fn note_refusal(&mut self) -> Option<Duration> {
-        self.refused += 1;
-        (self.refused < MAX_REFUSALS).then(|| self.after_refusal.next_delay())
+        self.refused = self.refused.saturating_add(1);
+        let tries_again = self.is_never_given_up || self.refused < MAX_REFUSALS;
+        tries_again.then(|| self.after_refusal.next_delay())
     }
 
     /// Counts a missing reply, and gives the pause before the next attempt. That stays short,
@@ -72,6 +78,12 @@ mod tests {
         assert!((0..100).all(|_| attempts.note_no_reply() <= config.recon_max));
         let waited: Duration = std::iter::from_fn(|| attempts.note_refusal()).sum();
         assert_eq!(waited.as_secs() / 60, 58);
+    }
+
+    #[test]
+    fn a_syndic_outwaits_any_failure_of_the_store_above() {
+        let mut attempts = Attempts::new(&fresh().1, SyndicReturn::NAME);
+        assert!((0..1000).all(|_| attempts.note_refusal().is_some_and(|it| it <= MAX_PAUSE)));
     }
 
     #[test]

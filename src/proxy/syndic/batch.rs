@@ -44,14 +44,19 @@ pub(super) struct Batcher {
     pub(super) minion: Minion,
     pub(super) to: Session,
     pub(super) pool: Pool,
+    /// The announcements of jobs that came while the outbox was full.
+    pub(super) overdue: mpsc::Receiver<TaggedData>,
 }
 
 impl Batcher {
     /// Ends once the senders are gone and everything is in the outbox.
-    pub(super) async fn run(self, mut items: mpsc::Receiver<Item>, batch_time: Duration) {
+    pub(super) async fn run(mut self, mut items: mpsc::Receiver<Item>, batch_time: Duration) {
         while let Some(first) = items.recv().await {
             let (due, mut batch, mut next) = (after(batch_time), Batch::default(), Some(first));
             while let Some(item) = next.take() {
+                while let Ok(announcement) = self.overdue.try_recv() {
+                    self.add(&mut batch, Item::Event(announcement)).await;
+                }
                 self.add(&mut batch, item).await;
                 // A time-out alone would never end a stream that is always ready.
                 if due.elapsed().is_zero() {
@@ -80,7 +85,7 @@ impl Batcher {
                 batch.events.push(event);
             }
             Item::Return(returned, waiter) => {
-                let result = PackedReturn::from(returned.result.clone());
+                let result = returned.result.clone();
                 flush_if_full(size_of_return(&result)).await;
                 batch.returns.push((returned.minion.clone(), result));
                 batch.waiters.push(waiter);

@@ -28,7 +28,8 @@ const MAX_BATCH_TIME: Duration = Duration::from_secs(1);
 /// A master toward its own minions, and a minion toward a higher master that has `order_masters`.
 ///
 /// Jobs from above go down under the same jid. Returns and events go up in batches, through the
-/// minion's outbox, and a return is acknowledged only once it is safe there. Clones share one syndic, which stops when the last is dropped.
+/// minion's outbox, and a return is acknowledged only once it is safe there. Clones share one
+/// syndic, which stops when the last is dropped.
 ///
 /// ```no_run
 /// # use saltstack_sdk::config::{MasterConfig, MinionConfig};

@@ -64,7 +64,7 @@ fn top(network: &Network) -> MasterBuilder {
 async fn report_together(site: &Syndic, value: Value) {
     let report = async |name, value: Value| {
         let (master, jid) = (site.master(), site.master().new_jid());
-        master.report_event(FiredEvent::new(id(name), "myco/done", value.clone())).unwrap();
+        master.report_event(FiredEvent::new(id(name), "myco/done", value.clone())).await.unwrap();
         master.report_return(id(name), JobReturn::new(jid, value)).await.unwrap();
     };
     tokio::join!(biased; report("web1", value), report("web2", 1.into()));
@@ -207,6 +207,7 @@ async fn a_full_outbox_delays_acknowledgements_and_drops_nothing() {
     upper.outbox_max_messages = 2;
     let site = syndic(Master::builder(master_config(network, "site", ZeroMq)), upper).await;
     let mut events = top.events();
+    heard(&mut events).await;
     network.partition("site", "top");
     let acknowledged = std::cell::Cell::new(0);
     let returns = async {
@@ -217,7 +218,7 @@ async fn a_full_outbox_delays_acknowledgements_and_drops_nothing() {
         }
     };
     tokio::join!(returns, async {
-        sleep(Duration::from_mins(10)).await;
+        sleep(Duration::from_mins(4)).await;
         assert_eq!(acknowledged.get(), 2);
         network.heal("site", "top");
     });
@@ -314,13 +315,44 @@ async fn a_return_that_the_master_above_cannot_read_or_store_costs_no_other() {
     let (top, site, _minions) = tree(network, top(network).service(Picky).layer(as_salt)).await;
     let mut events = top.events();
     heard(&mut events).await;
-    for odd in [Value::Ext(78, b"no date".into()), "unwanted".into()] {
+    // What the store refuses is announced all the same.
+    let (unreadable, unwanted) = (Value::Ext(78, b"no date".into()), "unwanted".into());
+    for (odd, announced) in [(unreadable, None), (unwanted, Some("web1 returned \"unwanted\""))] {
         for (name, value) in [("web1", odd), ("web2", 1.into())] {
             let result = JobReturn::new(top.new_jid(), value);
             site.master().report_return(id(name), result).await.unwrap();
         }
-        assert_eq!(heard(&mut events).await, ["web2 returned 1"]);
+        let expected = Vec::from_iter(announced.into_iter().chain(["web2 returned 1"]));
+        assert_eq!(heard(&mut events).await, expected);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_that_comes_while_the_outbox_is_full_is_announced_later() {
+    let network = &Network::new();
+    let (open, gate) = tokio::sync::watch::channel(true);
+    let hold = async move |request: Request<crate::master::Raw>, next: crate::master::Next| {
+        gate.clone().wait_for(|is_open| *is_open).await.map(drop)?;
+        next.run(request).await
+    };
+    let top = top(network).layer(hold).start().await.unwrap();
+    let mut upper = upper_half(network, "site", "top", ZeroMq);
+    upper.outbox_max_messages = 1;
+    let _site = syndic(Master::builder(master_config(network, "site", ZeroMq)), upper).await;
+    let (_web1, mut events) = (web(network, "web1", "site").await, top.events());
+    heard(&mut events).await;
+
+    open.send_replace(false);
+    for _ in 0..8 {
+        top.publish(Job::new(Target::glob("web*"), "test.ping")).await.unwrap();
+        sleep(Duration::from_secs(6)).await;
+    }
+    open.send_replace(true);
+    let mut announced = 0;
+    while let Ok(Some(event)) = timeout(Duration::from_mins(1), events.next()).await {
+        announced += usize::from(matches!(event, MasterEvent::Delegated(_)));
+    }
+    assert_eq!(announced, 8);
 }
 
 #[tokio::test(start_paused = true)]

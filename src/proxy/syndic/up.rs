@@ -25,6 +25,8 @@ const MAX_EVENT_WAIT: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// How many waiting events go ahead of one return. A flood of events must not starve the returns.
 const MAX_EVENTS_AHEAD: usize = 1000;
+/// How many jobs' announcements are kept for a master whose outbox is full.
+const MAX_OVERDUE: usize = 1024;
 const STOPPED: &str = "the syndic has stopped";
 
 /// Asks for the queue of the master that is to get a return.
@@ -65,6 +67,7 @@ pub(super) struct Router {
 /// Each master has a task of its own, so that a full outbox holds up no other master's returns.
 struct Destination {
     queue: mpsc::Sender<Item>,
+    overdue: mpsc::Sender<TaggedData>,
     /// Whether it could not take the last event.
     is_full: bool,
 }
@@ -79,10 +82,16 @@ impl Router {
     ) -> Self {
         let mut destinations = HashMap::new();
         for to in minion.sessions() {
-            let (queue, items) = mpsc::channel(1);
-            let batcher = Batcher { minion: minion.clone(), to: to.clone(), pool: pool.clone() };
+            let ((queue, items), (overdue, late)) = (mpsc::channel(1), mpsc::channel(MAX_OVERDUE));
+            destinations
+                .insert(to.master().clone(), Destination { queue, overdue, is_full: false });
+            let batcher = Batcher {
+                minion: minion.clone(),
+                to: to.clone(),
+                pool: pool.clone(),
+                overdue: late,
+            };
             tasks.spawn(batcher.run(items, batch_time));
-            destinations.insert(to.master().clone(), Destination { queue, is_full: false });
         }
         let present = minion.sessions().next().cloned();
         Self { minion, origins, present, destinations }
@@ -149,15 +158,21 @@ impl Router {
 
     /// Tells the sender of a job whom to wait for. Stock masters filter `salt/job/<jid>/new` out.
     async fn announce(&mut self, jid: &Jid, minions: Value) {
-        if let Some(to) = self.origins.of(jid) {
-            let data = Map::new().with("jid", jid).with("minions", minions);
-            self.offer(&to, TaggedData::new(jid.to_string(), data)).await;
+        let Some(to) = self.origins.of(jid) else { return };
+        let data = Map::new().with("jid", jid).with("minions", minions);
+        let event = TaggedData::new(jid.to_string(), data);
+        if !self.offer(&to, event.clone()).await
+            && let Some(destination) = self.destinations.get(to.master())
+            && destination.overdue.try_send(event).is_err()
+        {
+            warn!(%jid, "the master above will not hear which minions have this job");
         }
     }
 
     /// Tells whether the master's queue took the event.
     async fn offer(&mut self, to: &Session, event: TaggedData) -> bool {
-        let Some(Destination { queue, is_full }) = self.destinations.get_mut(to.master()) else {
+        let Some(Destination { queue, is_full, .. }) = self.destinations.get_mut(to.master())
+        else {
             return false;
         };
         let is_taken = match is_full {
