@@ -215,8 +215,8 @@ impl Store {
         }
         // The lock goes with the work, which continues even if this future is dropped.
         let write = move || {
-            let result = PackedReturn::from(returned.result.clone());
-            let is_new = lock.store.write_return(&lock.folder, &returned.minion, &result)?;
+            let Returned { minion, result, .. } = &*returned;
+            let is_new = lock.store.write_return(&lock.folder, minion, result)?;
             io::Result::Ok((lock, is_new))
         };
         let (lock, is_new) = self.pool.io(write).await?;
@@ -310,7 +310,7 @@ impl Store {
         let [jid_path, load_path, minions_path] =
             [JID_FILE, LOAD_FILE, MINIONS_FILE].map(|name| folder.join(name));
         let is_real = load.get("cmd").is_some();
-        let mut is_synced = self.known_jobs.lock().remove(jid) == Some(true);
+        let mut is_synced = self.known_jobs.lock().get(jid) == Some(&true);
         let mut write = |path: &Path, content: &[u8], replaces: bool| {
             if replaces {
                 // The old content may have been synced, and a power cut must not leave neither.
@@ -318,6 +318,7 @@ impl Store {
                     .map_err(|error| cannot("write", path, &error));
             }
             is_synced = false;
+            self.known_jobs.lock().remove(jid);
             packed::write_bytes(path, content, FILE_MODE)
         };
 
@@ -333,8 +334,11 @@ impl Store {
         if is_real || old_minions.is_none() {
             let earlier = old_minions.as_ref().and_then(|old| old.unpack().decode().ok());
             let mut all: BTreeSet<MinionId> = earlier.unwrap_or_default();
+            let known = old_minions.is_some().then_some(all.len());
             all.extend(minions.cloned());
-            write(&minions_path, &packed::pack(&all.iter().collect())?, old_minions.is_some())?;
+            if known != Some(all.len()) {
+                write(&minions_path, &packed::pack(&all.iter().collect())?, known.is_some())?;
+            }
         }
         self.known_jobs.lock().insert(jid.clone(), is_synced);
         Ok(())

@@ -139,7 +139,7 @@ impl Journal {
     pub(super) fn minion_event(&self, minion: &MinionId, event: MinionEvent) {
         match event {
             MinionEvent::Returned { jid, .. } => {
-                self.note(format_args!("{minion}: the return of job {jid} is acknowledged"));
+                self.note(format_args!("{minion}: a return is acknowledged"));
                 self.0.lock().acknowledged.insert((minion.clone(), jid));
             }
             MinionEvent::Lost { error, .. } if error.kind() == CallErrorKind::Abandoned => {}

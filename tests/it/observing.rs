@@ -164,6 +164,8 @@ mod measured {
             include_str!("../../src/minion/metrics.rs"),
             include_str!("../../src/proxy/broker/requests.rs"),
             include_str!("../../salt-transport/src/acceptor.rs"),
+            include_str!("../../salt-transport/src/capacity.rs"),
+            include_str!("../../salt-transport/src/local/backlog.rs"),
             include_str!("../../salt-transport/src/publisher.rs"),
         ];
         let in_code: BTreeSet<_> = code.into_iter().flat_map(|text| names(text, '"')).collect();
