@@ -192,7 +192,8 @@ impl Journal {
                 Outcome::Returned(r) => {
                     self.note(format_args!("job {jid}: {} returned", r.minion));
                     let (text, own) = (r.result.value.as_str(), answer_of(&r.minion, &jid));
-                    if r.result.is_success() && text.map(str::trim_end) != Some(&own) {
+                    if r.result.is_success() && text.and_then(|it| it.lines().next()) != Some(&own)
+                    {
                         self.violate(format_args!("job {jid} got another's return"));
                     }
                     returned.insert(r.minion.clone());

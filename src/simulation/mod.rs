@@ -13,6 +13,8 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Once;
 
+use parking_lot::Mutex;
+
 use self::journal::Journal;
 use self::world::{Settings, World};
 use crate::runtime::simulated;
@@ -68,18 +70,24 @@ fn seeds(count: u64) -> Range<u64> {
 fn every_guarantee_holds_under_seeded_faults() {
     let seeds = seeds(QUICK_SEEDS.end);
     let count = seeds.end - seeds.start;
-    let (mut failed, mut work) = (Vec::new(), [0; 3]);
-    for seed in seeds {
-        let journal = run(seed, |_| ());
-        if count == 1 {
-            println!("{}", journal.trace());
+    let (seeds, totals) = (Mutex::new(seeds), Mutex::new((Vec::new(), [0; 3])));
+    let run_seeds = || {
+        for seed in std::iter::from_fn(|| seeds.lock().next()) {
+            let journal = run(seed, |_| ());
+            let (failed, work) = &mut *totals.lock();
+            if count == 1 {
+                println!("{}", journal.trace());
+            }
+            if let Some(violation) = journal.violations().first() {
+                println!("seed {seed}: {violation}");
+                failed.push(seed);
+            }
+            work.iter_mut().zip(journal.work()).for_each(|(sum, more)| *sum += more);
         }
-        if let Some(violation) = journal.violations().first() {
-            println!("seed {seed}: {violation}");
-            failed.push(seed);
-        }
-        work.iter_mut().zip(journal.work()).for_each(|(sum, more)| *sum += more);
-    }
+    };
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    std::thread::scope(|scope| (0..cores).for_each(|_| drop(scope.spawn(run_seeds))));
+    let (failed, work) = totals.into_inner();
     let [runs, replies, unanswered] = work;
     println!("{count} seeds: {runs} jobs run, {replies} calls answered, {unanswered} not");
     assert!(failed.is_empty(), "see one of {failed:?} with `scripts/simulate 1 SEED`");

@@ -272,7 +272,7 @@ impl World {
             let task = (job.session().id().clone(), job.jid().clone());
             journal.job_began(&task);
             sleep(Duration::from_millis(millis)).await;
-            let answer = answer_of(&task.0, &task.1) + &" ".repeat(padding);
+            let answer = answer_of(&task.0, &task.1) + "\n" + &" ".repeat(padding);
             journal.job_finished(task);
             Ok(answer)
         };
