@@ -1,6 +1,7 @@
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
-use crate::{Command, Layout, Map, Value};
+use super::flat::flat_commands;
+use crate::{Map, Value};
 
 /// Puts one event, or a batch, on the master's event bus.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -44,10 +45,8 @@ impl FireEvents {
     }
 }
 
-impl Command for FireEvents {
-    const NAME: &'static str = "_minion_event";
-    type Reply = super::Ack;
-    const LAYOUT: Layout = Layout::Flat;
+flat_commands! {
+    FireEvents = "_minion_event" -> super::Ack;
 }
 
 impl Serialize for FireEvents {

@@ -5,31 +5,22 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::file_replies::{Chunk, FileStat, FoundFile, HashReply, blob};
+use super::flat::flat_commands;
 use super::nil_as_default;
 use crate::{Command, Layout, Map, Value, ValueError};
 
-macro_rules! read_only {
-    ($($command:ident = $name:literal -> $reply:ty;)*) => {$(
-        impl Command for $command {
-            const NAME: &'static str = $name;
-            type Reply = $reply;
-            const LAYOUT: Layout = Layout::Flat;
-            const READ_ONLY: bool = true;
-        }
-    )*};
-}
-
-read_only! {
-    MasterOpts = "_master_opts" -> Map;
-    MasterTops = "_master_tops" -> BTreeMap<String, Vec<String>>;
-    FileEnvs = "_file_envs" -> Vec<String>;
-    FileList = "_file_list" -> Vec<String>;
-    DirList = "_dir_list" -> Vec<String>;
-    EmptyDirList = "_file_list_emptydirs" -> Vec<String>;
-    SymlinkList = "_symlink_list" -> BTreeMap<String, String>;
-    FileHash = "_file_hash" -> HashReply;
-    FileHashAndStat = "_file_hash_and_stat" -> (HashReply, Option<FileStat>);
-    FileFind = "_file_find" -> FoundFile;
+flat_commands! {
+    MasterOpts = "_master_opts" -> Map, read_only: true;
+    MasterTops = "_master_tops" -> BTreeMap<String, Vec<String>>, read_only: true;
+    FileEnvs = "_file_envs" -> Vec<String>, read_only: true;
+    FileList = "_file_list" -> Vec<String>, read_only: true;
+    DirList = "_dir_list" -> Vec<String>, read_only: true;
+    EmptyDirList = "_file_list_emptydirs" -> Vec<String>, read_only: true;
+    SymlinkList = "_symlink_list" -> BTreeMap<String, String>, read_only: true;
+    FileHash = "_file_hash" -> HashReply, read_only: true;
+    FileHashAndStat = "_file_hash_and_stat" -> (HashReply, Option<FileStat>), read_only: true;
+    FileFind = "_file_find" -> FoundFile, read_only: true;
+    FileRecv = "_file_recv" -> bool;
 }
 
 impl Command for ServeFile {
@@ -185,12 +176,6 @@ impl FileRecv {
     pub fn new(path: Vec<String>, loc: u64, size: u64, data: Vec<u8>) -> Self {
         Self { path, loc, size, data }
     }
-}
-
-impl Command for FileRecv {
-    const NAME: &'static str = "_file_recv";
-    type Reply = bool;
-    const LAYOUT: Layout = Layout::Flat;
 }
 
 /// The data is left out, since it is long and may be secret.

@@ -1,7 +1,8 @@
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::Ack;
-use crate::{Command, Jid, Layout, Map, Value};
+use super::flat::flat_commands;
+use crate::{Jid, Map, Value};
 
 /// A minion's result for a job.
 #[derive(Clone, Debug, PartialEq)]
@@ -65,10 +66,8 @@ pub(super) use outcome_methods;
 
 outcome_methods!(JobReturn);
 
-impl Command for JobReturn {
-    const NAME: &'static str = "_return";
-    type Reply = Ack;
-    const LAYOUT: Layout = Layout::Flat;
+flat_commands! {
+    JobReturn = "_return" -> Ack;
 }
 
 impl Serialize for JobReturn {

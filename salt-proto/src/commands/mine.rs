@@ -2,10 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::flat::flat_commands;
 use super::nil_as_default;
 use super::selector::{self, Functions};
 use crate::target::TargetError;
-use crate::{Command, Layout, Map, Target, Value};
+use crate::{Map, Target, Value};
 
 /// Marks a value that is wrapped together with who may read it.
 const WRAPPED: &str = "__saltmine_acl__";
@@ -133,27 +134,9 @@ impl MineDelete {
     }
 }
 
-impl Command for MineUpdate {
-    const NAME: &'static str = "_mine";
-    type Reply = bool;
-    const LAYOUT: Layout = Layout::Flat;
-}
-
-impl Command for MineGet {
-    const NAME: &'static str = "_mine_get";
-    type Reply = Map;
-    const LAYOUT: Layout = Layout::Flat;
-    const READ_ONLY: bool = true;
-}
-
-impl Command for MineDelete {
-    const NAME: &'static str = "_mine_delete";
-    type Reply = bool;
-    const LAYOUT: Layout = Layout::Flat;
-}
-
-impl Command for MineFlush {
-    const NAME: &'static str = "_mine_flush";
-    type Reply = bool;
-    const LAYOUT: Layout = Layout::Flat;
+flat_commands! {
+    MineUpdate = "_mine" -> bool;
+    MineGet = "_mine_get" -> Map, read_only: true;
+    MineDelete = "_mine_delete" -> bool;
+    MineFlush = "_mine_flush" -> bool;
 }

@@ -5,6 +5,7 @@
 mod event;
 mod file_replies;
 mod files;
+mod flat;
 mod job_return;
 mod load;
 mod mine;

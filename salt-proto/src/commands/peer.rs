@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::flat::flat_commands;
 use super::{nil_as_default, selector};
 use crate::target::TargetError;
-use crate::{Arguments, Command, Jid, Layout, MinionId, Target, Value};
+use crate::{Arguments, Jid, MinionId, Target, Value};
 
 /// Asks the master to send a job to other minions.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -169,27 +170,9 @@ impl PeerRun {
     }
 }
 
-impl Command for PeerPublish {
-    const NAME: &'static str = "minion_pub";
-    type Reply = PeerJob;
-    const LAYOUT: Layout = Layout::Flat;
-}
-
-impl Command for GetPeerReturns {
-    const NAME: &'static str = "pub_ret";
-    type Reply = BTreeMap<String, PeerReturn>;
-    const LAYOUT: Layout = Layout::Flat;
-    const READ_ONLY: bool = true;
-}
-
-impl Command for PeerRun {
-    const NAME: &'static str = "minion_runner";
-    type Reply = Value;
-    const LAYOUT: Layout = Layout::Flat;
-}
-
-impl Command for RevokeKey {
-    const NAME: &'static str = "revoke_auth";
-    type Reply = Value;
-    const LAYOUT: Layout = Layout::Flat;
+flat_commands! {
+    PeerPublish = "minion_pub" -> PeerJob;
+    GetPeerReturns = "pub_ret" -> BTreeMap<String, PeerReturn>, read_only: true;
+    PeerRun = "minion_runner" -> Value;
+    RevokeKey = "revoke_auth" -> Value;
 }

@@ -1,7 +1,8 @@
 use serde::{Deserialize, Serialize};
 
+use super::flat::flat_commands;
 use super::nil_as_default;
-use crate::{Command, Layout, Map, Value};
+use crate::{Map, Value};
 
 /// Asks for the minion's pillar. A master learns the minion's grains from it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -32,9 +33,6 @@ impl PillarRequest {
     pub const ERRORS: &str = "_errors";
 }
 
-impl Command for PillarRequest {
-    const NAME: &'static str = "_pillar";
-    type Reply = Map;
-    const LAYOUT: Layout = Layout::Flat;
-    const READ_ONLY: bool = true;
+flat_commands! {
+    PillarRequest = "_pillar" -> Map, read_only: true;
 }

@@ -1,7 +1,8 @@
 use serde::{Deserialize, Serialize};
 
+use super::flat::flat_commands;
 use super::{Ack, nil_as_default};
-use crate::{Command, Layout, Map};
+use crate::Map;
 
 /// Names the devices and services that a minion manages. Salt 3008 sends it at each start.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -16,8 +17,6 @@ pub struct RegisterResources {
     pub resource_grains: Map,
 }
 
-impl Command for RegisterResources {
-    const NAME: &'static str = "_register_resources";
-    type Reply = Ack;
-    const LAYOUT: Layout = Layout::Flat;
+flat_commands! {
+    RegisterResources = "_register_resources" -> Ack;
 }
