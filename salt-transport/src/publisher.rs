@@ -13,8 +13,8 @@ use tokio::time::{Instant, timeout};
 
 use crate::acceptor::{Acceptor, log_end};
 use crate::audience::{Audience, SubscriberId};
-use crate::capacity::{Budget, Share};
-use crate::link::{Event, Framing, Handle, Link};
+use crate::capacity::Budget;
+use crate::link::{Event, Framing, Handle, Link, holding};
 use crate::meter::{Held, count};
 use crate::subscriptions::{Subscriptions, id_topic};
 use crate::{Capacity, Error, LinkOptions, Listener};
@@ -68,19 +68,6 @@ impl fmt::Debug for SubscriberIdentity {
 pub struct Reservation<'a> {
     publisher: &'a Publisher,
     frame: Bytes,
-}
-
-/// Bytes that give their share of the backlog back when the last subscriber has sent them.
-struct Charged {
-    frame: Bytes,
-    _share: Option<Share>,
-    _gauge: Held,
-}
-
-impl AsRef<[u8]> for Charged {
-    fn as_ref(&self) -> &[u8] {
-        &self.frame
-    }
 }
 
 impl Publisher {
@@ -154,11 +141,9 @@ impl Publisher {
             // A TCP minion gets no sign that it was accepted, and may be waiting for this publish.
             self.acceptor.catch_up().await;
         }
-        let _gauge = Held::new("salt_publish_backlog_bytes", &[], frame.len());
-        Ok(Reservation {
-            publisher: self,
-            frame: Bytes::from_owner(Charged { frame, _share: share, _gauge }),
-        })
+        let gauge = Held::new("salt_publish_backlog_bytes", &[], frame.len());
+        // The share goes back to the backlog when the last subscriber has been sent the frame.
+        Ok(Reservation { publisher: self, frame: holding(frame, (share, gauge)) })
     }
 
     /// Disconnects the TCP subscribers whose hello is overdue, and says whether there were any.

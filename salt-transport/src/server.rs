@@ -8,7 +8,7 @@ use salt_proto::frame::zmtp::SocketType;
 
 use crate::acceptor::{Acceptor, log_end};
 use crate::capacity::Charge;
-use crate::link::{Claim, Event, Framing, Link};
+use crate::link::{Claim, Event, Framing, Link, holding};
 use crate::{Capacity, Error, LinkOptions, Listener};
 
 /// The master's end of the request channel.
@@ -124,7 +124,7 @@ impl Responder {
     /// Use it to count unread replies against a limit, with a semaphore's permit. `held` is dropped
     /// under the link's lock, so its `Drop` must not block or use the link.
     pub fn send_holding(self, reply: Bytes, held: impl Send + 'static) {
-        self.send_with(reply, |bytes| Bytes::from_owner(Holding { bytes, _held: held }));
+        self.send_with(reply, |bytes| holding(bytes, held));
     }
 
     fn send_with(self, reply: Bytes, wrap_last: impl FnOnce(Bytes) -> Bytes) {
@@ -133,16 +133,5 @@ impl Responder {
             Ok([head, body]) => self.claim.link().send([head, wrap_last(body)]),
             Err(error) => tracing::error!(%error, "a reply is not valid MessagePack"),
         }
-    }
-}
-
-struct Holding<T> {
-    bytes: Bytes,
-    _held: T,
-}
-
-impl<T> AsRef<[u8]> for Holding<T> {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
     }
 }

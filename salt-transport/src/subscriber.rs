@@ -127,7 +127,7 @@ impl Task {
                 }
                 Err(error) => error,
             };
-            self.report(SubscriberEvent::Disconnected(error)).await;
+            let _ = self.events.send(SubscriberEvent::Disconnected(error)).await;
             sleep(backoff.next_delay()).await;
         }
     }
@@ -175,10 +175,6 @@ impl Task {
         let everything = [Bytes::new()];
         let topics = if self.topics.filter_at_master { &self.topics.own[..] } else { &everything };
         topics.iter().for_each(|topic| link.command(&Control::Subscribe(topic.clone())));
-    }
-
-    async fn report(&self, event: SubscriberEvent) {
-        let _ = self.events.send(event).await;
     }
 
     /// Keeps the link's heartbeats going while the caller is busy.

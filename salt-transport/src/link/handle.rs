@@ -181,3 +181,19 @@ impl Drop for Claim {
         self.0.change(|shared| shared.claims -= 1);
     }
 }
+
+/// The same bytes, which keep `held` alive until their last clone is sent or dropped.
+pub(crate) fn holding(bytes: Bytes, held: impl Send + 'static) -> Bytes {
+    Bytes::from_owner(Holding { bytes, _held: held })
+}
+
+struct Holding<T> {
+    bytes: Bytes,
+    _held: T,
+}
+
+impl<T> AsRef<[u8]> for Holding<T> {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}

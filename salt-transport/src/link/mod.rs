@@ -20,7 +20,7 @@ use salt_proto::frame::{Decoded, Route};
 use tokio::io::{copy, split};
 
 pub(crate) use codec::Framing;
-pub(crate) use handle::{Claim, Handle};
+pub(crate) use handle::{Claim, Handle, holding};
 
 use crate::capacity::{Capacity, Charge};
 use crate::net::Stream;
