@@ -68,7 +68,7 @@ impl Acl {
 
     /// Whether it has no entry.
     pub fn is_empty(&self) -> bool {
-        self.names().next().is_none()
+        self.0.is_empty()
     }
 
     /// Whether any entry matches this name, even one that has no rules.

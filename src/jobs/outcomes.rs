@@ -40,10 +40,8 @@ impl Outcomes {
                 let mut roll_call = Tracker::new(sender, &ping);
                 let selection = roll_call.send(ping).await?;
                 let next = async |mut batches: Batches<S>| Some((batches.next().await?, batches));
-                (
-                    selection,
-                    stream::unfold(Batches::new(roll_call, tracker, job, size), next).boxed(),
-                )
+                let batches = Batches::new(roll_call, tracker, job, size);
+                (selection, stream::unfold(batches, next).boxed())
             }
         };
         Ok(Self { jid, selection, stream: stream.fuse().into() })

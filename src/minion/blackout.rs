@@ -9,7 +9,7 @@ use tracing::warn;
 
 use super::{Session, storage};
 use crate::Failure;
-use crate::config::{MasterType, is_set};
+use crate::config::{MasterType, is_set, one_or_more};
 use crate::runtime::disk;
 
 const VERSION: u32 = 1;
@@ -36,8 +36,7 @@ impl Blackout {
 
     pub(super) fn allows(&self, function: &str) -> bool {
         let Some(whitelist) = &self.whitelist else { return false };
-        let names = whitelist.as_list().unwrap_or(std::slice::from_ref(whitelist));
-        names.iter().any(|name| name.as_str() == Some(function))
+        one_or_more(whitelist).iter().any(|name| name.as_str() == Some(function))
     }
 
     pub(super) fn impose_on(self, pillar: &mut Map) {
@@ -49,33 +48,22 @@ impl Blackout {
     /// The blackout that this master's pillar imposed when the minion last ran.
     pub(super) async fn load(session: &Session) -> Option<Self> {
         let path = path(session)?;
-        session
-            .profile()
-            .pool()
-            .io(move || {
-                // The file exists only during a blackout, so a damaged one still means one.
-                read(&path).unwrap_or_else(|error| {
-                    warn!(
-                        "cannot read {}, so the blackout has no whitelist: {error}",
-                        path.display()
-                    );
-                    Some(Self::default())
-                })
-            })
-            .await
+        let file = path.clone();
+        session.profile().pool().io(move || read(&file)).await.unwrap_or_else(|error| {
+            // The file exists only during a blackout, so a damaged one still means one.
+            warn!("cannot read {}, so the blackout has no whitelist: {error}", path.display());
+            Some(Self::default())
+        })
     }
 
     pub(super) async fn save(blackout: Option<Self>, session: &Session) {
         let Some(path) = path(session) else { return };
-        session
-            .profile()
-            .pool()
-            .io(move || {
-                if let Err(error) = write(&path, blackout) {
-                    warn!("cannot record the state of the blackout in {}: {error}", path.display());
-                }
-            })
-            .await;
+        let save = move || {
+            if let Err(error) = write(&path, blackout) {
+                warn!("cannot record the state of the blackout in {}: {error}", path.display());
+            }
+        };
+        session.profile().pool().io(save).await;
     }
 }
 

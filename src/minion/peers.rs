@@ -87,13 +87,10 @@ impl Session {
                 || job.minions.iter().all(|minion| returns.contains_key(minion.as_str()))
             {
                 let silent = job.minions.into_iter().map(|minion| (minion, None));
-                return Ok(silent
-                    .chain(
-                        returns
-                            .into_iter()
-                            .filter_map(|(id, entry)| Some((id.parse().ok()?, Some(entry)))),
-                    )
-                    .collect());
+                let returned = returns
+                    .into_iter()
+                    .filter_map(|(id, entry)| Some((id.parse().ok()?, Some(entry))));
+                return Ok(silent.chain(returned).collect());
             }
         }
     }

@@ -75,7 +75,8 @@ impl SharedLinks {
                 }
             },
         );
-        Requests::Shared(shared, Semaphore::new(MAX_REQUESTS_PER_MINION))
+        let (client, permits) = (shared.client.clone(), Semaphore::new(MAX_REQUESTS_PER_MINION));
+        Requests { client, permits, shared: Some(shared) }
     }
 
     pub(super) fn feed(&self, endpoint: Endpoint, config: &MinionConfig) -> Feed {
@@ -137,13 +138,16 @@ impl<T> Registry<T> {
     }
 }
 
-/// One minion's way to one master's request port, with the permits that its requests may take.
-pub(super) enum Requests {
-    Own(RequestClient, Semaphore),
-    Shared(Arc<SharedClient>, Semaphore),
+/// One minion's client of one master's request port.
+pub(super) struct Requests {
+    client: RequestClient,
+    /// Limits this minion's own requests.
+    permits: Semaphore,
+    /// Set if other minions use the same client.
+    shared: Option<Arc<SharedClient>>,
 }
 
-pub(super) struct SharedClient {
+struct SharedClient {
     client: RequestClient,
     permits: Semaphore,
 }
@@ -154,7 +158,7 @@ impl Requests {
         options.max_request_links += RESERVED_REQUESTS;
         let client = RequestClient::new(endpoint, options);
         let permits = Semaphore::new(client.concurrency() - RESERVED_REQUESTS);
-        Self::Own(client, permits)
+        Self { client, permits, shared: None }
     }
 
     /// On shared links `timeout` applies to the wait for a permit, and then afresh. Otherwise a long
@@ -180,31 +184,25 @@ impl Requests {
         &self,
         envelope: Bytes,
         timeout: Duration,
-        own_share: bool,
+        needs_own_permit: bool,
     ) -> Result<Bytes, RequestError> {
-        let (share, shared, awaited) = match self {
-            Self::Own(_, share) => (share, None, "capacity on the minion's links"),
-            Self::Shared(shared, share) => (share, Some(shared), "capacity on the shared links"),
+        let shared = self.shared.as_ref();
+        let awaited = match shared {
+            Some(_) => "capacity on the shared links",
+            None => "capacity on the minion's links",
         };
         let permits = async {
-            let own = OptionFuture::from(own_share.then(|| share.acquire())).await;
+            let own = OptionFuture::from(needs_own_permit.then(|| self.permits.acquire())).await;
             (own, OptionFuture::from(shared.map(|shared| shared.permits.acquire())).await)
         };
         let (since, late) = (Instant::now(), |_| RequestError::unsent(Error::TimedOut(awaited)));
         let _permits = tokio::time::timeout(timeout, permits).await.map_err(late)?;
         let spent = if shared.is_some() { Duration::ZERO } else { since.elapsed() };
-        self.client().request(envelope, timeout.saturating_sub(spent)).await
+        self.client.request(envelope, timeout.saturating_sub(spent)).await
     }
 
     pub(super) fn retire_links(&self) {
-        self.client().retire_links();
-    }
-
-    fn client(&self) -> &RequestClient {
-        match self {
-            Self::Own(client, _) => client,
-            Self::Shared(shared, _) => &shared.client,
-        }
+        self.client.retire_links();
     }
 }
 

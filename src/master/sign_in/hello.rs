@@ -29,10 +29,8 @@ impl SignIns {
             .inspect_err(|error| tracing::warn!(%peer, %error, "refused a subscriber"))
             .ok()?;
         self.core.node.minions.saw(&entry, |state| state.links += 1);
-        Some(SubscriberIdentity::new(
-            entry.id.clone(),
-            Subscribed { sign_ins: Arc::clone(self), entry },
-        ))
+        let id = entry.id.clone();
+        Some(SubscriberIdentity::new(id, Subscribed { sign_ins: Arc::clone(self), entry }))
     }
 
     fn verify(&self, hello: &Bytes) -> Result<Arc<MinionEntry>, Failure> {

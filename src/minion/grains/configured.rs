@@ -4,6 +4,7 @@ use salt_proto::{Map, Value};
 
 use crate::config::{ConfigError, MinionConfig, Options, one_or_more};
 use crate::runtime::patterns::Patterns;
+use crate::yaml::Merging;
 
 /// Puts the configured grains over the machine's or the application's, as `grains_deep_merge` and
 /// `grains_blacklist` say. As in Salt, neither applies to a grain in the `grains` option.
@@ -14,8 +15,9 @@ pub(in crate::minion) fn configure(
     let is_deep = config.options.get("grains_deep_merge")?.unwrap_or(false);
     let fixed = config.options.get::<Map>("grains")?.unwrap_or_default();
     for (name, value) in config.grains.clone() {
-        match name.as_str().filter(|name| is_deep && fixed.get(name).is_none()) {
-            Some(_) => merge(grains, name, value),
+        let merged = name.as_str().filter(|name| is_deep && fixed.get(name).is_none());
+        match merged.and_then(|name| grains.get_mut(name)) {
+            Some(earlier) => Merging { maps: true, lists: false }.merge_value(earlier, value),
             None => drop(grains.insert(name, value)),
         }
     }
@@ -33,17 +35,6 @@ pub(in crate::minion) fn visible(grains: Map, config: &MinionConfig) -> Map {
     let is_hidden =
         |name: &str| fixed.get(name).is_none() && blacklist.matches(name) != Some(false);
     grains.into_iter().filter(|(name, _)| !name.as_str().is_some_and(is_hidden)).collect()
-}
-
-fn merge(map: &mut Map, key: Value, value: Value) {
-    let merged = match (map.insert(key.clone(), Value::Nil), value) {
-        (Some(Value::Map(mut earlier)), Value::Map(later)) => {
-            later.into_iter().for_each(|(key, value)| merge(&mut earlier, key, value));
-            Value::Map(earlier)
-        }
-        (_, value) => value,
-    };
-    map.insert(key, merged);
 }
 
 fn blacklist(options: &Options) -> Result<Patterns, ConfigError> {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::Context;
 use super::registry::Registry;
 use crate::Failure;
-use crate::config::is_set;
+use crate::config::{is_set, one_or_more};
 use crate::minion::blackout::Blackout;
 use crate::runtime::hook::{Hook, hook};
 
@@ -137,8 +137,7 @@ fn check_executors(job: &Publication) -> Result<(), Failure> {
     let Some(named) = job.fields.get("module_executors").filter(|named| is_set(named)) else {
         return Ok(());
     };
-    let executors = named.as_list().unwrap_or(std::slice::from_ref(named));
-    match executors.iter().find(|executor| executor.as_str() != Some("direct_call")) {
+    match one_or_more(named).iter().find(|executor| executor.as_str() != Some("direct_call")) {
         Some(other) => {
             let name = other.as_str().map_or_else(|| other.to_string(), str::to_owned);
             Err(format!("Executor '{name}' is not available").into())

@@ -173,13 +173,8 @@ impl Runner {
     async fn perform(&self, context: Context, call: &Call) -> Outcome {
         let name = &call.function;
         debug!(function = %Excerpt::of(name), "running");
-        match catch_panic(self.functions.call(
-            &self.registry,
-            context.clone(),
-            call.arguments.clone(),
-        ))
-        .await
-        {
+        let result = self.functions.call(&self.registry, context.clone(), call.arguments.clone());
+        match catch_panic(result).await {
             Ok(Some(value)) => {
                 // Salt's convention for functions that report their own failure.
                 let mut flags = ["result", "success"].into_iter().filter_map(|key| value.get(key));

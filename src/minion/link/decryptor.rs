@@ -118,22 +118,12 @@ impl Decryptor {
             false => SignaturePolicy::Optional,
         };
         let mut tracker = history.tracker(self.session.master(), keys.publish_key().id());
-        let (keys, packed) = (keys.clone(), packed.clone());
-        let (load, tracker) = self
-            .session
-            .profile()
-            .pool()
-            .sized(packed.len(), move || {
-                publish::open(
-                    &packed,
-                    keys.publish_key(),
-                    keys.master_key(),
-                    signatures,
-                    &mut tracker,
-                )
+        let (keys, packed, size) = (keys.clone(), packed.clone(), packed.len());
+        let open = move || {
+            publish::open(&packed, keys.publish_key(), keys.master_key(), signatures, &mut tracker)
                 .map(|load| (load, tracker))
-            })
-            .await?;
+        };
+        let (load, tracker) = self.session.profile().pool().sized(size, open).await?;
         history.advance(self.session.master(), tracker);
         Ok(load)
     }

@@ -81,14 +81,8 @@ impl Subscription {
     ///
     /// Not on TCP, whose masters send jobs only after a hello under their present key.
     async fn resume(core: &Arc<Core>, uplink: &Arc<Uplink>) -> Option<Box<Self>> {
-        let was_refused = uplink
-            .session
-            .channel()
-            .sign_ins()
-            .borrow()
-            .error
-            .as_ref()
-            .is_some_and(SignInError::is_lasting);
+        let sign_ins = uplink.session.channel().sign_ins();
+        let was_refused = sign_ins.borrow().error.as_ref().is_some_and(SignInError::is_lasting);
         if core.profile.config.transport == Transport::Tcp || was_refused || core.fails_over() {
             return None;
         }

@@ -12,6 +12,7 @@ use super::{Broker, Running, SignInAttempt};
 use crate::Failure;
 use crate::config::{ConfigError, MasterConfig, Upstream};
 use crate::master::Ports;
+use crate::net::Binder;
 use crate::runtime::hook::{Hook, hook};
 use crate::runtime::tasks::Tasks;
 
@@ -104,19 +105,19 @@ impl BrokerBuilder {
 
         let (mut ports, mut request_ports, mut publish_ports) = (vec![], vec![], vec![]);
         for binder in &mut binders {
-            let [requests, publishes] = [binder.requests, binder.publishes].map(|address| {
+            let open = |address| {
                 binder
                     .listen(address, None)
                     .map_err(|source| BrokerError::Listen { address, source })
-            });
-            let (requests, publishes) = (requests?, publishes?);
+            };
+            let (requests, publishes) = (open(binder.requests)?, open(binder.publishes)?);
             // The publish port is opened again for each upstream, and must not move.
             (binder.requests, binder.publishes) = (requests.local_addr(), publishes.local_addr());
-            let (transport, addresses) = (binder.transport, (binder.requests, binder.publishes));
-            tracing::info!(%transport, requests = %addresses.0, publishes = %addresses.1, "listening");
-            ports.push(Ports { transport, requests: addresses.0, publishes: addresses.1 });
             request_ports.push(requests);
             publish_ports.push(publishes);
+            let Binder { transport, requests, publishes, .. } = *binder;
+            tracing::info!(%transport, %requests, %publishes, "listening");
+            ports.push(Ports { transport, requests, publishes });
         }
 
         let (options, capacity) = (config.link_options(), Capacity::new(limits));

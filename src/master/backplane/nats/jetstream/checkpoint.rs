@@ -88,9 +88,7 @@ impl Checkpoint {
         blocking(move || {
             disk::create_folder(disk::parent(&path), PRIVATE_FOLDER)
                 .and_then(|()| disk::replace(&path, line.as_bytes(), OWNER_FILE))
-                .map_err(|error| {
-                    Error::invalid(format!("cannot write {}: {error}", path.display()))
-                })
+                .map_err(|error| Error::invalid(disk::cannot("write", &path, &error)))
         })
         .await
     }

@@ -70,11 +70,7 @@ impl Bootstrap<'_> {
             None => self.await_founder().await?,
         };
         let identity = self.open_identity(&stored)?;
-        if self
-            .checkpoint
-            .as_ref()
-            .is_some_and(|checkpoint| checkpoint.founding != identity.founding)
-        {
+        if self.checkpoint.as_ref().is_some_and(|saved| saved.founding != identity.founding) {
             return Err(self.not_ours("NATS holds a different cluster"));
         }
         let cluster = self.attach(&identity, stored.1)?;
@@ -118,22 +114,15 @@ impl Bootstrap<'_> {
             warn!(%error, "NATS may store a return twice if it is resent after a long outage");
         }
         let revocation = state.table().genuine_revocation.clone();
-        let (log, state) = (
-            self.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.log),
-            state.table().last_genuine,
-        );
-        let name = self.config.name.clone();
-        Ok((
-            cluster,
-            Checkpoint {
-                name,
-                founding: identity.founding,
-                key: fingerprint,
-                state,
-                log,
-                revocation,
-            },
-        ))
+        let checkpoint = Checkpoint {
+            name: self.config.name.clone(),
+            founding: identity.founding,
+            key: fingerprint,
+            state: state.table().last_genuine,
+            log: self.checkpoint.as_ref().map_or(0, |saved| saved.log),
+            revocation,
+        };
+        Ok((cluster, checkpoint))
     }
 
     fn stream(&self, kind: Kind) -> Stream {
@@ -244,11 +233,8 @@ impl Bootstrap<'_> {
     }
 
     fn not_ours(&self, found: &'static str) -> Error {
-        let (name, key) = self
-            .checkpoint
-            .clone()
-            .map(|checkpoint| (checkpoint.name, checkpoint.key))
-            .unwrap_or_default();
+        let (name, key) =
+            self.checkpoint.clone().map(|saved| (saved.name, saved.key)).unwrap_or_default();
         let checkpoint = self.master.pki_dir.as_deref().map(Checkpoint::path).unwrap_or_default();
         Error::NotOurs { found, name, key, checkpoint }
     }
