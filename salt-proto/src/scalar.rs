@@ -47,11 +47,11 @@ fn is_digits(text: &str, radix: u32) -> bool {
 
 /// Digits, then any number of base-60 digits: `190:20:30`.
 fn is_whole(text: &str) -> bool {
-    let mut places = text.split(':');
+    let mut groups = text.split(':');
     text.starts_with(|c: char| c.is_ascii_digit())
-        && places.next().is_some_and(|first| is_digits(first, 10))
-        && places
-            .all(|place| matches!(place.as_bytes(), [b'0'..=b'9'] | [b'0'..=b'5', b'0'..=b'9']))
+        && groups.next().is_some_and(|first| is_digits(first, 10))
+        && groups
+            .all(|group| matches!(group.as_bytes(), [b'0'..=b'9'] | [b'0'..=b'5', b'0'..=b'9']))
 }
 
 fn is_int(text: &str) -> bool {
@@ -103,7 +103,7 @@ pub fn int(text: &str) -> Option<Value> {
         }
         _ => digits
             .split(':')
-            .try_fold(0_i128, |sum, place| sum.checked_mul(60)?.checked_add(place.parse().ok()?))?,
+            .try_fold(0_i128, |sum, group| sum.checked_mul(60)?.checked_add(group.parse().ok()?))?,
     };
     let number = if negative { magnitude.checked_neg()? } else { magnitude };
     let small = i64::try_from(number).map(Value::Int).or(u64::try_from(number).map(Value::UInt));
@@ -119,10 +119,10 @@ pub fn float(text: &str) -> Option<f64> {
         ".nan" => f64::NAN,
         // Summed from the right, to round as Python does.
         _ => {
-            let places =
+            let groups =
                 digits.rsplit(':').zip(std::iter::successors(Some(1.0), |b| Some(b * 60.0)));
-            places
-                .map(|(place, base)| Some(place.trim().parse::<f64>().ok()? * base))
+            groups
+                .map(|(group, base)| Some(group.trim().parse::<f64>().ok()? * base))
                 .sum::<Option<_>>()?
         }
     };

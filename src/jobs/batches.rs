@@ -9,7 +9,7 @@ use super::{Job, Outcome, Sender, Silence};
 
 pub(crate) struct Batches<S> {
     /// Finds who really matches the target and is up, since each batch goes out as a list.
-    roll_call: Option<Tracker<S>>,
+    ping_tracker: Option<Tracker<S>>,
     queued: BTreeSet<MinionId>,
     tracker: Tracker<S>,
     job: Job,
@@ -17,16 +17,21 @@ pub(crate) struct Batches<S> {
 }
 
 impl<S: Sender> Batches<S> {
-    pub(crate) fn new(roll_call: Tracker<S>, tracker: Tracker<S>, job: Job, size: usize) -> Self {
-        Self { roll_call: Some(roll_call), queued: BTreeSet::new(), tracker, job, size }
+    pub(crate) fn new(
+        ping_tracker: Tracker<S>,
+        tracker: Tracker<S>,
+        job: Job,
+        size: usize,
+    ) -> Self {
+        Self { ping_tracker: Some(ping_tracker), queued: BTreeSet::new(), tracker, job, size }
     }
 
     pub(crate) async fn next(&mut self) -> Option<Outcome> {
-        while let Some(roll_call) = &mut self.roll_call {
-            match roll_call.next().await {
+        while let Some(ping_tracker) = &mut self.ping_tracker {
+            match ping_tracker.next().await {
                 Some(Outcome::Returned(present)) => _ = self.queued.insert(present.minion.clone()),
                 Some(absent) => return Some(absent),
-                None => self.roll_call = None,
+                None => self.ping_tracker = None,
             }
         }
         let capacity = self.size.saturating_sub(self.tracker.waiting());
@@ -34,7 +39,7 @@ impl<S: Sender> Batches<S> {
         if !batch.is_empty()
             && let Err(reason) = self.send(&batch).await
         {
-            batch.into_iter().for_each(|minion| self.tracker.pass_over(minion, reason));
+            batch.into_iter().for_each(|minion| self.tracker.skip(minion, reason));
         }
         self.tracker.next().await
     }

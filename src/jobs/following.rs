@@ -17,7 +17,7 @@ pub(crate) struct Followers(Arc<Mutex<HashMap<Jid, Vec<Follower>>>>);
 struct Follower {
     /// Bounded by the sets below: at most twice for each minion.
     returns: mpsc::UnboundedSender<Update>,
-    heard: HashSet<MinionId>,
+    returned_by: HashSet<MinionId>,
     expected: HashSet<MinionId>,
 }
 
@@ -31,7 +31,7 @@ impl Followers {
     pub(crate) fn follow(&self, jid: &Jid) -> Following {
         let (sender, returns) = mpsc::unbounded_channel();
         let follower =
-            Follower { returns: sender, heard: HashSet::new(), expected: HashSet::new() };
+            Follower { returns: sender, returned_by: HashSet::new(), expected: HashSet::new() };
         self.0.lock().entry(jid.clone()).or_default().push(follower);
         Following { followers: self.clone(), jid: jid.clone(), returns }
     }
@@ -43,7 +43,7 @@ impl Followers {
 
     pub(crate) fn deliver(&self, returned: &Arc<Returned>) {
         for follower in self.0.lock().get_mut(&returned.result.jid).into_iter().flatten() {
-            if follower.heard.insert(returned.minion.clone()) {
+            if follower.returned_by.insert(returned.minion.clone()) {
                 let _ = follower.returns.send(Update::Returned(Arc::clone(returned)));
             }
         }
@@ -51,7 +51,7 @@ impl Followers {
 
     pub(crate) fn expect(&self, jid: &Jid, minions: &[MinionId]) {
         for follower in self.0.lock().get_mut(jid).into_iter().flatten() {
-            for minion in minions.iter().filter(|minion| !follower.heard.contains(*minion)) {
+            for minion in minions.iter().filter(|minion| !follower.returned_by.contains(*minion)) {
                 if follower.expected.insert(minion.clone()) {
                     let _ = follower.returns.send(Update::Expected(minion.clone()));
                 }

@@ -37,10 +37,10 @@ impl Outcomes {
             Some(size) => {
                 let ping = Job::auxiliary(job.fields.get("user"), job.target.clone(), "test.ping");
                 let ping = Job { timeout: job.timeout, deadline: job.deadline, ..ping };
-                let mut roll_call = Tracker::new(sender, &ping);
-                let selection = roll_call.send(ping).await?;
+                let mut ping_tracker = Tracker::new(sender, &ping);
+                let selection = ping_tracker.send(ping).await?;
                 let next = async |mut batches: Batches<S>| Some((batches.next().await?, batches));
-                let batches = Batches::new(roll_call, tracker, job, size);
+                let batches = Batches::new(ping_tracker, tracker, job, size);
                 (selection, stream::unfold(batches, next).boxed())
             }
         };

@@ -119,7 +119,7 @@ impl<S: Sender> Tracker<S> {
     }
 
     /// Gives a minion that never got the job its outcome.
-    pub(crate) fn pass_over(&mut self, minion: MinionId, reason: Silence) {
+    pub(crate) fn skip(&mut self, minion: MinionId, reason: Silence) {
         self.ready.push_back((minion, reason));
     }
 
@@ -147,7 +147,7 @@ impl<S: Sender> Tracker<S> {
                     Update::Expected(minion) if self.given_up.contains(&minion) => {}
                     Update::Expected(minion) => _ = self.waiting.entry(minion).or_insert_with(Instant::now),
                 },
-                () = Probe::hear(&mut self.probe) => {}
+                () = Probe::receive(&mut self.probe) => {}
                 () = self.lost.cancelled() => self.give_up(|_| Some(Silence::MasterStopped)),
                 () = sleep_until(self.deadline) => self.give_up(|_| Some(Silence::Deadline)),
                 () = sleep_until(self.next_probe), if !self.waiting.is_empty() => {
@@ -187,11 +187,11 @@ impl<S: Sender> Tracker<S> {
             self.next_probe = self.waiting.values().copied().min().unwrap_or(now);
             return;
         }
-        let question =
+        let find_job =
             Job::auxiliary(self.user.as_ref(), Target::list(&unanswered), "saltutil.find_job")
                 .arg(self.jid());
         let following = sender.followers().follow(&sender.new_jid());
-        let sent = sender.send_job(following.jid.clone(), question).await;
+        let sent = sender.send_job(following.jid.clone(), find_job).await;
         if let Err(error) = &sent {
             tracing::warn!(jid = %self.jid(), %error, "cannot ask about the job");
         }
@@ -207,12 +207,12 @@ impl<S: Sender> Tracker<S> {
 }
 
 impl Probe {
-    async fn hear(probe: &mut Option<Self>) {
+    async fn receive(probe: &mut Option<Self>) {
         let Some(Self { following, unanswered, idle }) = probe else { return pending().await };
         let Some(update) = following.returns.recv().await else { return pending().await };
         let Update::Returned(answer) = update else { return };
-        let at_work = answer.result.packed_value().entries().next().is_some();
-        if unanswered.remove(&answer.minion) && !at_work {
+        let is_running = answer.result.packed_value().entries().next().is_some();
+        if unanswered.remove(&answer.minion) && !is_running {
             idle.insert(answer.minion.clone());
         }
     }

@@ -42,7 +42,7 @@ impl MasterKeys {
     /// future may leave empty key folders behind.
     pub async fn open(config: &MasterConfig) -> Result<Self, KeyError> {
         if let Some(cluster) = &config.nats_cluster {
-            let (minions, key_pair) = backplane::visit(config, cluster).await?;
+            let (minions, key_pair) = backplane::open_as_tool(config, cluster).await?;
             return Ok(Self::new(minions, Some(key_pair)));
         }
         if config.options.get::<Value>("cluster_id")?.is_some_and(|id| is_set(&id)) {

@@ -155,7 +155,7 @@ impl Files {
 
     /// A whole file, checked against its hash, unless it is over `max_bytes`.
     pub async fn read(&self, path: &str, max_bytes: usize) -> Result<Vec<u8>, FileError> {
-        until_steady(|| async {
+        retry_on_mismatch(|| async {
             let (mut download, mut content) = (self.open(path).await?, Vec::new());
             while let Some(chunk) = download.next().await? {
                 if content.len() + chunk.len() > max_bytes {
@@ -178,7 +178,7 @@ impl Files {
         destination: impl AsRef<Path>,
     ) -> Result<bool, FileError> {
         let destination = destination.as_ref();
-        until_steady(|| async {
+        retry_on_mismatch(|| async {
             let mut download = self.open(path).await?;
             let (kind, wanted) = (download.kind, download.digest.hsum.clone());
             let staged = self.local(destination, move |path| stage(path, kind, &wanted)).await?;
@@ -312,7 +312,7 @@ fn literal(path: &str) -> String {
     if path.contains('?') || path.starts_with('|') { format!("|{path}") } else { path.to_owned() }
 }
 
-async fn until_steady<T, Fut>(fetch: impl Fn() -> Fut) -> Result<T, FileError>
+async fn retry_on_mismatch<T, Fut>(fetch: impl Fn() -> Fut) -> Result<T, FileError>
 where
     Fut: Future<Output = Result<T, FileError>>,
 {

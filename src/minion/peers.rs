@@ -43,7 +43,7 @@ impl Session {
         target: &Target,
         function: &str,
     ) -> Result<BTreeMap<MinionId, T>, CallError> {
-        let (mut values, mut misfit) = (BTreeMap::new(), None);
+        let (mut values, mut type_error) = (BTreeMap::new(), None);
         for (id, value) in self.call(MineGet::new(target, function)).await? {
             // A stock master admits ids that nobody can target.
             let Ok(owner) = id.decode::<MinionId>() else { continue };
@@ -51,11 +51,11 @@ impl Session {
                 Ok(value) => _ = values.insert(owner, value),
                 Err(error) => {
                     tracing::warn!(%owner, function, "left out a value of the mine that has the wrong type");
-                    misfit = Some(error);
+                    type_error = Some(error);
                 }
             }
         }
-        match misfit.filter(|_| values.is_empty()) {
+        match type_error.filter(|_| values.is_empty()) {
             Some(error) => Err(self.error(MineGet::NAME, CallErrorKind::UnexpectedReply, error)),
             None => Ok(values),
         }

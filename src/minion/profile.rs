@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 use super::sharing::{Feed, Requests, SharedLinks};
 use super::storage::Storage;
-use super::trust::MasterKeys;
+use super::trust::TrustedKeys;
 use super::{MinionEvent, StartError, grains};
 use crate::config::{MasterAddress, MinionConfig, Part};
 use crate::keys::{KeyError, MinionPki};
@@ -37,7 +37,7 @@ pub(super) struct Extras {
 
 pub(super) struct Profile {
     pub(super) config: MinionConfig,
-    pub(super) master_keys: MasterKeys,
+    pub(super) trusted_keys: TrustedKeys,
     pub(super) grains: watch::Sender<Arc<Map>>,
     /// The pillar that was fetched last, from any master.
     pub(super) latest_pillar: Mutex<Option<Arc<Map>>>,
@@ -79,7 +79,7 @@ impl Profile {
                 MinionPki::new(&config, storage.pool.clone()).load_or_create().await?
             }
         };
-        let master_keys = MasterKeys::load(&config, pki).await?;
+        let trusted_keys = TrustedKeys::load(&config, pki).await?;
         let mut grains = match own_grains {
             Some(grains) => grains,
             None => storage.pool.io(grains::collect).await,
@@ -97,7 +97,7 @@ impl Profile {
         let grains = watch::Sender::new(Arc::new(grains.with("id", &config.id)));
         Ok(Arc::new(Self {
             config,
-            master_keys,
+            trusted_keys,
             grains,
             latest_pillar: Mutex::default(),
             events,
@@ -177,8 +177,8 @@ impl Profile {
 
 async fn run<T: Send + 'static>(
     pool: &Pool,
-    in_place: bool,
+    inline: bool,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> T {
-    if in_place { work() } else { pool.compute(work).await }
+    if inline { work() } else { pool.compute(work).await }
 }

@@ -13,7 +13,7 @@ use crate::Failure;
 use crate::config::{MasterAddress, MinionConfig};
 use crate::keys::MinionPki;
 
-pub(super) struct MasterKeys {
+pub(super) struct TrustedKeys {
     pki: MinionPki,
     rules: Trust,
     has_signing_key: bool,
@@ -22,7 +22,7 @@ pub(super) struct MasterKeys {
     pin: Mutex<Option<PublicKey>>,
 }
 
-impl MasterKeys {
+impl TrustedKeys {
     pub(super) async fn load(config: &MinionConfig, pki: MinionPki) -> Result<Self, StartError> {
         let mut rules = Trust::new()
             .minimum_auth_version(config.minimum_auth_version)

@@ -20,7 +20,7 @@ pub(super) struct Uplink {
     /// The master's jobs wait for this lock, so that they begin in the order of their arrival.
     pub(super) job_queue: Arc<tokio::sync::Mutex<()>>,
     /// Held while a job's first function runs up to its first await.
-    pub(super) job_beginning: tokio::sync::Mutex<()>,
+    pub(super) job_start: tokio::sync::Mutex<()>,
     fetched: Mutex<Option<Fetched>>,
     /// Held while fetching, so that an older pillar cannot overtake a newer one.
     fetching: tokio::sync::Mutex<()>,
@@ -38,7 +38,7 @@ impl Uplink {
             session,
             outbox,
             job_queue: Arc::default(),
-            job_beginning: tokio::sync::Mutex::default(),
+            job_start: tokio::sync::Mutex::default(),
             fetched: Mutex::default(),
             fetching: tokio::sync::Mutex::default(),
             is_connected: AtomicBool::default(),
@@ -61,7 +61,7 @@ impl Uplink {
         self.pillar().zip(self.last_pillar()).is_some_and(|(own, last)| Arc::ptr_eq(&own, &last))
     }
 
-    pub(super) fn has_present_grains(&self) -> bool {
+    pub(super) fn has_current_grains(&self) -> bool {
         let grains = self.session.profile().grains();
         self.fetched.lock().as_ref().is_some_and(|last| Arc::ptr_eq(&last.for_grains, &grains))
     }

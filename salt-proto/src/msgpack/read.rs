@@ -33,12 +33,12 @@ pub(crate) struct Reader<'a> {
     limits: Limits,
     /// The whole message's length, and so the most members that it can hold.
     size: u64,
-    promised: u64,
+    announced: u64,
 }
 
 impl<'a> Reader<'a> {
     pub(crate) fn new(packed: &'a [u8], limits: Limits) -> Self {
-        Self { rest: packed, limits, size: packed.len() as u64, promised: 0 }
+        Self { rest: packed, limits, size: packed.len() as u64, announced: 0 }
     }
 
     /// Members count when they are announced, so a short message cannot reserve much memory by
@@ -46,11 +46,11 @@ impl<'a> Reader<'a> {
     #[inline(always)]
     fn token(&mut self) -> Result<Token, Error> {
         let token = Token::read(&mut self.rest)?;
-        self.promised += token.members();
-        if self.promised > self.size {
+        self.announced += token.members();
+        if self.announced > self.size {
             return Err(Error::Truncated);
         }
-        if self.promised > self.limits.max_values as u64 {
+        if self.announced > self.limits.max_values as u64 {
             return Err(Error::TooManyValues(self.limits.max_values));
         }
         Ok(token)

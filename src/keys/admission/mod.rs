@@ -60,7 +60,7 @@ impl Gate {
     }
 
     /// Stops counting a minion that is known to have left toward `max_minions`.
-    pub(crate) fn vacate(&self, id: &str) {
+    pub(crate) fn release(&self, id: &str) {
         if let Some(limit) = &self.limit {
             limit.remove(id);
         }

@@ -106,7 +106,7 @@ async fn max_minions_counts_the_ids_that_have_signed_in() {
 
     master.keys.delete(&id("a")).await.unwrap();
     assert_eq!(master.admit("b", 0).await, "accepted");
-    master.gate.vacate("b");
+    master.gate.release("b");
     assert_eq!(master.admit("c", 0).await, "accepted");
     assert_eq!(master.admit("b", 0).await, "max_minions");
     tokio::time::advance(Duration::from_hours(49)).await;

@@ -50,13 +50,13 @@ pub(super) async fn open(
 }
 
 /// Reads a cluster's keys and key pair without becoming a member.
-pub(super) async fn visit(
+pub(super) async fn open_as_tool(
     config: &MasterConfig,
     cluster: &ClusterConfig,
 ) -> Result<(Keys, PrivateKey), KeyError> {
     cluster.check(&config.options)?;
     #[cfg(feature = "nats")]
-    return nats::visit(config, cluster).await;
+    return nats::open_as_tool(config, cluster).await;
     #[cfg(not(feature = "nats"))]
     Err(KeyError::store(ClusterConfig::NEEDS_FEATURE.into()))
 }

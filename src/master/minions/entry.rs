@@ -41,7 +41,7 @@ pub(crate) struct State {
     /// When a sign-in was answered, unless the minion has been heard from since.
     pub(crate) signing_in_since: Option<Instant>,
     /// Whether `last_seen` has changed since the other members of the cluster were told.
-    pub(crate) seen_lately: bool,
+    pub(crate) last_seen_is_unshared: bool,
     /// The same, for `data`.
     pub(crate) data_is_unshared: bool,
 }

@@ -13,5 +13,5 @@ pub use data::MinionData;
 pub(super) use entry::{InFlight, MinionEntry};
 pub(super) use recent_returns::Stage;
 pub(super) use registry::Registry;
-pub(super) use replay::{Answer, Sighting};
+pub(super) use replay::{Answer, ReplayStatus};
 pub(super) use resources::Resources;

@@ -84,14 +84,18 @@ impl Registry {
     }
 
     /// Records a request as a sign of life.
-    pub(crate) fn heard_from(&self, entry: &MinionEntry, peer: SocketAddr) {
-        self.saw(entry, |state| state.address = Some(peer.ip().to_canonical()));
+    pub(crate) fn record_request(&self, entry: &MinionEntry, peer: SocketAddr) {
+        self.mark_seen(entry, |state| state.address = Some(peer.ip().to_canonical()));
     }
 
     /// Records a sign of life, together with another change.
-    pub(crate) fn saw(&self, entry: &MinionEntry, change: impl FnOnce(&mut State)) -> Presence {
+    pub(crate) fn mark_seen(
+        &self,
+        entry: &MinionEntry,
+        change: impl FnOnce(&mut State),
+    ) -> Presence {
         self.change_presence(entry, false, |state| {
-            (state.last_seen, state.seen_lately) = (Some(SystemTime::now()), true);
+            (state.last_seen, state.last_seen_is_unshared) = (Some(SystemTime::now()), true);
             state.signing_in_since = None;
             change(state);
         })

@@ -15,7 +15,7 @@ const WINDOW: usize = 256;
 /// How many bytes of answers are kept for one minion. Most answers are nil, and take none.
 const MAX_KEPT_BYTES: usize = 64 << 10;
 /// What keeping an answer costs besides its bytes.
-const KEEPING_COST: usize = 64;
+const ANSWER_OVERHEAD: usize = 64;
 
 /// The lowest bit of a remembered nonce says that its answer was nil.
 const NIL: u64 = 1;
@@ -36,7 +36,7 @@ pub(crate) struct ReplayWindow {
     running: Vec<(u64, Option<Arc<SetOnce<Answer>>>)>,
 }
 
-pub(crate) enum Sighting {
+pub(crate) enum ReplayStatus {
     /// The caller must run the handler, then call `finish`.
     First,
     Running(Arc<SetOnce<Answer>>),
@@ -45,17 +45,17 @@ pub(crate) enum Sighting {
 
 impl ReplayWindow {
     /// `nonce` is a keyed hash, so that nobody can aim for another request's.
-    pub(crate) fn see(&mut self, nonce: u64) -> Sighting {
+    pub(crate) fn check(&mut self, nonce: u64) -> ReplayStatus {
         let nonce = nonce & !NIL;
         if let Some((_, waiters)) = self.running.iter_mut().find(|(known, _)| *known == nonce) {
-            return Sighting::Running(Arc::clone(waiters.get_or_insert_default()));
+            return ReplayStatus::Running(Arc::clone(waiters.get_or_insert_default()));
         }
         let Some(seen) = self.seen.iter().find(|seen| **seen & !NIL == nonce) else {
             self.running.push((nonce, None));
-            return Sighting::First;
+            return ReplayStatus::First;
         };
         let kept = self.answers.iter().find(|(known, _)| *known == nonce);
-        Sighting::Answered(match kept {
+        ReplayStatus::Answered(match kept {
             Some((_, answer)) => Answer::Packed(answer.clone()),
             None if seen & NIL != 0 => Answer::Nil,
             None => Answer::Packed(plain_error("this request was carried out before")),
@@ -63,8 +63,8 @@ impl ReplayWindow {
     }
 
     /// Whether this is the first sight of a request that is answered anew each time.
-    pub(crate) fn note(&mut self, nonce: u64) -> bool {
-        let first = matches!(self.see(nonce), Sighting::First);
+    pub(crate) fn check_and_record(&mut self, nonce: u64) -> bool {
+        let first = matches!(self.check(nonce), ReplayStatus::First);
         if first {
             self.finish(nonce, &Answer::Nil);
         }
@@ -98,5 +98,5 @@ impl ReplayWindow {
 }
 
 fn cost(answer: &Bytes) -> usize {
-    answer.len() + KEEPING_COST
+    answer.len() + ANSWER_OVERHEAD
 }

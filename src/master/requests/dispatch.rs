@@ -20,7 +20,7 @@ use super::{Raw, Request, Router, pillar};
 use crate::Failure;
 use crate::master::Master;
 use crate::master::metrics::{self, Stopwatch, refused};
-use crate::master::minions::{Answer, InFlight, MAX_IN_FLIGHT, MinionEntry, Sighting};
+use crate::master::minions::{Answer, InFlight, MAX_IN_FLIGHT, MinionEntry, ReplayStatus};
 use crate::master::sign_in::SignIns;
 
 pub(in crate::master) struct Dispatcher {
@@ -157,16 +157,16 @@ impl Dispatcher {
             return Box::pin(pillar::serve(&self.router, route, request, sealer, nonce)).await;
         }
         let sealer = Arc::new(sealer);
-        let sighting =
-            if route.read_only { Sighting::First } else { entry.state().replay.see(nonce) };
-        if !matches!(sighting, Sighting::First) {
+        let status =
+            if route.read_only { ReplayStatus::First } else { entry.state().replay.check(nonce) };
+        if !matches!(status, ReplayStatus::First) {
             metrics::request_repeated();
         }
-        let answer = match sighting {
-            Sighting::Answered(answer) => answer,
-            Sighting::Running(answer) => answer.wait().await.clone(),
-            Sighting::First => {
-                self.master.node().minions.heard_from(&entry, request.peer());
+        let answer = match status {
+            ReplayStatus::Answered(answer) => answer,
+            ReplayStatus::Running(answer) => answer.wait().await.clone(),
+            ReplayStatus::First => {
+                self.master.node().minions.record_request(&entry, request.peer());
                 let result = self.router.run(route, request).await;
                 let answer = reply::encode(context, route.layout, result, &sealer).await;
                 if !route.read_only {

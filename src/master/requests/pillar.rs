@@ -29,9 +29,9 @@ pub(super) async fn serve(
     let is_overridden =
         ["pillar_override", "ext"].into_iter().any(|name| fields.get(name).is_some_and(is_set));
     // A replayed request is answered like a retry, but must not bring old grains back.
-    let is_new = entry.state().replay.note(nonce);
+    let is_new = entry.state().replay.check_and_record(nonce);
     if is_new {
-        node.minions.heard_from(&entry, peer);
+        node.minions.record_request(&entry, peer);
     }
 
     let pillar = match router.run(route, request).await {

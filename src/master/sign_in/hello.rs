@@ -28,7 +28,7 @@ impl SignIns {
         let entry = entry
             .inspect_err(|error| tracing::warn!(%peer, %error, "refused a subscriber"))
             .ok()?;
-        self.core.node.minions.saw(&entry, |state| state.links += 1);
+        self.core.node.minions.mark_seen(&entry, |state| state.links += 1);
         let id = entry.id.clone();
         Some(SubscriberIdentity::new(id, Subscribed { sign_ins: Arc::clone(self), entry }))
     }
@@ -58,8 +58,9 @@ struct Subscribed {
 impl Drop for Subscribed {
     fn drop(&mut self) {
         let SignIns { core, gate } = &*self.sign_ins;
-        if core.node.minions.saw(&self.entry, |state| state.links -= 1) != Presence::Connected {
-            gate.vacate(self.entry.id.as_str());
+        if core.node.minions.mark_seen(&self.entry, |state| state.links -= 1) != Presence::Connected
+        {
+            gate.release(self.entry.id.as_str());
         }
     }
 }

@@ -31,7 +31,7 @@ use crate::runtime::hook::Hook;
 use crate::runtime::tasks::{Tasks, catch_panic};
 
 /// How long a function that blocks its thread may delay the beginning of the next job.
-const MAX_BEGINNING: Duration = Duration::from_millis(100);
+const MAX_START_DELAY: Duration = Duration::from_millis(100);
 
 pub(super) type Relay = Hook<(Session, Publication), ()>;
 
@@ -70,10 +70,10 @@ impl Runner {
         if self.relay.is_some() {
             // Salt publishes each batch of a batched job under the same jid.
             if self.history.admit(&format!("{} {}", job.jid, job.target.tgt()), is_probe) {
-                let pass_on = Arc::clone(self).pass_on(uplink.session.clone(), job, is_probe);
+                let forward = Arc::clone(self).forward(uplink.session.clone(), job, is_probe);
                 // It counts as seen now, so it must outlive its link.
-                let pass_on = self.cancel.clone().run_until_cancelled_owned(pass_on);
-                self.tasks.run(pass_on.in_current_span()).await;
+                let forward = self.cancel.clone().run_until_cancelled_owned(forward);
+                self.tasks.run(forward.in_current_span()).await;
             }
         } else if uplink.is_target_of(&job) {
             match self.history.admit(job.jid.as_str(), is_probe) {
@@ -83,7 +83,7 @@ impl Runner {
         }
     }
 
-    async fn pass_on(self: Arc<Self>, from: Session, job: Publication, is_probe: bool) {
+    async fn forward(self: Arc<Self>, from: Session, job: Publication, is_probe: bool) {
         let (Some(relay), jid) = (&self.relay, job.jid.clone()) else { return };
         if !is_probe {
             self.history.save().await;
@@ -143,11 +143,11 @@ impl Runner {
             let queue_guard = queue_guard.await;
             drop(job.uplink.outbox.capacity().await);
             let _permit = self.permits.acquire().await;
-            let beginning = timeout(MAX_BEGINNING, job.uplink.job_beginning.lock()).await;
+            let start_guard = timeout(MAX_START_DELAY, job.uplink.job_start.lock()).await;
             drop(queue_guard);
             let mut calls = pin!(maybe_done(self.perform_all(&job, &mut outcomes)));
             calls.as_mut().now_or_never();
-            drop(beginning);
+            drop(start_guard);
             calls.await;
         };
         // A future can also panic as it is dropped.

@@ -62,13 +62,13 @@ pub(super) async fn announce(
     }
     uplink.outbox.retry_now();
     let mut grains = core.profile.grains.subscribe();
-    if !has_fresh_pillar || !uplink.has_present_grains() {
+    if !has_fresh_pillar || !uplink.has_current_grains() {
         Box::pin(send_grains(uplink)).await;
     }
     Box::pin(fire_start_events(core, &uplink.session)).await;
     uplink.report_connected();
     while grains.changed().await.is_ok() {
-        if !uplink.has_present_grains() {
+        if !uplink.has_current_grains() {
             Box::pin(send_grains(uplink)).await;
         }
     }

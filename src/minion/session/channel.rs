@@ -137,21 +137,21 @@ impl Channel {
     async fn present_key(&self) -> Result<Accepted, SignInError> {
         let (profile, master) = (&self.profile, &self.master);
         let own = self.grant().map(|grant| grant.accepted.master_key().clone());
-        let rules = profile.master_keys.rules(own.as_ref()).await;
+        let rules = profile.trusted_keys.rules(own.as_ref()).await;
         let (request, attempt) = Attempt::start(&profile.credentials(), &rules)
             .map_err(|error| SignInError::new(master, SignInErrorKind::Local, error))?;
         let reply = self.client.request_ahead(request, profile.config.auth_timeout).await;
         let reply = reply.map_err(|e| SignInError::new(master, SignInErrorKind::Unreachable, e))?;
         match profile.with_rsa(reply.len(), move || attempt.finish(&reply)).await {
             Ok(Outcome::Accepted(accepted)) => {
-                profile.master_keys.adopt(master, own.as_ref(), accepted.master_key()).await?;
+                profile.trusted_keys.adopt(master, own.as_ref(), accepted.master_key()).await?;
                 Ok(accepted)
             }
             Ok(Outcome::Refused { refusal, .. }) => Err(SignInError::refused(master, refusal)),
             Err(error) => {
                 use sign_in::Error::{ForgedRefusal, KeyChanged};
                 if matches!(error, KeyChanged { .. } | ForgedRefusal(_)) {
-                    profile.master_keys.reload().await;
+                    profile.trusted_keys.reload().await;
                 }
                 self.client.retire_links();
                 Err(SignInError::unverified(master, error))

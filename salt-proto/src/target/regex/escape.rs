@@ -7,7 +7,7 @@ use crate::target::TargetError;
 const UNICODE_CLASS_SIZE: usize = 1000;
 
 /// What can stand both inside and outside a class.
-enum Member {
+enum ClassItem {
     /// A code point, which in Python can be a surrogate.
     Code(u32),
     Class(Piece),
@@ -47,50 +47,52 @@ impl Parser<'_> {
             }
             _ => {}
         }
-        Ok(match self.escaped_member()? {
-            Member::Code(code) => self.literal(code),
-            Member::Class(class) => class,
+        Ok(match self.escaped_class_item()? {
+            ClassItem::Code(code) => self.literal(code),
+            ClassItem::Class(class) => class,
         })
     }
 
     /// Reads what follows a `[`.
     pub(super) fn class(&mut self) -> Result<Piece, TargetError> {
         let negation = if self.eat("^") { "^" } else { "" };
-        let (mut members, mut size) = (String::new(), ANY_SIZE);
+        let (mut items, mut size) = (String::new(), ANY_SIZE);
         // The first member can be `]` itself.
-        while members.is_empty() || !self.eat("]") {
-            let first = self.member()?;
+        while items.is_empty() || !self.eat("]") {
+            let first = self.class_item()?;
             let is_range = !self.rest.starts_with("-]") && self.eat("-");
-            let last = if is_range { Some(self.member()?) } else { None };
+            let last = if is_range { Some(self.class_item()?) } else { None };
             if self.flags.ignore_case {
                 self.folded = self.folded.saturating_add(span(&first, last.as_ref()));
             }
             let piece = match (first, last) {
-                (Member::Class(class), None) => class,
-                (Member::Code(code), None) => self.literal(code),
-                (Member::Code(low), Some(Member::Code(high))) if low <= high => range(low, high),
+                (ClassItem::Class(class), None) => class,
+                (ClassItem::Code(code), None) => self.literal(code),
+                (ClassItem::Code(low), Some(ClassItem::Code(high))) if low <= high => {
+                    range(low, high)
+                }
                 _ => return Err(self.invalid("a character range is malformed")),
             };
-            members += &piece.text;
+            items += &piece.text;
             size = size.saturating_add(piece.size);
         }
-        Ok(Piece::one_character(format!("[{negation}{members}]"), size))
+        Ok(Piece::one_character(format!("[{negation}{items}]"), size))
     }
 
-    fn member(&mut self) -> Result<Member, TargetError> {
+    fn class_item(&mut self) -> Result<ClassItem, TargetError> {
         match self.next() {
-            Some('\\') => self.escaped_member(),
-            Some(c) => Ok(Member::Code(c.into())),
+            Some('\\') => self.escaped_class_item(),
+            Some(c) => Ok(ClassItem::Code(c.into())),
             None => Err(self.invalid("`[` has no `]`")),
         }
     }
 
-    fn escaped_member(&mut self) -> Result<Member, TargetError> {
+    fn escaped_class_item(&mut self) -> Result<ClassItem, TargetError> {
         let octal = self.take(3, |c| matches!(c, b'0'..=b'7'));
         let code = if octal.is_empty() {
             match self.next() {
                 Some(c @ ('d' | 'D' | 's' | 'S' | 'w' | 'W')) => {
-                    return Ok(Member::Class(self.shorthand(c)));
+                    return Ok(ClassItem::Class(self.shorthand(c)));
                 }
                 Some('N') if self.rest.starts_with('{') => {
                     return Err(
@@ -112,7 +114,7 @@ impl Parser<'_> {
         } else {
             u8::from_str_radix(octal, 8).ok().map(u32::from)
         };
-        code.map(Member::Code).ok_or_else(|| self.invalid("a backslash starts no known escape"))
+        code.map(ClassItem::Code).ok_or_else(|| self.invalid("a backslash starts no known escape"))
     }
 
     fn hexadecimal(&mut self, length: usize) -> Option<u32> {
@@ -123,7 +125,7 @@ impl Parser<'_> {
 
     /// `\d`, `\s`, `\w` or a capital of these, with Python's members.
     fn shorthand(&self, letter: char) -> Piece {
-        let (members, size) = match (letter.to_ascii_lowercase(), self.flags.ascii) {
+        let (items, size) = match (letter.to_ascii_lowercase(), self.flags.ascii) {
             ('d', true) => ("0-9", ANY_SIZE),
             ('d', false) => (r"\p{Nd}", UNICODE_CLASS_SIZE / 4),
             ('s', true) => (r"\x09-\x0d\x20", ANY_SIZE),
@@ -132,15 +134,15 @@ impl Parser<'_> {
             (_, false) => (r"\p{L}\p{N}_", UNICODE_CLASS_SIZE),
         };
         let negation = if letter.is_ascii_uppercase() { "^" } else { "" };
-        Piece::one_character(format!("[{negation}{members}]"), size)
+        Piece::one_character(format!("[{negation}{items}]"), size)
     }
 }
 
 /// About how many code points a member, or a range up to `last`, has.
-fn span(first: &Member, last: Option<&Member>) -> usize {
+fn span(first: &ClassItem, last: Option<&ClassItem>) -> usize {
     match (first, last) {
-        (Member::Code(low), Some(Member::Code(high))) => high.saturating_sub(*low) as usize,
-        (Member::Class(class), _) if class.text.starts_with("[^") => char::MAX as usize,
+        (ClassItem::Code(low), Some(ClassItem::Code(high))) => high.saturating_sub(*low) as usize,
+        (ClassItem::Class(class), _) if class.text.starts_with("[^") => char::MAX as usize,
         _ => 0,
     }
 }

@@ -69,7 +69,7 @@ impl Data {
             applied.data.reached(data.send(&topic, &datum, Some(last)).await?).await;
             Ok(())
         };
-        self.own.cluster.state.agree(attempt).await
+        self.own.cluster.state.retry(attempt).await
     }
 
     pub(super) async fn follow(self: Arc<Self>, mut reader: RecordReader) {

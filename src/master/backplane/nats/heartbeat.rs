@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{debug, warn};
 
-use super::jetstream::records::{Body, Event, Heartbeat, Holders, Packed, Sighting};
+use super::jetstream::records::{Body, Event, Heartbeat, Holders, Packed, PresenceReport};
 use super::jetstream::{Error, Priority};
 use super::membership::OTHERS;
 use super::peers::Peers;
@@ -109,7 +109,7 @@ impl Heartbeats {
         let by_key = by_key.into_iter().map(|(key, minions)| (key.to_string(), minions)).collect();
         heartbeat.holders = Some(Holders { current_key: current_key.to_string(), by_key });
         heartbeat.complete = self.peers.full_report_due.swap(false, Ordering::SeqCst);
-        heartbeat.sightings = self.sightings(heartbeat.complete);
+        heartbeat.presence = self.presence(heartbeat.complete);
         heartbeat.asks = self.peers.without_full_report();
 
         let mut body = Body::Heartbeat(heartbeat);
@@ -125,19 +125,19 @@ impl Heartbeats {
         }
     }
 
-    fn sightings(&self, all: bool) -> Vec<Sighting> {
-        let sighting = |entry: Arc<MinionEntry>| {
+    fn presence(&self, all: bool) -> Vec<PresenceReport> {
+        let report = |entry: Arc<MinionEntry>| {
             let mut state = entry.state();
-            let is_wanted = std::mem::take(&mut state.seen_lately) || all;
+            let is_wanted = std::mem::take(&mut state.last_seen_is_unshared) || all;
             let at = state.last_seen.filter(|_| is_wanted)?.into();
-            Some(Sighting { minion: entry.id.clone(), at, linked: state.links > 0 })
+            Some(PresenceReport { minion: entry.id.clone(), at, linked: state.links > 0 })
         };
-        self.node.minions.all().into_iter().filter_map(sighting).collect()
+        self.node.minions.all().into_iter().filter_map(report).collect()
     }
 
     /// Applies a heartbeat from the log. `state` is how far its sender had applied the state.
     pub(super) fn apply(&self, from: u64, state: u64, heartbeat: Heartbeat) -> Result<(), Failure> {
-        let is_new = self.peers.heard(from, state, &heartbeat);
+        let is_new = self.peers.record_heartbeat(from, state, &heartbeat);
         if from == self.own.id {
             let last = std::mem::replace(&mut *self.own.log_confirmed.lock(), Instant::now());
             self.peers.count_silence(last.elapsed().min(MAX_INTERVAL));
@@ -152,7 +152,7 @@ impl Heartbeats {
             }
             self.node.vault.add_holders(key.parse::<KeyId>()?, holders);
         }
-        for Sighting { minion, at, linked } in heartbeat.sightings {
+        for PresenceReport { minion, at, linked } in heartbeat.presence {
             let Some(entry) = minions.accepted(minion.as_str()) else { continue };
             minions.change_presence(&entry, true, |state| {
                 state.last_seen = state.last_seen.max(Some(at.time()));

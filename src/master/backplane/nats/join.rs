@@ -50,7 +50,7 @@ pub(in crate::master) async fn join(
     let identity = MasterPki::new(master).adopt(cluster.key_pair.clone()).await?;
     let secrets = secrets::import(identity.clone(), &secrets)?;
     let (data, data_reader) = read_data(&cluster, config).await?;
-    let log = cluster.state.agree(|| cluster.log.head()).await?;
+    let log = cluster.state.retry(|| cluster.log.head()).await?;
     if let Some(pki_dir) = &master.pki_dir {
         checkpoint.write(pki_dir).await?;
     }
@@ -63,11 +63,11 @@ pub(in crate::master) async fn join(
     Ok((keys, secrets, Joined { membership, key_files, history }))
 }
 
-pub(in crate::master) async fn visit(
+pub(in crate::master) async fn open_as_tool(
     master: &MasterConfig,
     config: &ClusterConfig,
 ) -> Result<(Keys, PrivateKey), KeyError> {
-    let opened = jetstream::open(master, config, Role::Visitor).await;
+    let opened = jetstream::open(master, config, Role::Tool).await;
     let (cluster, _) = opened.map_err(|error| KeyError::store(error.into()))?;
     let key_pair = cluster.key_pair.clone();
     Ok((Keys::open(ClusterKeyStore(cluster.into())).await?, key_pair))
@@ -77,7 +77,7 @@ async fn read_data(
     cluster: &Cluster,
     config: &ClusterConfig,
 ) -> Result<(Vec<Datum>, RecordReader), Error> {
-    cluster.state.agree(|| cluster.data.head()).await?;
+    cluster.state.retry(|| cluster.data.head()).await?;
     let (mut data, mut reader) = (Vec::new(), cluster.data.reader(0));
     while !reader.is_at_end() {
         let next = timeout(config.timeout, reader.next::<Datum>()).await;

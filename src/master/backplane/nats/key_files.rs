@@ -177,7 +177,7 @@ impl Membership {
     pub(super) async fn take_earlier_decisions(&self, files: &KeyFiles) -> Result<(), Error> {
         files.update().await;
         // Where `salt-key` leaves no `.dfn`, a deletion counts once the folders have rested.
-        if files.drop_file.is_none() && files.with_mirror(|mirror| mirror.has_doubts()).await {
+        if files.drop_file.is_none() && files.with_mirror(|mirror| mirror.has_suspects()).await {
             sleep(QUIET_PERIOD).await;
             files.update().await;
         }

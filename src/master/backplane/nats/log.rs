@@ -81,7 +81,7 @@ impl Log {
             in_doubt.store(true, Ordering::Relaxed);
             cluster.log.send(JOBS, &entry, Some(last)).await
         };
-        match cluster.state.agree(attempt).await {
+        match cluster.state.retry(attempt).await {
             Ok(sequence) => {
                 self.read_back(sequence).await.map_err(|e| PublishError::InDoubt(e.into()))
             }
@@ -99,7 +99,7 @@ impl Log {
         }
         let since = state.table().secrets.as_ref().map_or(0, |secrets| secrets.publish_key_since);
         if self.own.applied.state.get() < since {
-            state.agree(|| self.own.try_catch_up()).await?;
+            state.retry(|| self.own.try_catch_up()).await?;
         }
         // A minion that cannot read the job signs in once, and any member may answer.
         let _ = timeout(AWAIT_PEERS_FOR, self.peers.reached(since)).await;

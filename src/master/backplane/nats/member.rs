@@ -56,7 +56,7 @@ impl Nats {
         let Self { node, own, peers, log, data, key_files, .. } = &*self;
         let context = &node.context;
         context.spawn_for_requests(Arc::clone(&self).follow_state());
-        context.spawn_for_requests(Arc::clone(own).keep_in_touch());
+        context.spawn_for_requests(Arc::clone(own).monitor_connection());
         if let Some(files) = key_files {
             own.take_earlier_decisions(files).await?;
             context.spawn_for_requests(Arc::clone(&self).follow_key_files());
@@ -128,7 +128,7 @@ impl Backplane for Nats {
             }
             self.own.try_catch_up().await
         };
-        Box::pin(async move { self.own.cluster.state.agree(attempt).await.map_err(unavailable) })
+        Box::pin(async move { self.own.cluster.state.retry(attempt).await.map_err(unavailable) })
     }
 
     fn submit_job<'a>(

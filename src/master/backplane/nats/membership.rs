@@ -115,7 +115,7 @@ impl Membership {
             Some(secrets::export(&new, record, table.next_version()))
         };
         self.cluster.state.update_secrets(decide).await?;
-        self.cluster.state.agree(|| self.try_catch_up()).await
+        self.cluster.state.retry(|| self.try_catch_up()).await
     }
 
     /// Replaces the publish key if a revoked minion has had it.
@@ -125,7 +125,7 @@ impl Membership {
     }
 
     /// Checks the connection without end, and logs each change of readiness.
-    pub(super) async fn keep_in_touch(self: Arc<Self>) {
+    pub(super) async fn monitor_connection(self: Arc<Self>) {
         let mut reported = Readiness::Ready;
         loop {
             let outcome = retry(self.config.timeout, || self.try_catch_up()).await;

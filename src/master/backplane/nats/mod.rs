@@ -21,6 +21,6 @@ mod seeding;
 mod state;
 mod storing;
 
-pub(super) use join::{join, visit};
+pub(super) use join::{join, open_as_tool};
 pub(super) use member::Nats;
 use membership::Membership;

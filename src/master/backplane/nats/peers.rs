@@ -41,7 +41,7 @@ struct Member {
 }
 
 impl Member {
-    fn is_there(&self) -> bool {
+    fn is_alive(&self) -> bool {
         self.silence < GONE_AFTER
     }
 }
@@ -54,35 +54,35 @@ impl Peers {
 
     /// Resolves once every member has reported that it has applied the state this far.
     pub(super) async fn reached(&self, sequence: u64) {
-        let has_it = |member: &Member| !member.is_there() || member.state >= sequence;
+        let has_it = |member: &Member| !member.is_alive() || member.state >= sequence;
         let _ = self.members.subscribe().wait_for(|all| all.values().all(has_it)).await;
     }
 
     /// Whether every other member has a later publish key, and so has reported all holders of this.
     pub(super) fn have_replaced(&self, key: KeyId) -> bool {
         let members = self.members.borrow();
-        let mut others = members.iter().filter(|(id, it)| **id != self.own_id && it.is_there());
+        let mut others = members.iter().filter(|(id, it)| **id != self.own_id && it.is_alive());
         others.all(|(_, it)| it.publish_key.is_some_and(|its| self.node.vault.is_later(its, key)))
     }
 
     /// The members that have yet to list every minion.
     pub(super) fn without_full_report(&self) -> Vec<u64> {
-        let lacks_it = |member: &Member| member.is_there() && !member.has_reported_all;
+        let lacks_it = |member: &Member| member.is_alive() && !member.has_reported_all;
         let members = self.members.borrow();
         let ids = members.iter().filter(|(_, member)| lacks_it(member)).map(|(id, _)| *id);
         ids.filter(|id| *id != self.own_id).collect()
     }
 
     /// Notes a heartbeat, and says whether it is new. `state` is how far its sender has got.
-    pub(super) fn heard(&self, from: u64, state: u64, heartbeat: &Heartbeat) -> bool {
+    pub(super) fn record_heartbeat(&self, from: u64, state: u64, heartbeat: &Heartbeat) -> bool {
         let publish_key = heartbeat.holders.as_ref().and_then(|it| it.current_key.parse().ok());
-        let (mut previous, mut was_there) = (0, false);
+        let (mut previous, mut was_alive) = (0, false);
         let is_new = self.members.send_if_modified(|members| {
-            was_there = members.get(&from).is_some_and(Member::is_there);
+            was_alive = members.get(&from).is_some_and(Member::is_alive);
             let member = members.entry(from).or_default();
             previous = member.last_heartbeat;
             if heartbeat.number > previous {
-                let has_reported_all = heartbeat.complete || (was_there && member.has_reported_all);
+                let has_reported_all = heartbeat.complete || (was_alive && member.has_reported_all);
                 let (last_heartbeat, silence) = (heartbeat.number, Duration::ZERO);
                 *member = Member { state, publish_key, last_heartbeat, silence, has_reported_all };
             }
@@ -93,7 +93,7 @@ impl Peers {
             if has_gap || publish_key.is_none() {
                 self.node.vault.doubt_holders();
             }
-            if !was_there || heartbeat.asks.contains(&self.own_id) {
+            if !was_alive || heartbeat.asks.contains(&self.own_id) {
                 self.full_report_due.store(true, Ordering::SeqCst);
                 self.heartbeat_due.notify_one();
                 self.share_jids();
@@ -107,9 +107,9 @@ impl Peers {
         let mut gone = Vec::new();
         self.members.send_modify(|members| {
             for (id, member) in members.iter_mut().filter(|(id, _)| **id != self.own_id) {
-                let was_there = member.is_there();
+                let was_alive = member.is_alive();
                 member.silence += passed;
-                gone.extend((was_there && !member.is_there()).then_some(*id));
+                gone.extend((was_alive && !member.is_alive()).then_some(*id));
             }
             let oldest = members.iter().max_by_key(|(_, member)| member.silence).map(|(id, _)| *id);
             if let Some(oldest) = oldest.filter(|_| members.len() > MAX_GONE) {
@@ -138,7 +138,7 @@ impl Peers {
     /// Members divide the microseconds among themselves, so that no two make the same jid.
     fn share_jids(&self) {
         let members = self.members.borrow();
-        let present = || members.iter().filter(|(_, member)| member.is_there());
+        let present = || members.iter().filter(|(_, member)| member.is_alive());
         let index = present().filter(|(id, _)| **id < self.own_id).count();
         self.node.jids.share(index, present().count());
     }

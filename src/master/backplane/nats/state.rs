@@ -23,10 +23,10 @@ pub(super) async fn follow(node: &Node, own: &Membership, peers: &Peers, files: 
         let (changed, whole, holds_jobs) = {
             let mut table = state.table();
             let mut changed = mem::take(&mut table.decided);
-            if table.is_whole {
+            if table.is_caught_up {
                 changed.extend(mem::take(&mut table.changed));
             }
-            let whole = table.is_whole.then(|| (table.secrets.clone(), table.sequence));
+            let whole = table.is_caught_up.then(|| (table.secrets.clone(), table.sequence));
             (changed, whole, table.has_unsent_revocation())
         };
         if let Some(files) = files {

@@ -72,7 +72,7 @@ impl Channel {
         record: &impl Serialize,
         last: Option<u64>,
     ) -> Result<u64, Error> {
-        let (parts, mut sequence) = (self.cut(record)?, 0);
+        let (parts, mut sequence) = (self.split(record)?, 0);
         let _permit = self.urgent.admit(&parts).await;
         for number in (0..parts.count).rev() {
             let subject = self.subject(topic, number);
@@ -95,7 +95,7 @@ impl Channel {
         limit: Duration,
         priority: Priority,
     ) -> Result<u64, Error> {
-        let (mut parts, began) = (self.cut(record)?, Instant::now());
+        let (mut parts, began) = (self.split(record)?, Instant::now());
         let time_left =
             || limit.saturating_sub(began.max(self.stream.last_acknowledged()).elapsed());
         let stalled = async {
@@ -122,7 +122,7 @@ impl Channel {
             remaining = number;
             // After so long a delay, readers may have dropped the other parts.
             if parts.count > 1 && sent.elapsed() > ABANDONED_AFTER / 3 {
-                parts = self.cut(record)?;
+                parts = self.split(record)?;
                 remaining = parts.count;
             }
         }
@@ -149,7 +149,7 @@ impl Channel {
         self.stream.subject(&format!("{topic}.{part}"))
     }
 
-    fn cut<'a, T: Serialize>(&self, record: &'a T) -> Result<Parts<'a, T>, Error> {
+    fn split<'a, T: Serialize>(&self, record: &'a T) -> Result<Parts<'a, T>, Error> {
         let capacity = self.stream.connection.client().max_payload().saturating_sub(PART_OVERHEAD);
         Parts::new(record, capacity.clamp(1, MAX_PART_BYTES))
     }

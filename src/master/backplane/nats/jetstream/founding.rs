@@ -29,7 +29,7 @@ pub(crate) enum Role {
     /// A master, with the key pair that the application gave it.
     Member(Option<PrivateKey>),
     /// A tool, which never founds.
-    Visitor,
+    Tool,
 }
 
 struct Bootstrap<'a> {
@@ -60,7 +60,7 @@ impl Bootstrap<'_> {
     async fn run(&self, role: Role) -> Result<(Cluster, Checkpoint), Error> {
         let (is_member, mut own) = match role {
             Role::Member(given) => (true, given),
-            Role::Visitor => (false, None),
+            Role::Tool => (false, None),
         };
         let may_found = is_member && self.config.found && self.checkpoint.is_none();
         let stored = match retry(self.config.timeout, || self.stored_identity()).await? {
@@ -89,10 +89,10 @@ impl Bootstrap<'_> {
             );
         }
 
-        state.agree(|| state.catch_up()).await?;
+        state.retry(|| state.catch_up()).await?;
         let last_genuine = state.table().last_genuine;
         let is_ahead = |checkpoint: &Checkpoint| {
-            checkpoint.state > last_genuine || !state.upholds(&checkpoint.revocation)
+            checkpoint.state > last_genuine || !state.has_revocation(&checkpoint.revocation)
         };
         if self.checkpoint.as_ref().is_some_and(is_ahead) {
             return Err(self.not_ours("NATS has gone back to an older state"));

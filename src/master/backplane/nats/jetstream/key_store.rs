@@ -40,7 +40,7 @@ impl ClusterKeyStore {
 impl KeyStore for ClusterKeyStore {
     async fn list(&self) -> Result<Vec<KeyRecord>, Failure> {
         let state = &self.0.state;
-        state.agree(|| state.catch_up()).await?;
+        state.retry(|| state.catch_up()).await?;
         let table = state.table();
         Ok(table.ids().flat_map(|id| table.keys_in_force(id)).collect())
     }
@@ -56,7 +56,7 @@ impl KeyStore for ClusterKeyStore {
             }
             Ok(table.keys_of(id))
         };
-        Ok(state.agree(attempt).await?)
+        Ok(state.retry(attempt).await?)
     }
 
     async fn put(&self, record: &KeyRecord) -> Result<(), Failure> {

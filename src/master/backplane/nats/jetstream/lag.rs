@@ -14,17 +14,17 @@ pub(super) enum Lag {
     /// A leader that was just elected can be behind for a moment.
     Since(Instant),
     /// NATS was rolled back. It stays distrusted even when its stream has grown again.
-    Lasting,
+    RolledBack,
 }
 
 impl Lag {
     /// Records one answer from NATS. Time without an answer proves nothing.
     pub(super) fn observe(&mut self, is_behind: bool, limit: Duration) -> Result<(), Error> {
         *self = match *self {
-            Self::Lasting => Self::Lasting,
+            Self::RolledBack => Self::RolledBack,
             _ if !is_behind => Self::None,
             Self::None => Self::Since(Instant::now()),
-            Self::Since(since) if since.elapsed() > limit => Self::Lasting,
+            Self::Since(since) if since.elapsed() > limit => Self::RolledBack,
             Self::Since(since) => Self::Since(since),
         };
         match self {
@@ -32,7 +32,7 @@ impl Lag {
             Self::Since(_) => {
                 Err(Error::unavailable("NATS has fewer records than this member has read"))
             }
-            Self::Lasting => Err(Error::Replaced),
+            Self::RolledBack => Err(Error::Replaced),
         }
     }
 }

@@ -203,7 +203,8 @@ pub(crate) struct Heartbeat {
     /// Counts up for each member.
     pub(crate) number: u64,
     pub(crate) events: Vec<Event>,
-    pub(crate) sightings: Vec<Sighting>,
+    #[serde(rename = "sightings")]
+    pub(crate) presence: Vec<PresenceReport>,
     /// Whether `sightings` has every minion, and not only those with a change.
     pub(crate) complete: bool,
     /// The members from which the sender lacks complete sightings.
@@ -250,7 +251,7 @@ pub(crate) enum Event {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Sighting {
+pub(crate) struct PresenceReport {
     pub(crate) minion: MinionId,
     pub(crate) at: Timestamp,
     pub(crate) linked: bool,

@@ -49,7 +49,7 @@ pub(crate) struct Table {
     /// The sequence number of the last record that a member is known to have written.
     pub(crate) last_genuine: u64,
     /// False while it catches up, when it may have a record and lack an earlier one that was replaced.
-    pub(crate) is_whole: bool,
+    pub(crate) is_caught_up: bool,
     pub(crate) secrets: Option<Secrets>,
     /// Whether anything was ever stored as the secrets, which ends the founding.
     pub(super) is_founded: bool,
@@ -145,7 +145,7 @@ impl State {
     }
 
     /// Repeats an attempt for as long as NATS may take to recover.
-    pub(crate) async fn agree<T, F: Future<Output = Result<T, Error>>>(
+    pub(crate) async fn retry<T, F: Future<Output = Result<T, Error>>>(
         &self,
         attempt: impl FnMut() -> F,
     ) -> Result<T, Error> {
@@ -168,7 +168,10 @@ impl State {
 
     /// Whether a revocation is still in force. An id's record is only ever replaced, so if it is
     /// missing or damaged, NATS may have been rolled back.
-    pub(super) fn upholds(&self, Revocation { token, sequence, nonce }: &Revocation) -> bool {
+    pub(super) fn has_revocation(
+        &self,
+        Revocation { token, sequence, nonce }: &Revocation,
+    ) -> bool {
         let table = self.table();
         let minion = table.by_subject.get(&self.stream.subject(&format!("key.{token}")));
         let matches = |revoked: Revoked| match revoked.key {
@@ -197,7 +200,7 @@ impl State {
             self.catch_up().await?;
             let (last, (write, outcome)) = {
                 let table = self.table();
-                if !table.is_whole {
+                if !table.is_caught_up {
                     return Err(Error::unavailable("this member is catching up"));
                 }
                 (table.sequence, decide(&table))
@@ -216,7 +219,7 @@ impl State {
             self.apply(Some(Delivery { sequence, time: 0, subject, payload }), true);
             Ok(outcome)
         };
-        self.agree(attempt).await
+        self.retry(attempt).await
     }
 
     pub(super) async fn follow(self: Arc<Self>) {
@@ -231,12 +234,12 @@ impl State {
         let mut table = self.table();
         match delivery {
             Some(delivery) if delivery.sequence > table.sequence => {
-                (table.sequence, table.is_whole) = (delivery.sequence, is_last);
+                (table.sequence, table.is_caught_up) = (delivery.sequence, is_last);
                 self.read_into(&mut table, delivery);
             }
-            _ => table.is_whole |= is_last,
+            _ => table.is_caught_up |= is_last,
         }
-        if table.is_whole {
+        if table.is_caught_up {
             self.settled.send_if_modified(|settled| {
                 std::mem::replace(settled, table.sequence) != table.sequence
             });

@@ -36,7 +36,7 @@ fn a_record_opens_only_in_its_own_cluster_subject_and_version() {
 }
 
 /// The parts of a record, in the order of their numbers.
-fn cut(text: &str) -> Vec<Bytes> {
+fn split(text: &str) -> Vec<Bytes> {
     let parts = Parts::new(&text, 2).unwrap();
     let part = |number| {
         let mut part = Vec::new();
@@ -49,7 +49,7 @@ fn cut(text: &str) -> Vec<Bytes> {
 
 #[test]
 fn the_parts_of_two_records_may_mix_and_repeat() {
-    let (a, b, mut unfinished) = (cut("four"), cut("two"), Unfinished::default());
+    let (a, b, mut unfinished) = (split("four"), split("two"), Unfinished::default());
     let mut steps = Vec::new();
     for (sequence, part) in (1..).zip([&a[2], &b[1], &a[2], &a[1], &b[0], &a[0], &a[0]]) {
         let whole = unfinished.add(part.clone(), sequence, 0);
@@ -63,7 +63,7 @@ fn the_parts_of_two_records_may_mix_and_repeat() {
 
 #[test]
 fn a_record_is_abandoned_by_the_times_in_the_stream() {
-    let (parts, mut unfinished) = (cut("two"), Unfinished::default());
+    let (parts, mut unfinished) = (split("two"), Unfinished::default());
     for (pause, is_whole) in [(299, true), (300, false)] {
         assert_eq!(unfinished.add(parts[1].clone(), 1, 1000), None);
         assert_eq!(unfinished.add(parts[0].clone(), 2, 1000 + pause).is_some(), is_whole);
@@ -120,7 +120,7 @@ fn every_record_of_format_1_opens() {
     else {
         panic!()
     };
-    assert!(heartbeat.sightings[0].linked);
+    assert!(heartbeat.presence[0].linked);
 
     let checkpoint = Checkpoint::parse(include_str!("samples/memo-1")).unwrap();
     assert_eq!(

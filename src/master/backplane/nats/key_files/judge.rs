@@ -12,7 +12,7 @@ use crate::master::backplane::nats::jetstream::{Action, KeyDigest, KeyRef, Known
 
 /// Why a change is refused. It displays as the reason and the remedy, for the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
-pub(super) enum Doubt {
+pub(super) enum Suspicion {
     #[error("their folder was removed or replaced, or their files come from a backup")]
     Restored,
     #[error("their whole folder was emptied; to delete every key, use the `keys` example")]
@@ -77,25 +77,25 @@ impl Evidence {
         known: &KnownFiles,
         found: &[KeyFile],
         may_be_revoked: impl Fn(&KeyDigest) -> bool,
-    ) -> Result<Change, Doubt> {
+    ) -> Result<Change, Suspicion> {
         let found: Vec<_> = found.iter().map(|file| (KeyRef::of(&file.record), file)).collect();
         let is_gone = |old: &&KnownFile| found.iter().all(|(key, _)| *key != old.key);
         let gone: Vec<_> = known.files.iter().filter(is_gone).collect();
         let mut new = found.iter().filter(|(key, _)| known.files.iter().all(|old| old.key != *key));
         let states = gone.iter().map(|old| old.key.state).chain(new.clone().map(|new| new.0.state));
         if states.into_iter().any(|state| !self.folder(state).is_same) {
-            return Err(Doubt::Restored);
+            return Err(Suspicion::Restored);
         }
         let Some((key, file)) = new.next_back() else { return self.deletion(known, &gone) };
         if !key.state.is_decided() || file.record.key().is_none() {
-            return Err(Doubt::Unusable);
+            return Err(Suspicion::Unusable);
         }
         let pem = file.record.to_pem();
 
         if let Some(source) = gone.iter().find(|old| old.key.digest == key.digest) {
             // A move keeps the file's time or renews it.
             if file.modified < source.modified {
-                return Err(Doubt::Restored);
+                return Err(Suspicion::Restored);
             }
             let action =
                 if key.state == KeyState::Accepted { Action::Accept } else { Action::Reject };
@@ -105,22 +105,22 @@ impl Evidence {
         }
 
         if key.state != KeyState::Accepted {
-            return Err(Doubt::Unusable);
+            return Err(Suspicion::Unusable);
         } else if may_be_revoked(&key.digest) {
-            return Err(Doubt::Revoked);
+            return Err(Suspicion::Revoked);
         } else if file.modified < self.since {
-            return Err(Doubt::Restored);
+            return Err(Suspicion::Restored);
         }
         // A key that is accepted or rejected can be replaced only after it was deleted.
         match known.main().filter(|old| old.key.state.is_decided()) {
             Some(old) if gone.contains(&old) => self.confirm(old)?,
-            Some(_) => return Err(Doubt::Unconfirmed),
+            Some(_) => return Err(Suspicion::Unconfirmed),
             None => {}
         }
         Ok(Change { action: Some(Action::Preseed(pem)), dropped_denied: None })
     }
 
-    fn deletion(&self, known: &KnownFiles, gone: &[&KnownFile]) -> Result<Change, Doubt> {
+    fn deletion(&self, known: &KnownFiles, gone: &[&KnownFile]) -> Result<Change, Suspicion> {
         let mut change = Change::default();
         for &file in gone {
             self.confirm(file)?;
@@ -134,14 +134,14 @@ impl Evidence {
     }
 
     /// Whether a file that is gone was deleted on purpose.
-    fn confirm(&self, file: &KnownFile) -> Result<(), Doubt> {
+    fn confirm(&self, file: &KnownFile) -> Result<(), Suspicion> {
         let folder = self.folder(file.key.state);
         // Removing the file would have renewed the folder's time.
         if folder.modified < file.modified && file.modified <= Timestamp::now().0 {
-            return Err(Doubt::Restored);
+            return Err(Suspicion::Restored);
         }
         let emptied_by_salt_key = match self.proof {
-            Proof::None => return Err(Doubt::Unconfirmed),
+            Proof::None => return Err(Suspicion::Unconfirmed),
             Proof::Quiet => false,
             // The `.dfn` may be that of another command, before or after a wipe.
             Proof::DropFile(left) => left
@@ -149,7 +149,7 @@ impl Evidence {
                 .is_some_and(|lag| Duration::from_micros(lag) <= self.drop_file_wait),
         };
         if folder.is_emptied && file.key.state.is_decided() && !emptied_by_salt_key {
-            return Err(Doubt::Emptied);
+            return Err(Suspicion::Emptied);
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use salt_proto::MinionId;
 use tracing::error;
 
 use super::drop_file::Claim;
-use super::judge::{Change, Doubt, Evidence, Folder, Proof};
+use super::judge::{Change, Evidence, Folder, Proof, Suspicion};
 use super::local_keys::LocalKeys;
 use super::saved;
 use crate::keys::{Changed, FolderStatus, KeyFile, KeyState};
@@ -34,7 +34,7 @@ pub(super) struct Mirror {
     touched: BTreeSet<MinionId>,
     must_list: bool,
     /// Changes that have not been accepted. Their files are left alone until the folders are quiet.
-    doubts: BTreeMap<MinionId, Doubt>,
+    suspects: BTreeMap<MinionId, Suspicion>,
     awaits_steady_folders: bool,
     status: [Option<FolderStatus>; 4],
     last_outside_change: Instant,
@@ -49,7 +49,7 @@ impl Mirror {
             claim,
             touched: BTreeSet::new(),
             must_list: true,
-            doubts: BTreeMap::new(),
+            suspects: BTreeMap::new(),
             awaits_steady_folders: false,
             last_outside_change: Instant::now(),
             review_at: None,
@@ -68,7 +68,7 @@ impl Mirror {
         self.awaits_steady_folders
     }
 
-    pub(super) fn has_doubts(&self) -> bool {
+    pub(super) fn has_suspects(&self) -> bool {
         self.review_at.is_some()
     }
 
@@ -120,7 +120,7 @@ impl Mirror {
         let mut emptied = Vec::new();
         if self.must_list || is_review || drop_file.is_some() {
             emptied = self.list()?;
-            self.touched.extend(self.doubts.keys().cloned());
+            self.touched.extend(self.suspects.keys().cloned());
             self.must_list = false;
         }
         let read = |id: &MinionId| Ok((id.clone(), self.local.folders.read(id)?));
@@ -143,14 +143,14 @@ impl Mirror {
             self.judge(&evidence, id, files);
         }
         if is_review && !self.awaits_steady_folders {
-            self.refuse_doubts(&found)?;
+            self.refuse_suspects(&found)?;
         }
         let wait = if self.last_outside_change.elapsed() < QUIET_PERIOD || !is_review {
             QUIET_PERIOD
         } else {
             self.drop_file_wait()
         };
-        let is_open = !self.doubts.is_empty() || self.is_any_folder_replaced();
+        let is_open = !self.suspects.is_empty() || self.is_any_folder_replaced();
         self.review_at = is_open.then(|| self.last_outside_change + wait);
         Ok(())
     }
@@ -204,13 +204,14 @@ impl Mirror {
         };
         let change = match verdict {
             Ok(change) => change,
-            Err(doubt) => {
-                let earlier = self.doubts.insert(id.clone(), doubt);
+            Err(suspicion) => {
+                let earlier = self.suspects.insert(id.clone(), suspicion);
                 if earlier.is_none() {
                     self.last_outside_change = Instant::now();
-                } else if (earlier, doubt) == (Some(Doubt::Emptied), Doubt::Unconfirmed) {
+                } else if (earlier, suspicion) == (Some(Suspicion::Emptied), Suspicion::Unconfirmed)
+                {
                     // Its `.dfn` has come, and did not suffice.
-                    self.doubts.insert(id.clone(), Doubt::Emptied);
+                    self.suspects.insert(id.clone(), Suspicion::Emptied);
                 }
                 return;
             }
@@ -245,11 +246,11 @@ impl Mirror {
     /// From now on these files count as the member's own, to be overwritten where they are wrong.
     fn accept_as_known(&mut self, id: &MinionId, files: &[KeyFile]) {
         self.local.remember(id, files, self.local.known(id).revoked_at);
-        self.doubts.remove(id);
+        self.suspects.remove(id);
         self.local.outdated.insert(id.clone());
     }
 
-    fn refuse_doubts(&mut self, found: &[(MinionId, Vec<KeyFile>)]) -> Result<(), Error> {
+    fn refuse_suspects(&mut self, found: &[(MinionId, Vec<KeyFile>)]) -> Result<(), Error> {
         let quiet = self.last_outside_change.elapsed();
         if quiet < QUIET_PERIOD {
             return Ok(());
@@ -257,21 +258,21 @@ impl Mirror {
         let may_be_confirmed = self.claim.is_some() && quiet < self.drop_file_wait();
         let (mut refused, mut records) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
         for (id, files) in found {
-            match self.doubts.get(id) {
+            match self.suspects.get(id) {
                 None => continue,
-                Some(Doubt::Unconfirmed) if may_be_confirmed => continue,
-                Some(doubt) => refused.entry(*doubt).or_default().push((id, files)),
+                Some(Suspicion::Unconfirmed) if may_be_confirmed => continue,
+                Some(suspicion) => refused.entry(*suspicion).or_default().push((id, files)),
             }
             records.extend(files.iter().map(|file| file.record.clone()));
         }
         saved::save(&self.local.pki_dir, &self.local.state, records)?;
-        for (doubt, ids) in refused {
+        for (suspicion, ids) in refused {
             let minions: Vec<_> =
                 ids.iter().take(MAX_LOGGED_IDS).map(|(id, _)| id.as_str()).collect();
             error!(
                 count = ids.len(),
                 ?minions,
-                "the cluster keeps these minions' keys as they were, and their files are put back: {doubt}"
+                "the cluster keeps these minions' keys as they were, and their files are put back: {suspicion}"
             );
             ids.into_iter().for_each(|(id, files)| self.accept_as_known(id, files));
         }
@@ -289,7 +290,7 @@ impl Mirror {
         while began.elapsed() < WRITE_SLICE
             && let Some(id) = self.local.outdated.pop_first()
         {
-            if self.doubts.contains_key(&id) {
+            if self.suspects.contains_key(&id) {
                 continue;
             }
             match self.local.write(&id) {

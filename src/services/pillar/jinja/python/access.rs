@@ -107,13 +107,13 @@ fn slice<T: Clone>(items: &[T], [start, stop, stride]: &[Value; 3]) -> Result<Ve
     }
     // Going backwards, a slice runs from its start down to just above its stop.
     let shift = i64::from(stride < 0);
-    let place = |bound: Option<i64>, default| {
+    let index = |bound: Option<i64>, default| {
         let from_start = bound.map(|at| if at < 0 { at + length } else { at });
         from_start.map_or(default, |at| at.saturating_add(shift).clamp(0, length)) as usize
     };
     let (start, stop, step) = (number(start)?, number(stop)?, stride.unsigned_abs());
     let (low, high) = if stride > 0 { (start, stop) } else { (stop, start) };
-    let within = items.get(place(low, 0)..place(high, length)).unwrap_or_default().iter().cloned();
+    let within = items.get(index(low, 0)..index(high, length)).unwrap_or_default().iter().cloned();
     let step = usize::try_from(step).unwrap_or(usize::MAX);
     Ok(if stride > 0 {
         within.step_by(step).collect()

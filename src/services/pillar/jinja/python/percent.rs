@@ -40,14 +40,14 @@ pub(crate) fn percent(format: &Text, values: &Value) -> Result<Text> {
         out.push(&convert(&mut rest, &mut items)?)?;
     }
     if items.next().is_some() && !is_mapping {
-        return Err(invalid("`%` has more values than places"));
+        return Err(invalid("`%` has more values than placeholders"));
     }
     out.push(&format.part(rest)).map(|()| out.finish())
 }
 
 /// Reads one conversion off `rest`, and applies it.
 fn convert(rest: &mut &str, items: &mut impl Iterator<Item = Value>) -> Result<Text> {
-    let mut next = || items.next().ok_or_else(|| invalid("`%` has more places than values"));
+    let mut next = || items.next().ok_or_else(|| invalid("`%` has more placeholders than values"));
     let mut flags: String = std::iter::from_fn(|| take_one_of(rest, "-+ #0")).collect();
     let mut layout = Layout { width: take_number(rest).unwrap_or(0), ..Layout::default() };
     if layout.width == 0 && take_one_of(rest, "*").is_some() {

@@ -145,8 +145,8 @@ impl<'s> Lexer<'s, '_> {
     }
 
     fn comment(&mut self) -> Result<()> {
-        let mut places = self.rest.char_indices().filter_map(|(at, _)| self.rest.get(at..));
-        let rest = places.find_map(|text| self.after_end(text, Tag::Comment));
+        let mut suffixes = self.rest.char_indices().filter_map(|(at, _)| self.rest.get(at..));
+        let rest = suffixes.find_map(|text| self.after_end(text, Tag::Comment));
         self.advance_to(rest.ok_or_else(|| invalid("a comment is not closed"))?);
         Ok(())
     }
