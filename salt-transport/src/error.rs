@@ -26,7 +26,6 @@ pub enum Error {
     #[error("timed out waiting for {0}")]
     TimedOut(&'static str),
     /// One message is over the limit. The link is not affected.
-    // Minions recognise a master's or a broker's refusal by these words.
     #[error("a message of {size} bytes is over `max_message_size` ({limit})")]
     TooLarge {
         /// The size of the message.

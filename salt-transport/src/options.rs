@@ -84,7 +84,7 @@ pub struct Keepalive {
 }
 
 impl Keepalive {
-    /// Within what Linux takes. It would refuse anything else, and leave the link unwatched.
+    /// Clamps the values to what Linux accepts. It would refuse others, and leave keepalive off.
     pub(crate) fn clamped(self) -> Self {
         let clamp =
             |time: Duration| time.clamp(Duration::from_secs(1), Duration::from_secs(32_767));

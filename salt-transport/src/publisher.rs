@@ -19,7 +19,7 @@ use crate::meter::{Held, count};
 use crate::subscriptions::{Subscriptions, id_topic};
 use crate::{Capacity, Error, LinkOptions, Listener};
 
-/// The least that a publish is charged, which bounds their number in the backlog too.
+/// Each publish counts as at least this many bytes, which also bounds how many the backlog holds.
 const MIN_CHARGE: usize = 32 << 10;
 /// How often a publish that waits for a full backlog looks for subscribers to disconnect.
 const EVICTION_PAUSE: Duration = Duration::from_millis(10);
@@ -129,7 +129,8 @@ impl Publisher {
             match timeout(EVICTION_PAUSE, &mut free).await {
                 Ok(share) => break share,
                 Err(_) if self.drop_unidentified() || since.elapsed() < self.max_wait => {}
-                // With nobody left to drop, it is unsent reservations that fill the backlog.
+                // No subscriber is left to disconnect, so unsent reservations must be filling the
+                // backlog.
                 Err(_) if since.elapsed() > self.max_wait.saturating_add(EVICTION_TIME) => {
                     count("salt_publishes_refused_total", &[]);
                     return Err(Error::Overloaded("the publish does not fit in `publish_backlog`"));

@@ -8,7 +8,8 @@ use super::tracker::Tracker;
 use super::{Job, Outcome, Sender, Silence};
 
 pub(crate) struct Batches<S> {
-    /// Finds who really matches the target and is up, since each batch goes out as a list.
+    /// Tracks the ping that finds which minions really match and are up. Each batch is then sent to
+    /// a list of those.
     ping_tracker: Option<Tracker<S>>,
     queued: BTreeSet<MinionId>,
     tracker: Tracker<S>,

@@ -27,7 +27,8 @@ pub enum PublishError {
     /// is out of reach or could not store the job. Trying again is safe.
     #[error(transparent)]
     Unavailable(BoxError),
-    /// The job was handed over and not confirmed. A cluster may yet send it, within a minute.
+    /// The job was submitted, but no confirmation came. A cluster may still send it within a
+    /// minute.
     #[error("the job may or may not have gone out")]
     InDoubt(#[source] BoxError),
     /// The master has stopped, or has yet to start.

@@ -1,4 +1,4 @@
-//! Handing each return, once, to whoever follows its job.
+//! Delivers each return once to every caller that is waiting for its job.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -15,7 +15,7 @@ pub(crate) struct Followers(Arc<Mutex<HashMap<Jid, Vec<Follower>>>>);
 
 #[derive(Debug)]
 struct Follower {
-    /// Bounded by the sets below: at most twice for each minion.
+    /// The sets below bound this channel: it gets at most two updates for each minion.
     returns: mpsc::UnboundedSender<Update>,
     returned_by: HashSet<MinionId>,
     expected: HashSet<MinionId>,

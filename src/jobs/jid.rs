@@ -11,7 +11,8 @@ pub(crate) struct JidSource(Mutex<Clock>);
 #[derive(Debug, Default)]
 struct Clock {
     last: Timestamp,
-    /// An index and a count: only the microseconds whose remainder by the count is the index are used.
+    /// This member's index, and the number of members. It uses only the microseconds for which
+    /// `microsecond % count == index`.
     share: Option<(i64, i64)>,
 }
 

@@ -27,7 +27,7 @@ impl Job {
         Self::from_calls(target, Calls::One(call))
     }
 
-    /// A job with its arguments already in place, or with several functions.
+    /// A job whose arguments are already built, or with several functions.
     pub fn from_calls(target: Target, calls: Calls) -> Self {
         Self {
             target,
@@ -70,13 +70,14 @@ impl Job {
         Self { jid: Some(jid), ..self }
     }
 
-    /// How long to wait before asking silent minions whether they are still at work.
-    /// The default is the master's `timeout`.
+    /// How long to wait before asking minions that have not returned whether the job is still
+    /// running. The default is the master's `timeout`.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
     }
 
-    /// How long to wait at most, even for minions that are still at work. They are not stopped.
+    /// How long to wait at most, even for minions that are still running the job. They are not
+    /// stopped.
     pub fn deadline(self, deadline: Duration) -> Self {
         Self { deadline: Some(deadline), ..self }
     }

@@ -1,4 +1,4 @@
-//! What a job's sender learns of it.
+//! The stream of outcomes that publishing a job returns.
 
 use std::fmt;
 use std::pin::Pin;
@@ -17,8 +17,8 @@ use super::{Job, Outcome, PublishError, Selection, Sender};
 /// The outcomes of a job, as they come: one for each minion expected, and one for any other that
 /// returns meanwhile. It ends by itself.
 ///
-/// While this is being read, minions that are silent for the job's time-out are asked whether they
-/// are still at work, and waited for as long as they are. Dropping it does not stop the job.
+/// While this is being read, minions that are silent for the job's time-out are asked whether the
+/// job is still running, and waited for as long as it is. Dropping it does not stop the job.
 pub struct Outcomes {
     jid: Jid,
     selection: Selection,

@@ -3,7 +3,7 @@ use std::time::SystemTime;
 
 /// What a master knows of whether a minion is there.
 ///
-/// A sign-in counts for nothing, since anyone can send one.
+/// A sign-in does not count as presence, since anyone can send one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Presence {

@@ -7,7 +7,7 @@ use salt_proto::commands::PackedReturn;
 pub struct Returned {
     /// The minion.
     pub minion: MinionId,
-    /// What it made of the job. Its `value` is unpacked when it is first read.
+    /// The job's result on that minion. Its `value` is unpacked when it is first read.
     pub result: PackedReturn,
     /// Whether the minion ran this by itself, from `salt-call` or a schedule. The jid is then new.
     pub unprompted: bool,

@@ -13,8 +13,9 @@ use super::{Job, Outcome, Presence, PublishError, Selection, Silence};
 use crate::config::MasterConfig;
 use crate::runtime::tasks::{FOREVER, after};
 
-/// How many rounds of `saltutil.find_job` in a row may fail to go out. With default settings they
-/// outlast `outage_limit`, for which a cluster member that has lost NATS holds returns.
+/// How many rounds of `saltutil.find_job` in a row may fail to go out. With default settings that
+/// takes longer than `outage_limit`, which is how long a cluster member holds returns after losing
+/// NATS.
 const MAX_UNSENT_PROBES: u32 = 30;
 
 /// Where jobs are sent from: a master, or the client of one.
@@ -26,7 +27,8 @@ pub(crate) trait Sender: Send + Sync + 'static {
     fn lost(&self) -> CancellationToken;
     /// `None` if the minion's key is known not to be accepted.
     fn presence(&self, minion: &MinionId) -> Option<Presence>;
-    /// The minion to ask about a job in place of this id, if the id is known to be a resource's.
+    /// If the id is a resource's, the minion that manages it. That minion is asked about the job
+    /// instead.
     fn host_of(&self, _resource: &MinionId) -> Option<MinionId> {
         None
     }
@@ -41,7 +43,7 @@ pub(crate) struct Tracker<S> {
     sender: Arc<S>,
     following: Following,
     user: Option<Value>,
-    /// The rounds of questions in a row that could not be sent.
+    /// How many consecutive rounds of `saltutil.find_job` could not be sent.
     unsent_probes: u32,
     lost: CancellationToken,
     /// The minions that have yet to return, and when each may first be asked about the job. A stock
@@ -52,7 +54,7 @@ pub(crate) struct Tracker<S> {
     probe: Option<Probe>,
     next_probe: Instant,
     deadline: Instant,
-    /// Until when syndics may still name minions of theirs.
+    /// The deadline for syndics to report which of their minions got the job.
     syndic_wait: Option<Instant>,
 }
 
@@ -112,13 +114,13 @@ impl<S: Sender> Tracker<S> {
         self.waiting.len()
     }
 
-    /// Why nothing more should be sent, if so.
+    /// The reason to send no further batch, if there is one.
     pub(crate) fn ended(&self) -> Option<Silence> {
         let late = (Instant::now() >= self.deadline).then_some(Silence::Deadline);
         self.lost.is_cancelled().then_some(Silence::MasterStopped).or(late)
     }
 
-    /// Gives a minion that never got the job its outcome.
+    /// Records the outcome of a minion that the job was never sent to.
     pub(crate) fn skip(&mut self, minion: MinionId, reason: Silence) {
         self.ready.push_back((minion, reason));
     }
@@ -164,7 +166,8 @@ impl<S: Sender> Tracker<S> {
         });
     }
 
-    /// A minion that says it is idle is given up only now, since its return may have been under way.
+    /// Gives up on the minions that failed the last probe, and sends the next one. A minion that
+    /// said it was idle gets until now, because its return may have been in flight.
     async fn probe_again(&mut self) {
         let (sender, last) = (Arc::clone(&self.sender), self.probe.take());
         let below_a_syndic = sender.config().order_masters.then_some(Presence::Unknown);
@@ -195,7 +198,8 @@ impl<S: Sender> Tracker<S> {
         if let Err(error) = &sent {
             tracing::warn!(jid = %self.jid(), %error, "cannot ask about the job");
         }
-        // A minion that was not asked has not failed to answer, if a later attempt could succeed.
+        // A probe that could not be sent does not count against the minions, as long as a later
+        // attempt could succeed.
         let is_unsent =
             !matches!(sent, Ok(_) | Err(PublishError::NoMatch | PublishError::Refused(_)));
         self.unsent_probes = if is_unsent { self.unsent_probes + 1 } else { 0 };

@@ -27,7 +27,7 @@ pub enum KeyError {
         /// What is wrong with its key.
         reason: String,
     },
-    /// Another writer got in first. Nothing was changed: look at the key again.
+    /// Another writer changed the key first. Nothing was changed: look at the key again.
     #[error("somebody else has just changed the key of minion {id}")]
     #[non_exhaustive]
     Conflict {

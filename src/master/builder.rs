@@ -72,8 +72,9 @@ impl Master {
 impl MasterBuilder {
     /// Handles a command, in place of any service's or built-in handler for it.
     ///
-    /// A request that comes again is answered from memory, within limits, so a handler runs *at
-    /// least* once. The minion is told why a command of your own failed; of Salt's, only that it did.
+    /// A repeated request is answered from a bounded cache, so a handler runs *at least* once. When
+    /// a command of your own fails, the minion is told why. When one of Salt's fails, it is told
+    /// only that it failed.
     ///
     /// The master always does its own part in a return, an event or a registration of resources.
     /// A handler for one of those runs afterwards, and gets only what the master has accepted.
@@ -167,7 +168,7 @@ impl MasterBuilder {
         Self { limits, ..self }
     }
 
-    /// The events of the master to come, from its very first.
+    /// The events of the master that this builder will start, from the very first.
     pub fn events(&self) -> Events<MasterEvent> {
         self.events.observe()
     }

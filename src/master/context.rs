@@ -1,4 +1,4 @@
-//! What every part of one master needs from the master around it.
+//! The configuration, event bus, pool and tasks that all parts of a master share.
 
 use std::hash::RandomState;
 use std::sync::Arc;
@@ -18,14 +18,16 @@ pub(super) struct Context {
     pub(super) ports: Vec<Ports>,
     pub(super) events: Bus<MasterEvent>,
     pub(super) pool: Pool,
-    /// Shortens nonces and jids. It has a random key, so that nobody can aim for a collision.
+    /// Hashes nonces and jids to 64 bits. Its key is random, so a peer cannot cause a collision on
+    /// purpose.
     pub(super) hasher: RandomState,
     /// At a shutdown, these tasks are waited for first.
     pub(super) requests: Tasks,
     pub(super) services: Tasks,
     pub(super) closing: CancellationToken,
     pub(super) closed: CancellationToken,
-    /// Set only while the master runs. Hooks may hold a handle to the master, which would leak.
+    /// Set only while the master runs. A hook may hold a handle to the master, and that reference
+    /// cycle would otherwise leak.
     hooks: RwLock<Option<Arc<Hooks>>>,
 }
 

@@ -19,7 +19,8 @@ pub enum StartError {
     /// The cluster could not be joined or founded, and somebody has to act.
     #[error(transparent)]
     Cluster(BoxError),
-    /// NATS is out of reach, or the founder has yet to do its work. Trying again may help.
+    /// NATS is out of reach, or the first member has not finished founding the cluster. Trying
+    /// again may help.
     #[error(transparent)]
     ClusterUnavailable(BoxError),
     /// A port could not be opened.

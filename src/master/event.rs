@@ -34,7 +34,7 @@ pub enum MasterEvent {
     PublishKeyRotated,
     /// A minion announced that it is ready for jobs, as it does on starting and on reconnecting.
     MinionStarted(MinionId),
-    /// A minion's [`Presence`] became another kind.
+    /// A minion's [`Presence`] changed from one variant to another.
     #[non_exhaustive]
     PresenceChanged {
         /// Which minion.
@@ -44,7 +44,8 @@ pub enum MasterEvent {
     },
     /// The grains or pillar that are remembered of a minion changed.
     MinionDataChanged(MinionId),
-    /// A minion fired an event. Those with a tag that is not its to use never get this far.
+    /// A minion fired an event. Events with a tag that the minion may not use are dropped before
+    /// this.
     Fired(Arc<FiredEvent>),
     /// A job went out.
     Published(Arc<Published>),
@@ -79,14 +80,15 @@ pub struct FiredEvent {
     pub tag: String,
     /// Its data.
     pub data: Value,
-    /// Whether it came in a batch. Salt's bus shows the data of those bare, and wraps the rest.
+    /// Whether it came in a batch. Salt's bus shows a batched event's data as it is, and wraps a
+    /// single event's data in a map.
     pub batched: bool,
-    /// What an event that came alone has beside its data, such as the `preload` of `event.send`.
+    /// The fields that a single event has beside its data, such as the `preload` of `event.send`.
     pub fields: Map,
 }
 
 impl FiredEvent {
-    /// An event that came alone.
+    /// A single event, not part of a batch.
     pub fn new(minion: MinionId, tag: impl Into<String>, data: impl Into<Value>) -> Self {
         Self { minion, tag: tag.into(), data: data.into(), batched: false, fields: Map::new() }
     }

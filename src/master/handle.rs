@@ -201,7 +201,7 @@ impl Master {
     }
 }
 
-/// What a master takes on the word of a syndic, for minions that never sign in to it.
+/// Reports that a master accepts from a syndic, for minions that never sign in to it.
 ///
 /// These methods check nothing about the minion that they name. The caller decides who may speak for
 /// whom, as [`Syndics`](crate::services::Syndics) does.
@@ -217,8 +217,8 @@ impl Master {
         self.core.take_return(Returned::new(minion, result), true).await
     }
 
-    /// Announces an event as if its minion had fired it. It fails if the tag is not that minion's
-    /// to use, and waits for [subscribers](Self::subscribe) that are behind.
+    /// Announces an event as if its minion had fired it. It fails if that minion may not use the
+    /// tag, and waits for [subscribers](Self::subscribe) that are behind.
     pub async fn report_event(&self, event: FiredEvent) -> Result<(), Failure> {
         let _guard = self.context().events.capacity().await;
         let announced = tags::announce(&self.context().events, event);

@@ -1,4 +1,4 @@
-//! What services have asked to be called for.
+//! The callbacks that services have registered.
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -33,7 +33,8 @@ pub struct MasterKeys {
 pub struct Imported {
     /// How many keys it added.
     pub added: usize,
-    /// The ids that it left as they were, since they are accepted or rejected otherwise here.
+    /// The ids that it skipped, because this master has already accepted or rejected a key for them
+    /// and the import differs.
     pub conflicts: Vec<MinionId>,
 }
 
@@ -74,7 +75,8 @@ impl MasterKeys {
 
     /// Adds the accepted and rejected keys of a folder in Salt's layout.
     ///
-    /// It overrules no decision. If the future is dropped, some keys may have been added.
+    /// It never replaces a key that is already accepted or rejected. If the future is dropped, some
+    /// keys may have been added.
     pub async fn import(&self, folder: impl AsRef<Path>) -> Result<Imported, KeyError> {
         let folder = folder.as_ref().to_owned();
         let accepted = folder.join("minions");

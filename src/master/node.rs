@@ -55,7 +55,7 @@ impl Node {
         self.context.events.emit(event);
     }
 
-    /// Gives a replicated value to whoever keeps its bank.
+    /// Passes a replicated value to the resource registry, or to the service that owns its bank.
     pub(super) async fn apply_datum(
         &self,
         bank: &str,

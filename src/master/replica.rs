@@ -17,8 +17,8 @@ pub struct Replica {
 impl Replica {
     /// Replaces a minion's value with what `next` gives, and waits until it is applied here.
     ///
-    /// `next` runs with every earlier value applied, and runs again if another member gets in
-    /// first. After an error, or if the future is dropped, the value may be stored all the same.
+    /// `next` runs with every earlier value applied, and runs again if another member writes first.
+    /// After an error, or if the future is dropped, the value may be stored all the same.
     pub async fn update(
         &self,
         minion: &MinionId,

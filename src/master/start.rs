@@ -27,7 +27,8 @@ impl MasterBuilder {
         let pool = Pool::new();
         let (keys, secrets, attach) =
             backplane::open(&config, self.key_store, self.key_pair, &pool).await?;
-        // Before the services, so that a second master fails without touching the first one's files.
+        // The ports are opened before the services start, so that a second master fails without
+        // touching the first one's files.
         let listeners = ports::listen(&config, self.listeners).await?;
         let master_id = config.options.get("master_id")?;
         let context = Context::new(config, listeners.iter().map(|it| it.0).collect(), events, pool);

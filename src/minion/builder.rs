@@ -77,8 +77,9 @@ impl MinionBuilder {
         self
     }
 
-    /// Makes the minion a syndic's upper half: it runs nothing, and hands every publication to
-    /// `relay`, whoever it targets, with the session of the master that sent it.
+    /// Makes the minion the side of a syndic that faces the higher master: it runs nothing, and
+    /// hands every publication to `relay`, whoever it targets, with the session of the master that
+    /// sent it.
     ///
     /// The link's next publication waits until `relay` returns. The start event is a syndic's, and
     /// so is the topic under `zmq_filtering`. Send results up with [`Minion::send`]. A job's
@@ -117,7 +118,7 @@ impl MinionBuilder {
         self
     }
 
-    /// Uses these grains in place of this machine's. The configured ones still go over them.
+    /// Uses these grains in place of this machine's. The configured ones still override them.
     pub fn grains(mut self, grains: Map) -> Self {
         self.extras.grains = Some(grains);
         self

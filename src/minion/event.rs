@@ -43,7 +43,7 @@ pub enum MinionEvent {
         /// The master.
         master: MasterAddress,
     },
-    /// A publish was forged, replayed, damaged or too large, or its key could not be had.
+    /// A publish was forged, replayed, damaged or too large, or its key could not be fetched.
     #[non_exhaustive]
     PublishRefused {
         /// The master on whose link it came.

@@ -116,7 +116,7 @@ impl Session {
 }
 
 impl Files {
-    /// Has the master compress what it sends, at a level from 1 to 9.
+    /// Asks the master to compress what it sends, at a level from 1 to 9.
     #[must_use]
     pub fn with_gzip(self, level: u32) -> Self {
         Self { gzip: Some(level.clamp(1, 9)), ..self }
@@ -295,7 +295,7 @@ fn unpack(chunk: Chunk, limit: usize, path: String) -> Result<Vec<u8>, FileError
     let mut data = Vec::new();
     match unpacked.read_to_end(&mut data) {
         Err(source) => Err(FileError::Damaged { path, source }),
-        // It would be asked for again and again.
+        // An empty chunk would not advance the offset, so it would be requested for ever.
         Ok(0) => Err(FileError::Damaged { path, source: io::ErrorKind::UnexpectedEof.into() }),
         Ok(length) if length > limit => Err(FileError::TooLarge { path, limit }),
         Ok(_) => Ok(data),
@@ -325,7 +325,8 @@ where
     fetch().await
 }
 
-/// An empty file beside the destination, with its access, unless that has the wanted hash already.
+/// Creates an empty temporary file beside the destination, with the same owner and permissions.
+/// Returns `None` if the destination already has the wanted hash.
 fn stage(destination: &Path, kind: HashType, wanted: &str) -> io::Result<Option<NamedTempFile>> {
     let old = disk::if_found(fs::symlink_metadata(destination))?.filter(|old| !old.is_symlink());
     match &old {

@@ -107,8 +107,8 @@ impl Minion {
     /// Puts a request in the outbox for the master of `to`, which is one of [`sessions`](Self::sessions).
     ///
     /// The outbox delivers such requests in order and at least once, and discards their replies.
-    /// Only one that the master answers with an error is overtaken. One that is given up becomes
-    /// a [`MinionEvent::Lost`].
+    /// Later requests overtake one only if the master answers it with an error. One that is given
+    /// up becomes a [`MinionEvent::Lost`].
     ///
     /// This waits while the outbox is full. If the future is dropped, the request is not sent.
     pub async fn send<C: Command>(&self, to: &Session, command: C) -> Result<(), CallError> {
@@ -131,9 +131,9 @@ impl Minion {
 
     /// Takes no more jobs, and gives those under way and their returns `grace` to finish.
     ///
-    /// Jobs that still run after four fifths of it are cancelled, and return a failure in the
-    /// rest. A return that fails to get through waits on disk for the next start. Dropping the future stops the
-    /// minion at once.
+    /// Jobs that still run after four fifths of `grace` are cancelled, and the remaining time is
+    /// used to return their failure. A return that does not get through waits on disk for the next
+    /// start. Dropping the future stops the minion at once.
     pub async fn shutdown(&self, grace: Duration) {
         let (core, since) = (self.core(), Instant::now());
         let _closing = core.closed.drop_guard_ref();

@@ -20,10 +20,10 @@ use crate::runtime::disk;
 use crate::runtime::pool::Pool;
 
 const VERSION: u32 = 1;
-/// How far apart two copies of one job may arrive. A plain list of them costs a device 8 KiB,
-/// which is a fifth of what a hash table would.
+/// How many recent jobs are remembered, to recognise a second copy. A plain list of them costs a
+/// device 8 KiB, which is a fifth of what a hash table would.
 const MAX_JOBS: usize = 1024;
-/// The same for probes, which do no harm if they are repeated.
+/// The same limit for probes such as `test.ping`, which do no harm if they are repeated.
 const MAX_PROBES: usize = 64;
 /// More than the keys that can still decrypt a publish.
 const KEYS_PER_MASTER: usize = 2 * MAX_PUBLISH_KEYS;
@@ -56,7 +56,7 @@ struct Record {
 }
 
 impl History {
-    /// A file that cannot be read costs only the protection that it gave.
+    /// An unreadable file is ignored with a warning, which loses only the record of earlier jobs.
     pub(super) async fn load(path: Option<PathBuf>, pool: Pool) -> Self {
         let mut state = State::default();
         if let Some(path) = path.clone() {

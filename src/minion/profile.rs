@@ -20,7 +20,7 @@ use crate::net::Dialer;
 use crate::runtime::events::Bus;
 use crate::runtime::pool::Pool;
 
-/// The length of a 2048-bit public key's PEM, with room to spare.
+/// The length of a 2048-bit public key's PEM, rounded up.
 const SMALL_KEY_PEM_LEN: usize = 500;
 /// A message up to this size adds little to the cost of an RSA operation.
 const SMALL_MESSAGE_BYTES: usize = 64 << 10;
@@ -133,7 +133,8 @@ impl Profile {
         &self.storage.pool
     }
 
-    /// Runs work that uses the private key on a message of this size: in place if that is quick.
+    /// Runs work that uses the private key on a message of this size. Quick work runs inline, and
+    /// the rest on the blocking pool.
     pub(super) async fn with_rsa<T: Send + 'static>(
         &self,
         size: usize,

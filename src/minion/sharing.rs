@@ -210,7 +210,7 @@ impl Requests {
 pub(super) enum Feed {
     Own(Subscriber),
     Shared {
-        /// What had become of the link when this minion joined it.
+        /// The state of the link when this minion joined it, which is reported first.
         first: Option<SubscriberEvent>,
         events: Events<SubscriberEvent>,
         _hub: Arc<Hub>,
@@ -230,7 +230,7 @@ impl Feed {
     }
 }
 
-/// One publish link. It is not made again: each minion reconnects by its own rules.
+/// One publish link. It does not reconnect, since each minion reconnects by its own rules.
 pub(super) struct Hub {
     fan_out: Arc<FanOut>,
     _reader: AbortOnDropHandle<()>,

@@ -46,7 +46,7 @@ impl TrustedKeys {
     pub(super) async fn rules(&self, own: Option<&PublicKey>) -> Trust {
         let pinned = match own {
             Some(own) if self.has_signing_key => Some(own.clone()),
-            // The pin may well be another master's.
+            // With several masters, the pinned key may belong to another one.
             None if self.has_signing_key && !self.has_one_master => None,
             _ => self.pin.lock().await.clone(),
         };
@@ -72,7 +72,7 @@ impl TrustedKeys {
             if !pin.as_ref().is_some_and(|pinned| pinned == presented || is_anothers(pinned)) {
                 match self.pki.pin(presented).await {
                     Ok(()) => announce(),
-                    // The signing key vouches for the master next time too.
+                    // This is not fatal, because the signing key verifies the master next time too.
                     Err(error) => warn!("{}", Failure::from(error)),
                 }
                 *pin = Some(presented.clone());

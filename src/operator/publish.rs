@@ -45,7 +45,7 @@ impl Client {
         Ok(Self { requests, listener, jids: JidSource::default(), _reader })
     }
 
-    /// Read for each job, since a master may make a new key when it starts.
+    /// The key is read again for each job, since a master may make a new key when it starts.
     async fn credentials(&self) -> Result<(String, String), Failure> {
         let MasterConfig { cachedir, options, .. } = &self.listener.config;
         let cachedir = cachedir.clone().ok_or_else(|| options.invalid("cachedir", "a folder"))?;

@@ -50,7 +50,8 @@ impl Handle {
         waker.into_iter().for_each(Waker::wake);
     }
 
-    /// Queues the pieces of one message. Callers bound the queue: by claims, or by a budget.
+    /// Queues the pieces of one message. The caller must bound the queue, with claims or a byte
+    /// budget.
     pub(crate) fn send(&self, pieces: impl IntoIterator<Item = Bytes>) {
         self.change(|shared| shared.push(pieces));
     }

@@ -61,7 +61,8 @@ impl Input {
             if self.buffer.is_empty() {
                 self.buffer = BytesMut::new();
             }
-            // Reading through the stack is what lets an idle link hold no buffer.
+            // Reading into a buffer on the stack first means that an idle link holds no heap
+            // buffer.
             let mut scratch = [MaybeUninit::uninit(); ALLOWANCE];
             let is_first = buffers.is_some() && self.buffer.is_empty();
             let (scratch, _) = scratch.split_at_mut(if is_first { FIRST_READ } else { ALLOWANCE });

@@ -82,7 +82,7 @@ impl ClientTls {
     /// may not name. As [`new`](Self::new), but it also trusts a server that presents `identity`.
     pub fn beside_server(mut roots: TlsRoots, identity: TlsIdentity) -> Result<Self, TlsError> {
         let own = identity.0.end_entity_cert().map_err(unusable)?.clone().into_owned();
-        // There may be no other, and the verifier needs one.
+        // The verifier needs at least one root, and none may be configured.
         if roots.store.is_empty() {
             roots.store.add(own.clone()).map_err(unusable)?;
         }

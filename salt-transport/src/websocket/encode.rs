@@ -36,7 +36,8 @@ impl Side {
     }
 
     fn frame(self, opcode: OpCode, payload: &[u8]) -> Bytes {
-        // The mask guards proxies against payloads chosen by a web page. Ours are not.
+        // The mask guards proxies against payloads that a web page chooses. No web page chooses
+        // ours, so it need not be unpredictable.
         let mask = (self == Self::Client).then(|| fastrand::u32(..).to_ne_bytes());
         let mut frame = header(opcode, mask, payload.len());
         let start = frame.len();

@@ -14,7 +14,8 @@ use crate::runtime::hook::{Hook, hook};
 
 /// A minion's usual pause between sign-ins. By then it has given up on this answer.
 const HOOK_TIMEOUT: Duration = Duration::from_secs(10);
-/// Anyone who reaches the port can cause a call. Applicants beyond this wait for their next try.
+/// Anyone who reaches the port can cause a call. Beyond this many concurrent calls, a key stays
+/// pending until its minion's next sign-in.
 const MAX_HOOK_CALLS: usize = 64;
 
 /// A minion that asks to have its key accepted.

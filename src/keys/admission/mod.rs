@@ -59,7 +59,7 @@ impl Gate {
         }
     }
 
-    /// Stops counting a minion that is known to have left toward `max_minions`.
+    /// Stops counting a minion toward `max_minions`, once it is known to have left.
     pub(crate) fn release(&self, id: &str) {
         if let Some(limit) = &self.limit {
             limit.remove(id);

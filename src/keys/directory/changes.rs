@@ -33,7 +33,7 @@ pub(super) struct Changes {
     pool: Pool,
     queue: Arc<ChangeQueue>,
     watcher: Option<RecommendedWatcher>,
-    /// The folders' times before they were last read whole.
+    /// The folders' modification times just before they were last read in full.
     stamps: Stamps,
     next_check: Instant,
     /// Ids that look like temporary files, held back until `next_check`.

@@ -32,7 +32,7 @@ impl MinionPki {
 
     pub(crate) async fn load_or_create(&self) -> Result<PrivateKey, KeyError> {
         let (folder, bits) = (self.folder.clone(), self.keysize);
-        // A host that makes keys for many devices must still get on with its other work.
+        // This queues with sign-ins, so that making keys for many devices cannot starve other work.
         self.pool
             .run(Class::SignIn, move || {
                 let Some(folder) = folder else { return pair::generate(bits) };

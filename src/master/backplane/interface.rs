@@ -11,20 +11,22 @@ use crate::master::secrets::{Rotation, Secrets};
 use crate::master::{PublishError, Published, ReplaceKeyError, StartError};
 use crate::runtime::failure::BoxFuture;
 
-/// How fit a master is to be sent minions.
+/// Whether a load balancer should send minions to this master.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Readiness {
     /// It does everything.
     Ready,
-    /// It is out of touch with its cluster. It serves known minions, holds their returns, and
+    /// It has lost contact with its cluster. It serves known minions, holds their returns, and
     /// refuses jobs and key changes.
     Degraded,
-    /// It serves nobody: it is stopping, or has been out of touch for longer than `outage_limit`.
+    /// It serves nobody: it is stopping, or has had no contact with its cluster for longer than
+    /// `outage_limit`.
     Unavailable,
 }
 
-/// Gives a minion's next value in a bank. It may be called more than once.
+/// Computes a minion's next value in a bank, which is Salt's word for one kind of data, such as the
+/// mine. It may be called more than once.
 pub(in crate::master) type NextValue<'a> = &'a (dyn Fn() -> Result<Value, Failure> + Sync);
 
 /// Orders jobs, returns, secrets and data, and applies them to the [`Node`] of every master that
@@ -40,16 +42,16 @@ pub(in crate::master) trait Backplane: Send + Sync {
     /// Waits until every key change that was confirmed to anyone is in force here.
     fn catch_up(&self) -> BoxFuture<'_, Result<(), PublishError>>;
 
-    /// Has every master publish a job, under a key that no revoked minion holds, and waits until
-    /// this one has.
+    /// Makes every master publish a job, under a key that no revoked minion holds. It waits until
+    /// this master has published it.
     fn submit_job<'a>(&'a self, job: &'a Arc<Published>)
     -> BoxFuture<'a, Result<(), PublishError>>;
 
     /// Makes sure that every other master will apply a return. The caller applies it here.
     fn submit_return<'a>(&'a self, pending: &'a Pending) -> BoxFuture<'a, Result<(), Failure>>;
 
-    /// Rotates the secrets of every master, unless that has been done since they were `seen`, and
-    /// waits until the new ones are in force here.
+    /// Rotates the secrets of every master, unless they are already newer than `seen`, and waits
+    /// until the new ones are in force here.
     fn rotate<'a>(
         &'a self,
         rotation: Rotation,

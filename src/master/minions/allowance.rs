@@ -1,4 +1,4 @@
-//! What one minion's requests may hold at once.
+//! The limits on the number and size of one minion's concurrent requests.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -13,7 +13,8 @@ const MAX_OPEN_BYTES: usize = 8 << 20;
 const SMALL_BYTES: usize = 16 << 10;
 
 pub(crate) struct Allowance {
-    /// An atomic, because a request ends under its link's lock, where the entry's must not be taken.
+    /// This is an atomic because a request ends while its link's lock is held, and the minion
+    /// entry's lock must not be taken then.
     in_flight: AtomicUsize,
     open_bytes: Semaphore,
 }
@@ -23,8 +24,8 @@ impl Allowance {
         Self { in_flight: AtomicUsize::new(0), open_bytes: Semaphore::new(MAX_OPEN_BYTES) }
     }
 
-    /// Waits until a request of this size may be decrypted. A forged one does not wait, since the
-    /// minion's own would queue behind it, and it will not be unpacked in any case.
+    /// Waits until a request of this size may be decrypted. A forged request does not wait, because
+    /// the minion's real requests would queue behind it, and it is never unpacked anyway.
     pub(crate) async fn reserve(
         &self,
         size: usize,

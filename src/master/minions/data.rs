@@ -13,7 +13,7 @@ pub(super) const MAX_GRAINS_BYTES: usize = 1 << 20;
 /// They are held packed, which takes a fraction of the memory, and unpacked on each call.
 #[derive(Clone, PartialEq, Eq)]
 pub struct MinionData {
-    // Either is empty if it is not known. A packed map never is.
+    // An empty slice means "unknown". A packed map has at least one byte, even with no entries.
     grains: Arc<[u8]>,
     pillar: Arc<[u8]>,
 }
@@ -24,7 +24,7 @@ impl MinionData {
         Ok(Self { grains: pack(grains)?, pillar: pack(pillar)? })
     }
 
-    /// The grains: the minion's own words, except for `id`.
+    /// The grains as the minion reported them. Only `id` is verified.
     pub fn grains(&self) -> Map {
         unpack(&self.grains)
     }
@@ -62,7 +62,7 @@ impl MinionData {
             && (self.has_pillar() || !matcher.needs_pillar())
     }
 
-    /// Whether one is a clone of the other. The data of two requests is not, even if it is equal.
+    /// Whether one is a clone of the other. Equal data from two separate requests does not count.
     pub(crate) fn is_clone_of(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.grains, &other.grains) && Arc::ptr_eq(&self.pillar, &other.pillar)
     }
@@ -76,7 +76,7 @@ impl MinionData {
     }
 }
 
-/// As the members of a cluster send it to one another.
+/// The form in which the members of a cluster exchange this data.
 #[cfg(feature = "nats")]
 impl MinionData {
     pub(crate) fn to_packed(&self) -> [Value; 2] {
@@ -97,7 +97,7 @@ fn unpack(packed: &[u8]) -> Map {
     msgpack::unpack(packed).ok().and_then(Value::into_map).unwrap_or_default()
 }
 
-/// Pillar is secret.
+/// The contents are left out, since pillar holds secrets.
 impl fmt::Debug for MinionData {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("MinionData").finish_non_exhaustive()

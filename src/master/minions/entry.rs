@@ -16,7 +16,7 @@ use super::replay::ReplayWindow;
 use crate::jobs::Presence;
 use crate::master::metrics::{self, Held};
 
-/// One id with one key. An id that gets a new key starts from nothing.
+/// The state of one minion id under one key. If the id gets a new key, it gets a fresh entry.
 pub(crate) struct MinionEntry {
     pub(crate) id: MinionId,
     pub(crate) key: PublicKey,
@@ -33,7 +33,7 @@ pub(crate) struct State {
     pub(crate) grains_are_too_large: bool,
     /// Where its last request came from.
     pub(crate) address: Option<IpAddr>,
-    /// How many of its publish links have said a valid hello.
+    /// How many of its publish links have sent a valid hello.
     pub(crate) links: usize,
     /// The other members of the cluster that have such a link.
     pub(crate) linked_elsewhere: Vec<u64>,
@@ -42,7 +42,7 @@ pub(crate) struct State {
     pub(crate) signing_in_since: Option<Instant>,
     /// Whether `last_seen` has changed since the other members of the cluster were told.
     pub(crate) last_seen_is_unshared: bool,
-    /// The same, for `data`.
+    /// Whether `data` has changed since the other members of the cluster were told.
     pub(crate) data_is_unshared: bool,
 }
 

@@ -1,4 +1,4 @@
-//! The jobs that one minion has lately returned, so that a repeat is recognised.
+//! The jobs that one minion has recently returned, so that a repeat is recognised.
 
 use std::collections::VecDeque;
 use std::time::Duration;

@@ -83,12 +83,12 @@ impl Registry {
         own.any(|address| !on_every_host.contains(&address) && addresses.contains(&address))
     }
 
-    /// Records a request as a sign of life.
+    /// Records when and from which address the minion's last request came.
     pub(crate) fn record_request(&self, entry: &MinionEntry, peer: SocketAddr) {
         self.mark_seen(entry, |state| state.address = Some(peer.ip().to_canonical()));
     }
 
-    /// Records a sign of life, together with another change.
+    /// Updates when the minion was last seen, and applies `change` under the same lock.
     pub(crate) fn mark_seen(
         &self,
         entry: &MinionEntry,
@@ -125,7 +125,8 @@ impl Registry {
         data.filter(|data| data.has_grains() || data.has_pillar())
     }
 
-    /// Notes that nothing has kept the grains and pillar of the minions that are accepted now.
+    /// Records that no service restored grains and pillar, so they are unknown for every minion
+    /// that is accepted now.
     pub(crate) fn mark_all_forgotten(&self) {
         self.forgotten.get_or_init(|| self.keys.accepted_ids());
     }
@@ -136,7 +137,8 @@ impl Registry {
             || self.get(id.as_str()).is_some_and(|entry| entry.state().grains_are_too_large)
     }
 
-    /// Remembers what a pillar request brought. Without a `pillar`, the last one stays.
+    /// Stores the grains of a pillar request, and the pillar that it got. If `pillar` is `None`,
+    /// the previous pillar is kept.
     pub(crate) fn remember(&self, entry: &MinionEntry, grains: &Map, pillar: Option<&Map>) {
         let Ok(mut data) = MinionData::new(grains, pillar.unwrap_or(&Map::new())) else {
             return warn!("its grains or pillar nest too deep, so targets ignore them");

@@ -1,4 +1,4 @@
-//! Recognising a request that has been here before, by its nonce.
+//! Recognising a repeated request, by its nonce.
 //!
 //! An honest retry and a replayed message look alike, so both get the first answer, and neither runs the
 //! handler again.
@@ -14,7 +14,7 @@ use tokio::sync::SetOnce;
 const WINDOW: usize = 256;
 /// How many bytes of answers are kept for one minion. Most answers are nil, and take none.
 const MAX_KEPT_BYTES: usize = 64 << 10;
-/// What keeping an answer costs besides its bytes.
+/// The memory that a cached answer takes besides its bytes.
 const ANSWER_OVERHEAD: usize = 64;
 
 /// The lowest bit of a remembered nonce says that its answer was nil.
@@ -44,7 +44,7 @@ pub(crate) enum ReplayStatus {
 }
 
 impl ReplayWindow {
-    /// `nonce` is a keyed hash, so that nobody can aim for another request's.
+    /// `nonce` is a keyed hash, so a peer cannot make it collide with another request's.
     pub(crate) fn check(&mut self, nonce: u64) -> ReplayStatus {
         let nonce = nonce & !NIL;
         if let Some((_, waiters)) = self.running.iter_mut().find(|(known, _)| *known == nonce) {
@@ -62,7 +62,8 @@ impl ReplayWindow {
         })
     }
 
-    /// Whether this is the first sight of a request that is answered anew each time.
+    /// Records a nonce without caching an answer, and returns whether it is new. This is for
+    /// requests whose handler runs again on a repeat.
     pub(crate) fn check_and_record(&mut self, nonce: u64) -> bool {
         let first = matches!(self.check(nonce), ReplayStatus::First);
         if first {
@@ -84,7 +85,7 @@ impl ReplayWindow {
             && cost(answer) <= MAX_KEPT_BYTES
         {
             self.kept_bytes += cost(answer);
-            // A copy, since the original may hold a larger buffer.
+            // The answer is copied, because the original may keep a larger buffer alive.
             self.answers.push_back((nonce, Bytes::copy_from_slice(answer)));
         }
         while let Some((oldest, answer)) = self.answers.front() {

@@ -20,8 +20,8 @@ const MAX_SIGN_IN_BYTES: usize = 64 << 10;
 /// How many requests may wait: a large fleet that comes back at once, and a storm of commands.
 const MAX_WAITING_SIGN_INS: usize = 50_000;
 const MAX_WAITING_COMMANDS: usize = 4096;
-/// How many are served at once. Sign-ins outnumber the calls of the acceptance hook that may be under
-/// way, so a slow inventory does not hold up minions that are known.
+/// How many are served at once. The limit on sign-ins is above the limit on concurrent calls of the
+/// acceptance hook, so a slow hook cannot hold up minions that are already accepted.
 const MAX_ACTIVE_SIGN_INS: usize = 128;
 const MAX_ACTIVE_COMMANDS: usize = 32;
 

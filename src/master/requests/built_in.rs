@@ -16,8 +16,9 @@ use crate::runtime::hook::hook;
 /// The jid with which a minion asks the master to give its job an id.
 const UNPROMPTED: &str = "req";
 
-/// Adds what a stock minion needs to start and to be heard. The master's own part in returns, events
-/// and resources cannot be replaced: a handler for one of those runs after it.
+/// Adds the handlers that a stock minion needs in order to start and to report. The master's own
+/// part in returns, events and resources cannot be replaced: a handler for one of those runs after
+/// it.
 pub(crate) fn add_built_in(router: &mut Router) {
     if !router.routes.contains_key(PillarRequest::NAME) {
         router.add(Route::typed(async |_: Request<PillarRequest>| Ok(Map::new())));
@@ -29,7 +30,8 @@ pub(crate) fn add_built_in(router: &mut Router) {
     router.add((FireEvents::NAME, Route::untyped(events)));
 }
 
-/// Adds a route that runs before the present one of its name, unless it refuses the request.
+/// Puts a handler in front of the existing one for the same command. The existing one is skipped if
+/// the new one refuses the request.
 fn add_ahead(router: &mut Router, (name, first): (&'static str, Route)) {
     let Some(next) = router.routes.remove(name) else { return router.add((name, first)) };
     let first = Arc::new(first);

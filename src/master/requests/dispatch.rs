@@ -1,4 +1,4 @@
-//! The one way from a request port to a handler, and back.
+//! Authenticates each request, passes it to its handler, and sends the reply.
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -64,7 +64,8 @@ impl Dispatcher {
                 let (this, size) = (Arc::clone(self), packed.len());
                 self.master.context().requests.spawn(async move {
                     match this.serve(sealed, size, &responder).await {
-                        // Otherwise a minion that reads no replies could pile them up on new links.
+                        // The permit is held until the reply is written. Otherwise a minion that
+                        // reads no replies could pile them up on new links.
                         Some((reply, Some(permit))) => responder.send_holding(reply, permit),
                         Some((reply, None)) => responder.send(reply),
                         None => responder.send(bad_load()),
@@ -102,7 +103,7 @@ impl Dispatcher {
         };
         let opened = match self.open(sealed, Arc::clone(&entry), size).await {
             Ok(opened) => opened,
-            // Each minion's first request after a restart of the master.
+            // This is normal for each minion's first request after the master restarts.
             Err(error @ OpenError::WrongKey) => {
                 debug!(minion = %entry.id, %peer, %error, "refused a request");
                 refused("wrong_key");
@@ -214,7 +215,7 @@ impl Dispatcher {
         self.master.pool().sized(size, open).await
     }
 
-    /// Unlike Salt, demanding a signature also demands that it be right.
+    /// Unlike in Salt, a signature that is required must also be valid.
     fn check_signature(&self, signature: SignatureState) -> Result<(), &'static str> {
         match signature {
             SignatureState::Absent if self.master.config().require_minion_sign_messages => {

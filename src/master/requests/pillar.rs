@@ -47,7 +47,8 @@ pub(super) async fn serve(
     };
     // Targets and resources rely on the pillar, so one that the minion has overridden does not count.
     let is_trusted = !is_overridden && pillar.get(PillarRequest::ERRORS).is_none();
-    // Before the reply, since the minion may register its resources with another member at once.
+    // This is replicated before the reply is sent, since the minion may register its resources with
+    // another member at once.
     if is_new && is_trusted && node.resources.is_reassigned(&entry.id, &pillar) {
         let record = || node.resources.with_assignment(&entry.id, &pillar);
         let noted = master.core.backplane.replicate(Resources::BANK, &entry.id, &record).await;

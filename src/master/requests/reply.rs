@@ -17,7 +17,7 @@ use crate::master::minions::Answer;
 /// knows that sending the request again is pointless.
 pub(super) const REFUSED: Value = Value::Bool(false);
 
-/// An error that travels in the clear gives no reason.
+/// Anyone can read an unencrypted error, so it does not give the reason.
 const SEE_THE_LOG: &str = "the master could not serve the request: see its log";
 
 pub(super) async fn encode(
@@ -40,7 +40,7 @@ pub(super) async fn encode(
     })
 }
 
-/// The sealed reply, or an error in its place if it cannot be sent.
+/// Returns the sealed reply, or a plain error if sealing failed or the reply is too large.
 pub(super) fn checked(context: &Context, sealed: Result<Bytes, SealError>) -> Bytes {
     let limit = context.config.max_message_size;
     match sealed {

@@ -104,7 +104,7 @@ impl Router {
     }
 }
 
-/// The rest of the way to a request's handler.
+/// The remaining layers, and the request's handler.
 pub struct Next {
     router: Arc<Router>,
     route: Arc<Route>,

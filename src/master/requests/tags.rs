@@ -17,7 +17,7 @@ const MAX_TAG_BYTES: usize = 1024;
 /// Beacons send a handful. A batch is announced at once, and must not fill a reader's queue.
 const MAX_BATCH: usize = 10_000;
 
-/// The parts under `salt/` that only a master speaks for.
+/// The parts under `salt/` that only a master may use.
 const MASTER_ONLY: [&str; 17] = [
     "auth",
     "batch",
@@ -89,7 +89,7 @@ pub(super) fn receive(
     Ok(dropped.is_none())
 }
 
-/// The error is a tag that the minion may not use.
+/// Puts an event on the bus. If the minion may not use its tag, the error holds that tag.
 pub(crate) fn announce(bus: &Bus<MasterEvent>, event: FiredEvent) -> Result<(), Excerpt> {
     let FiredEvent { minion, tag, data, batched, fields } = &event;
     let top_level = data.as_map().filter(|_| *batched).unwrap_or(fields);
@@ -109,8 +109,8 @@ fn is_start(minion: &MinionId, tag: &str) -> bool {
     tag.split('/').eq(["salt", "minion", minion.as_str(), "start"])
 }
 
-/// `top_level` has the fields of the minion's choosing that listeners will find at the top of the
-/// event, where they also look for its sender.
+/// `top_level` holds the fields, chosen by the minion, that listeners see at the top level of the
+/// event. Listeners read the sender's id from there too.
 fn may_fire(minion: &MinionId, tag: &str, top_level: &Map) -> bool {
     let field = |key| top_level.get(key);
     let names_another = top_level

@@ -30,7 +30,7 @@ impl SignIns {
         Self { core, gate }
     }
 
-    /// `None` if the sender has left, in which case it is not worth any RSA.
+    /// Returns `None` if the sender has disconnected, which saves the RSA operations.
     pub(in crate::master) async fn answer(
         &self,
         envelope: Envelope,
@@ -84,8 +84,8 @@ impl SignIns {
             if let Some(refusal) = refusal {
                 return request.refuse(&vault.secrets().identity, refusal);
             }
-            // The secrets are read first. If the key is still accepted after that, then its
-            // removal, whenever it comes, replaces the publish key that is handed out here.
+            // The secrets are read before the key is checked. If the key is still accepted, any
+            // later removal of it rotates the publish key that is handed out here.
             let Secrets { identity, publish_key, epoch, .. } = &*vault.hand_out(id);
             match core.accepted(id.as_str()).filter(|entry| entry.key == *request.key()) {
                 Some(entry) => {

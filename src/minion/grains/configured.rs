@@ -21,7 +21,7 @@ pub(in crate::minion) fn configure(
             None => drop(grains.insert(name, value)),
         }
     }
-    // So that a bad pattern stops the start.
+    // The blacklist is parsed here so that a bad pattern keeps the minion from starting.
     blacklist(&config.options)?;
     *grains = visible(std::mem::take(grains), config);
     Ok(())

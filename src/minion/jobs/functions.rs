@@ -94,7 +94,8 @@ impl Functions {
                 let was_running = jobs.kill(&jid);
                 if was_running { format!("Job {jid} was cancelled") } else { String::new() }.into()
             }
-            // Salt's options say only whether to wait, and this always does.
+            // The arguments are ignored: in Salt they say only whether to wait, and this always
+            // waits.
             REFRESH_PILLAR => {
                 Box::pin(context.job.uplink.refresh_pillar()).await.map(|()| true)?.into()
             }

@@ -30,7 +30,7 @@ use crate::config::{MinionConfig, is_set};
 use crate::runtime::hook::Hook;
 use crate::runtime::tasks::{Tasks, catch_panic};
 
-/// How long a function that blocks its thread may delay the beginning of the next job.
+/// How long a function that blocks its thread may delay the start of the next job.
 const MAX_START_DELAY: Duration = Duration::from_millis(100);
 
 pub(super) type Relay = Hook<(Session, Publication), ()>;
@@ -71,7 +71,8 @@ impl Runner {
             // Salt publishes each batch of a batched job under the same jid.
             if self.history.admit(&format!("{} {}", job.jid, job.target.tgt()), is_probe) {
                 let forward = Arc::clone(self).forward(uplink.session.clone(), job, is_probe);
-                // It counts as seen now, so it must outlive its link.
+                // A second copy would now be ignored, so forwarding must finish even if the link
+                // ends.
                 let forward = self.cancel.clone().run_until_cancelled_owned(forward);
                 self.tasks.run(forward.in_current_span()).await;
             }
@@ -106,7 +107,8 @@ impl Runner {
         if is_instant {
             self.tasks.spawn(this.run_instant(job, is_probe).in_current_span());
         } else if self.registry.insert(&job) {
-            // Tasks start in no fixed order, so the job joins the lock's queue here, by a poll.
+            // Tasks start in no fixed order. Polling the lock once here queues the job in order of
+            // arrival.
             let lock = unconstrained(Arc::clone(&uplink.job_queue).lock_owned());
             let mut lock = Box::pin(maybe_done(lock));
             lock.as_mut().now_or_never();
@@ -136,7 +138,7 @@ impl Runner {
         job: Arc<Job>,
         queue_guard: impl Future<Output = Option<OwnedMutexGuard<()>>>,
     ) {
-        // This comes first, so that not even a job that ends the process can be replayed.
+        // The history is saved first, so that even a job that ends the process cannot be replayed.
         self.history.save().await;
         let mut outcomes = Vec::new();
         let work = async {

@@ -22,7 +22,7 @@ const MAX_HELD: usize = 4096;
 /// Enough for a whole fleet to sign in. A job that ran later than this would surprise its sender.
 const MAX_HELD_FOR: Duration = Duration::from_mins(5);
 
-/// It outlives each link, because the sign-in for the next may give the key for a held publish.
+/// This outlives each link, because the sign-in for the next link may bring a held publish's key.
 pub(super) struct Decryptor {
     session: Session,
     /// The keys of the latest sign-in.
@@ -38,7 +38,8 @@ pub(super) struct Decryptor {
 pub(super) struct Arrival {
     packed: Bytes,
     at: Instant,
-    /// A sign-in with a higher number began after this arrived, so it had the key if any did.
+    /// How many sign-ins had begun when this arrived. If a later one does not bring its key, none
+    /// will.
     sign_ins_begun: u64,
 }
 
@@ -58,7 +59,7 @@ impl Decryptor {
         !self.held.is_empty()
     }
 
-    /// Adopts those of these grants that are new, and releases what was held.
+    /// Takes the keys of any new grants, and releases the held publishes to be tried again.
     pub(super) fn adopt(&mut self, grants: Vec<Grant>) {
         let known = self.grant.as_ref().map_or(0, |grant| grant.number);
         for grant in grants.into_iter().filter(|grant| grant.number > known) {

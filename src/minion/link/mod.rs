@@ -53,7 +53,7 @@ struct Subscription {
     subscriber: Feed,
     greeter: Greeter,
     sign_ins: watch::Receiver<SignInState>,
-    /// The keys with which it last said hello, or newer ones of the same publish key.
+    /// The grant that the last hello used, or a newer one with the same publish key.
     grant: Grant,
     /// Whether it was made with the keys of an earlier link, which the master may have replaced.
     is_resumed: bool,
@@ -79,7 +79,8 @@ impl Subscription {
 
     /// Subscribes without signing in, so that a fleet can spread its sign-ins and miss no job.
     ///
-    /// Not on TCP, whose masters send jobs only after a hello under their present key.
+    /// This does not work on TCP, where a master sends jobs only after a hello under its current
+    /// key.
     async fn resume(core: &Arc<Core>, uplink: &Arc<Uplink>) -> Option<Box<Self>> {
         let sign_ins = uplink.session.channel().sign_ins();
         let was_refused = sign_ins.borrow().error.as_ref().is_some_and(SignInError::is_lasting);
@@ -153,7 +154,7 @@ impl Subscription {
         }
     }
 
-    /// Puts the number of a grant in `stale` when a publish needs a later one.
+    /// Receives publishes. If one needs a newer key, the current grant's number is sent to `stale`.
     async fn receive(
         &mut self,
         decryptor: &mut Decryptor,
@@ -198,7 +199,7 @@ impl Subscription {
         if self.port() != port {
             return Err(LinkError::Moved);
         }
-        // The first hello may have crossed the rotation.
+        // The master may have rotated its key before the first hello arrived, so send another.
         if has_rotated { self.greet() } else { Ok(()) }
     }
 

@@ -73,7 +73,7 @@ async fn serve_one_of(core: Arc<Core>, mut candidates: Vec<Candidate>) {
         candidate.note(&error);
         candidate.uplink.report_disconnected(error.to_string());
         if core.fails_over() && opened.is_none() {
-            // So that a fleet does not arrive at the next master all at once.
+            // The pause keeps a fleet from arriving at the next master all at once.
             sleep(core.profile.backoff().next_delay()).await;
         }
     }

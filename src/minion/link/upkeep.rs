@@ -15,8 +15,8 @@ use crate::minion::uplink::Uplink;
 /// A busy master may miss one check, or two.
 const MISSED_CHECKS: usize = 3;
 
-/// Signs in whenever the present grant is no later than the one in `stale`, and once for a link
-/// that `resumed` with an old grant.
+/// Signs in again whenever `stale` marks the current grant as outdated. A link that `resumed` with
+/// an old grant also signs in once, after a random delay.
 pub(super) async fn renew_keys(
     session: &Session,
     resumed: Option<u64>,

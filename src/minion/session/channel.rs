@@ -80,7 +80,7 @@ impl Channel {
         self.sign_ins.borrow().grant().cloned()
     }
 
-    /// Changes when a sign-in ends.
+    /// The receiver is notified each time that a sign-in ends.
     pub(in crate::minion) fn sign_ins(&self) -> watch::Receiver<SignInState> {
         self.sign_ins.subscribe()
     }

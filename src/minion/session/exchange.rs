@@ -87,7 +87,8 @@ impl Exchange {
             };
             self.may_have_been_carried_out |= failed.may_have_been_carried_out;
             if is_handler_failure(&*failed.cause) {
-                // The master would answer the same bytes from memory.
+                // The master would answer the same bytes with its cached failure, so seal it
+                // afresh.
                 self.sealed = None;
             } else if failed.kind == BadReply && !failed.needs_sign_in {
                 channel.client.retire_links();
@@ -179,7 +180,7 @@ fn is_handler_failure(cause: &(dyn Error + 'static)) -> bool {
     matches!(cause.downcast_ref(), Some(ReplyError::Failed(_)))
 }
 
-/// The master's key counts because a pillar is checked against it.
+/// The master's key is compared too, because a pillar is checked against it.
 fn has_same_keys(old: &Accepted, new: &Accepted) -> bool {
     let same_request_key = match (old.session_key(), new.session_key()) {
         (None, None) => old.publish_key() == new.publish_key(),

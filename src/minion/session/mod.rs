@@ -72,7 +72,7 @@ impl Session {
         for session in Self::for_each_master(&profile) {
             match session.channel.sign_in().await {
                 Ok(_) => return Ok(session),
-                // A master that answered has more to say than one that is down.
+                // Keep the error of a master that answered, which tells more than a later failure.
                 Err(_) if matches!(&failure, StartError::SignIn(first) if first.is_lasting()) => {}
                 Err(error) => failure = error.into(),
             }

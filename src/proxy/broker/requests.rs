@@ -60,7 +60,7 @@ pub(super) struct Forwarder {
     unread_bytes: Arc<Semaphore>,
 }
 
-/// What the outside of an envelope shows.
+/// The kind of request, as far as its envelope shows without decrypting it.
 enum Kind {
     Sealed,
     /// With its id, if that is valid.

@@ -72,7 +72,7 @@ impl DeviceHost {
     }
 
     /// Starts a device, to which `describe` gives its grains and functions. It gets none of this
-    /// machine's grains, but the configured ones go over its own.
+    /// machine's grains, but the configured ones override its own.
     ///
     /// This does not wait for a master. If the future is dropped, the device is not added.
     pub async fn add(
@@ -148,7 +148,7 @@ impl fmt::Debug for DeviceHost {
     }
 }
 
-/// Keeps an id taken until it is dropped or settled.
+/// Reserves an id until this is dropped, or until `settle` stores the running minion under it.
 struct Claim<'a> {
     devices: &'a Mutex<Devices>,
     id: Option<MinionId>,

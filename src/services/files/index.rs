@@ -178,7 +178,7 @@ impl<'a> Query<'a> {
         let option = |name: &str| options.rsplit('&').find_map(|pair| pair.strip_prefix(name));
         let path = Some(path).filter(|path| path.len() <= MAX_PATH_BYTES)?;
         let path = match path.strip_suffix("/..") {
-            // The only place where Salt takes `..`.
+            // Salt accepts `..` only at the end of a path.
             Some(child) => roots::relative(child)?.rsplit_once('/')?.0.to_owned(),
             None => roots::relative(path)?,
         };

@@ -63,7 +63,7 @@ impl Store {
         pack(self.paths(minion)?.iter().find_map(|path| packed::read(path))?.into_map()?).ok()
     }
 
-    /// Takes a minion's entries from its file, unless it has sent some already.
+    /// Loads a minion's entries from its file, unless it has sent some already.
     pub(super) fn load(&self, minion: &MinionId) {
         if self.minions.read().contains_key(minion) {
             return;

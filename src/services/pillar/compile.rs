@@ -242,7 +242,7 @@ impl Run<'_> {
         self.spend(name, 0)?;
         let Some(source) = files.tree.read_sls(name)? else {
             let saltenv = &files.tree.saltenv;
-            // Salt, too, passes over an environment that has no folders.
+            // Salt also skips an environment that has no folders.
             if files.top.is_optional(saltenv, name) || self.settings.roots.paths(saltenv).is_empty()
             {
                 return Ok(Map::new());

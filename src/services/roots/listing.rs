@@ -44,7 +44,7 @@ impl Gap {
     }
 }
 
-/// What a listing takes in.
+/// Which entries a listing includes.
 #[derive(Clone, Copy)]
 pub(crate) struct Filter<'a> {
     /// Whether to leave out links, though not what is in a linked folder.

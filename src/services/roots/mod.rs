@@ -128,7 +128,7 @@ impl Roots {
         self.roots(saltenv).into_iter().flatten().map(|root| root.path).collect()
     }
 
-    /// Opens an environment's folders one by one, less those that have never existed. Blocks.
+    /// Opens an environment's folders one by one, skipping those that have never existed. Blocks.
     pub(super) fn open(&self, saltenv: &str) -> impl Iterator<Item = io::Result<Folder>> + use<> {
         let (roots, refusal) = match self.roots(saltenv) {
             Ok(roots) => (roots, None),
@@ -138,7 +138,7 @@ impl Roots {
         roots.into_iter().filter_map(move |root| root.open(links_out).transpose()).chain(refusal)
     }
 
-    /// Fails if any folder cannot be read. The caller must also heed the listing's gaps, because
+    /// Fails if any folder cannot be read. The caller must also check the listing's gaps, because
     /// minions delete whatever a listing lacks. Blocks.
     pub(super) fn list(&self, saltenv: &str, filter: Filter<'_>) -> io::Result<Listing> {
         let mut listing = Listing::default();

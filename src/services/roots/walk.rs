@@ -11,7 +11,7 @@ use super::paths::{MAX_PATH_BYTES, about, is_absence, is_loop};
 use super::{Filter, Folder, Gap, Listing, Lookup};
 use crate::runtime::disk::if_found;
 
-/// Stock minions take no longer list. A few links to folders can otherwise multiply without end.
+/// Stock minions refuse a longer list. A few links to folders can otherwise multiply without end.
 const MAX_ENTRIES: usize = 1_000_000;
 /// As in Salt, a link to a folder above it is followed until the system reports a loop. That
 /// happens once for one such link, but 2^40 times for two in the same folder.

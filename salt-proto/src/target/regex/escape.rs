@@ -57,7 +57,7 @@ impl Parser<'_> {
     pub(super) fn class(&mut self) -> Result<Piece, TargetError> {
         let negation = if self.eat("^") { "^" } else { "" };
         let (mut items, mut size) = (String::new(), ANY_SIZE);
-        // The first member can be `]` itself.
+        // The first item can be `]` itself.
         while items.is_empty() || !self.eat("]") {
             let first = self.class_item()?;
             let is_range = !self.rest.starts_with("-]") && self.eat("-");
@@ -123,7 +123,7 @@ impl Parser<'_> {
         (digits.len() == length && code <= char::MAX.into()).then_some(code)
     }
 
-    /// `\d`, `\s`, `\w` or a capital of these, with Python's members.
+    /// `\d`, `\s`, `\w` or a capital of these, with the characters that Python gives it.
     fn shorthand(&self, letter: char) -> Piece {
         let (items, size) = match (letter.to_ascii_lowercase(), self.flags.ascii) {
             ('d', true) => ("0-9", ANY_SIZE),
@@ -138,7 +138,7 @@ impl Parser<'_> {
     }
 }
 
-/// About how many code points a member, or a range up to `last`, has.
+/// About how many code points an item, or a range up to `last`, has.
 fn span(first: &ClassItem, last: Option<&ClassItem>) -> usize {
     match (first, last) {
         (ClassItem::Code(low), Some(ClassItem::Code(high))) => high.saturating_sub(*low) as usize,

@@ -185,7 +185,7 @@ impl<'a> Parser<'a> {
         }
         let manner = self.take(1, |c| b"?+".contains(c));
         let text = match (atom.width, high) {
-            // The engine refuses to repeat what has no width, where once is as good as many times.
+            // The engine refuses to repeat a zero-width atom. Matching it once has the same effect.
             (Some(0), _) if low > 0 => atom.text,
             (Some(0), Some(0)) => format!("(?:|(?!){})", atom.text),
             (Some(0), _) if manner == "?" => format!("(?:|{})", atom.text),

@@ -7,10 +7,11 @@ use std::time::Duration;
 use super::jetstream::{Checkpoint, State};
 use super::storing::Storing;
 
-/// How often the position in the log is saved. After a restart, that much is stored again.
+/// How often the position in the log is saved. After a restart, the records since the last save are
+/// stored a second time.
 const SAVE_EVERY: Duration = Duration::from_secs(30);
 
-/// A change of the state is saved at once.
+/// Saves the checkpoint periodically, and at once whenever the state stream changes.
 pub(super) async fn keep(
     mut saved: Checkpoint,
     pki_dir: PathBuf,

@@ -23,7 +23,7 @@ use crate::master::{MasterEvent, MinionData};
 pub(super) const MINION_DATA: &str = "minion";
 pub(super) const SHARED_AT_ONCE: usize = 16;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
-/// A service that takes longer over one value would stall the data of all minions.
+/// How long a service may take to apply one value. Meanwhile the data of all other minions waits.
 const APPLY_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct Data {
@@ -47,7 +47,8 @@ impl Data {
         self.versions.lock().get(minion)?.get(bank).copied()
     }
 
-    /// Stores what `next` gives, if anything. It runs with every earlier value in force here.
+    /// Stores what `next` gives, if anything. `next` runs after every earlier value has been
+    /// applied here.
     pub(super) async fn store(
         &self,
         bank: &str,
@@ -59,7 +60,7 @@ impl Data {
         let attempt = || async {
             let last = data.last(&topic).await?;
             applied.data.reached(last).await;
-            // The clock keeps versions rising where the last one was lost with its record.
+            // Versions come from the clock, so they keep rising even if the last record was lost.
             let known = self.version(bank, minion).unwrap_or(0);
             let (version, after) =
                 (Timestamp::now().0.max(known.saturating_add(1)), applied.state.get());
@@ -83,7 +84,7 @@ impl Data {
 
     pub(super) async fn take(&self, Datum { bank, minion, version, after, value }: Datum) {
         self.own.applied.state.reached(after).await;
-        // What was stored under a key that has since been deleted is not the new holder's.
+        // Data from before the id's key was revoked must not pass to the next minion with that id.
         let is_current = after >= self.own.cluster.state.table().revoked_at(&minion);
         let entry = self.node.minions.accepted(minion.as_str());
         let is_newer = self.version(&bank, &minion).is_none_or(|known| known < version);
@@ -101,7 +102,7 @@ impl Data {
         }
         let data = MinionData::from_packed(value.unpack()?).ok_or("it is not packed")?;
         let (mut state, context) = (entry.state(), &self.node.context);
-        // Data that has yet to leave this member is newer.
+        // Local data that has not been shared yet is newer than the cluster's.
         let is_wanted = context.config.minion_data_cache && !state.data_is_unshared;
         if is_wanted && state.data.as_ref() != Some(&data) {
             let is_whole = data.has_grains() && data.has_pillar();
@@ -114,13 +115,15 @@ impl Data {
         Ok(())
     }
 
-    /// Has the pillar and mine of a minion removed. Readers ignore them in any case.
+    /// Schedules the removal of a revoked minion's data from NATS. Readers ignore it even before
+    /// that.
     pub(super) fn forget(&self, minion: &MinionId) {
         self.revoked.lock().insert(minion.clone());
         self.changed.notify_one();
     }
 
-    /// Sends what minions have told this member, and removes what belongs to revoked ones.
+    /// Shares the grains and pillar that changed on this member, and purges the data of revoked
+    /// minions.
     pub(super) async fn share_all(self: Arc<Self>) {
         loop {
             let revoked = std::mem::take(&mut *self.revoked.lock());

@@ -43,7 +43,7 @@ pub(super) fn import(node: &Node, event: Event) -> Result<(), Failure> {
     Ok(())
 }
 
-/// `None` for what every member finds out by itself.
+/// Returns `None` for events that every member produces by itself.
 pub(super) fn export(event: MasterEvent) -> Option<Event> {
     Some(match event {
         MasterEvent::SignIn { minion, outcome, peer } => {

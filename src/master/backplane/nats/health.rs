@@ -18,7 +18,7 @@ use crate::master::{Readiness, StartError};
 const MAX_CHECKS: usize = 64;
 const MAX_REQUEST_BYTES: u64 = 4 << 10;
 const CHECK_TIMEOUT: Duration = Duration::from_secs(1);
-/// After a failed accept, as when descriptors have run out.
+/// The pause after a failed accept, which usually means that descriptors ran out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) async fn listen(config: &MasterConfig, port: u16) -> Result<TcpListener, StartError> {

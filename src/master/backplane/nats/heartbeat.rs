@@ -44,7 +44,7 @@ impl Drop for Disconnect {
 }
 
 impl Heartbeats {
-    /// Ends after the master's last event.
+    /// Sends heartbeats until the master's last event has gone out.
     pub(super) fn send_all(self: Arc<Self>) -> impl Future<Output = ()> {
         let disconnect = Disconnect(Arc::clone(&self.own));
         let mut events = self.node.context.events.observe_only(|event, is_relayed| {
@@ -103,7 +103,8 @@ impl Heartbeats {
     }
 
     async fn send(&self, mut heartbeat: Heartbeat) {
-        // Read before the holders, so that a state with a new key implies all holders of the old.
+        // The state's position is read before the holders are. A heartbeat that reports a state
+        // with a new publish key has then reported every minion that was given the old one.
         let (log, after) = (&self.own.cluster.log, self.own.applied.state.get());
         let (current_key, by_key) = self.node.vault.take_unreported();
         let by_key = by_key.into_iter().map(|(key, minions)| (key.to_string(), minions)).collect();

@@ -26,7 +26,7 @@ pub(in crate::master) struct Joined {
 pub(super) struct History {
     pub(super) checkpoint: Checkpoint,
     pub(super) data: Vec<Datum>,
-    /// It stands at the end of `data`.
+    /// A reader that is positioned just after `data`.
     pub(super) data_reader: RecordReader,
 }
 

@@ -41,7 +41,7 @@ pub(super) struct KeyFiles {
     state: Arc<State>,
     /// Locked only on threads that may block.
     mirror: Arc<Mutex<Mirror>>,
-    /// Only for its report of changes.
+    /// Used only to watch the files for changes.
     store: DirectoryKeyStore,
     drop_file: Option<(Claim, DropFile)>,
     rotate_aes_key: bool,
@@ -98,7 +98,7 @@ impl KeyFiles {
         blocking(move || work(&mut mirror.lock())).await
     }
 
-    /// Has the files of these ids brought up to date.
+    /// Schedules an update of these ids' files.
     pub(super) fn keys_changed(&self, ids: &HashSet<MinionId>) {
         if !ids.is_empty() {
             self.changed.lock().extend(ids.iter().cloned());
@@ -113,7 +113,8 @@ impl KeyFiles {
             && blocking(move || claim.is_pending()).await
         {
             let read = |mirror: &mut Mirror| {
-                // The task that is woken next meets any failure again, and reports it.
+                // A failure is ignored here. The task that is woken below hits it again, and logs
+                // it.
                 let _ = mirror.update();
                 mirror.awaits_steady_folders()
             };
@@ -176,7 +177,8 @@ impl Membership {
     /// Puts in force what `salt-key` did while this member was stopped.
     pub(super) async fn take_earlier_decisions(&self, files: &KeyFiles) -> Result<(), Error> {
         files.update().await;
-        // Where `salt-key` leaves no `.dfn`, a deletion counts once the folders have rested.
+        // Where `salt-key` leaves no `.dfn`, a deletion counts once the folders have stopped
+        // changing.
         if files.drop_file.is_none() && files.with_mirror(|mirror| mirror.has_suspects()).await {
             sleep(QUIET_PERIOD).await;
             files.update().await;
@@ -202,7 +204,8 @@ impl Membership {
         }
     }
 
-    /// `began` is when the first of them was made, if that is known.
+    /// Sends the unconfirmed decisions. `began` is when the first of them was made, if that is
+    /// known.
     async fn send_unsent(&self, files: &KeyFiles, began: Option<Instant>) -> Result<(), Error> {
         let (state, mut sent) = (&self.cluster.state, Vec::new());
         let unsent = state.table().unsent();

@@ -24,11 +24,11 @@ use crate::master::{PublishError, Published, Returned, Selection};
 
 /// A job that a member reads later than this does not go out: whoever sent it has given up.
 const JOB_LIFE: Duration = Duration::from_mins(1);
-/// Between attempts to queue a job for subscribers that are all behind.
+/// The pause between attempts to queue a job for subscribers that are all behind.
 const BACKLOG_PAUSE: Duration = Duration::from_millis(100);
 /// How long a job waits for the other members to get a new publish key. One may have died.
 const AWAIT_PEERS_FOR: Duration = Duration::from_secs(2);
-/// The returns that may wait for NATS at once.
+/// The most bytes of returns that may wait for NATS at once.
 const MAX_WAITING_RETURN_BYTES: usize = 256 << 20;
 const MIN_RETURN_BYTES: usize = 4 << 10;
 /// What sealing and signing add to a publish, at most.
@@ -106,7 +106,8 @@ impl Log {
         Ok(())
     }
 
-    /// It outwaits an outage, even after the minion has given up: a stock one would drop the return.
+    /// Appends a return to the log. It keeps trying through an outage even after the minion has
+    /// stopped waiting, because a stock minion then drops the return.
     pub(super) async fn submit_return(&self, pending: &Pending) -> Result<(), Failure> {
         let (Returned { minion, result, unprompted }, config) =
             (&*pending.returned, &self.own.config);

@@ -42,7 +42,8 @@ pub(in crate::master) struct Nats {
 impl Nats {
     pub(in crate::master) fn new(node: Arc<Node>, joined: Joined) -> Self {
         let Joined { membership, key_files, history } = joined;
-        // The present key was handed out before this member started to listen.
+        // Other members handed out the current publish key before this one joined, so it cannot
+        // know every minion that holds it.
         node.vault.doubt_holders();
         let own = Arc::new(membership);
         let peers = Arc::new(Peers::new(Arc::clone(&node), own.id));

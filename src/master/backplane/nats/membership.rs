@@ -1,4 +1,4 @@
-//! A member's connection to its cluster: how far it has applied each stream, and how lately.
+//! A member's connection to its cluster: how far it has applied each stream, and how recently.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -95,7 +95,7 @@ impl Membership {
         }
     }
 
-    /// One attempt to have all that the cluster has agreed so far in force here.
+    /// Makes one attempt to apply every state record that the cluster has stored so far.
     pub(super) async fn try_catch_up(&self) -> Result<(), Error> {
         let asked = Instant::now();
         self.applied.state.reached(self.cluster.state.catch_up().await?).await;
@@ -124,7 +124,7 @@ impl Membership {
             .await
     }
 
-    /// Checks the connection without end, and logs each change of readiness.
+    /// Checks the connection periodically, and logs each change of readiness.
     pub(super) async fn monitor_connection(self: Arc<Self>) {
         let mut reported = Readiness::Ready;
         loop {

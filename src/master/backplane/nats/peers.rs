@@ -11,8 +11,8 @@ use tokio::sync::{Notify, watch};
 use super::jetstream::records::Heartbeat;
 use crate::master::node::Node;
 
-/// A member is gone once this one has read its own heartbeats for so long, and none of the other's.
-/// An outage of NATS thus makes nobody look gone.
+/// Another member counts as gone after this long without a heartbeat. Only time in which this
+/// member reads its own heartbeats back is counted, so an outage of NATS makes nobody look gone.
 const GONE_AFTER: Duration = Duration::from_secs(6);
 /// How many past runs of members are remembered, so that copies of their heartbeats are recognised.
 const MAX_GONE: usize = 1024;
@@ -102,7 +102,8 @@ impl Peers {
         is_new
     }
 
-    /// Counts time in which the log is known to have worked against the other members.
+    /// Adds `passed`, a time in which the log is known to have worked, to every other member's
+    /// silence.
     pub(super) fn count_silence(&self, passed: Duration) {
         let mut gone = Vec::new();
         self.members.send_modify(|members| {

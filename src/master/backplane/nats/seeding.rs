@@ -12,7 +12,7 @@ use crate::runtime::hook;
 /// Gives the cluster whatever it lacks. Runs after its data is applied, and before any request.
 pub(super) async fn seed(data: &Data, files: Option<&KeyFiles>) -> Result<(), StartError> {
     let Ok(hooks) = data.node.context.hooks() else { return Ok(()) };
-    // If so, what is on the disk may be an earlier holder's.
+    // If the id once had another key, the data on disk may belong to that earlier minion.
     let had_another_key = |minion: &MinionId| {
         data.own.cluster.state.table().revoked_at(minion) > 0
             || files.is_some_and(|files| files.foreign.contains(minion))
@@ -32,7 +32,8 @@ pub(super) async fn seed(data: &Data, files: Option<&KeyFiles>) -> Result<(), St
         let minions = stream::iter(data.node.keys.accepted_ids().to_vec());
         minions.map(Ok).try_for_each_concurrent(SHARED_AT_ONCE, seed).await?;
     }
-    // Last, since from here on the cluster's newer grains would lose to these.
+    // This comes last, because grains that are marked as unshared win over newer ones from the
+    // cluster.
     for entry in data.node.minions.all() {
         if data.version(MINION_DATA, &entry.id).is_some() {
             continue;

@@ -15,7 +15,8 @@ use crate::master::node::Node;
 /// More than one, so that an id whose lock is held by a write does not hold up the rest.
 const KEYS_AT_ONCE: usize = 32;
 
-/// Keys are applied first: a minion that was deleted before a rotation must not get the new secrets.
+/// Applies each change of the state. Keys come before secrets, because a minion that was deleted
+/// before a rotation must not get the new secrets.
 pub(super) async fn follow(node: &Node, own: &Membership, peers: &Peers, files: Option<&KeyFiles>) {
     let state = &own.cluster.state;
     let (mut changes, mut guard) = (state.changes(), None);

@@ -27,15 +27,16 @@ use crate::runtime::hook;
 
 /// An older record is stored, but no longer announced. Repeats are recognised for longer than this.
 pub(super) const ANNOUNCE_FOR: Duration = Duration::from_mins(10);
-/// The returns that are with the services at once, from the live log and again from the backfill.
+/// The most bytes of returns that services are storing at once. The live log and the backfill each
+/// have this much.
 const MAX_BYTES: usize = 32 << 20;
 const MIN_RECORD_BYTES: usize = 4 << 10;
 /// How long a job waits for a service to store it. It has gone out on other members already.
 const STORE_JOB_TIMEOUT: Duration = Duration::from_secs(5);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
-/// A record is given up if it still fails when the services have taken others this much later.
-/// It would otherwise hold up the checkpoint for good. By then the job cache expires its job.
+/// A record is dropped if it still fails after this long while the services store other records. It
+/// would otherwise hold up the checkpoint for good. By then the job cache expires its job.
 const GIVE_UP_AFTER: Duration = Duration::from_hours(24);
 
 pub(super) struct Storing {
@@ -52,9 +53,9 @@ pub(super) struct Storing {
 struct Progress {
     /// The position of the live reader.
     read: u64,
-    /// The positions of the records that are with the services, and how many are at each.
+    /// The positions of the records that services are storing, and how many are at each.
     held: BTreeMap<u64, usize>,
-    /// What the backfill has yet to begin on.
+    /// The span of the log that the backfill has yet to start reading.
     missed: Option<Range<u64>>,
     last_success: Instant,
 }
@@ -128,7 +129,8 @@ impl Storing {
     pub(super) async fn backfill(self: Arc<Self>) {
         let budget = Arc::new(Semaphore::new(MAX_BYTES));
         loop {
-            // Held before it is taken, so that the checkpoint never sees a gap.
+            // The position is held before `missed` is taken, so the checkpoint cannot pass it in
+            // between.
             let _hold = self.hold(self.stored_through());
             let missed = self.progress.lock().missed.take();
             let Some(Range { start, end }) = missed else {

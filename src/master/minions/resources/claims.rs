@@ -71,7 +71,7 @@ impl Resources {
         Ok(Value::encode(&record)?)
     }
 
-    /// The minion's record, with those of the resources that it claims which it may have.
+    /// The minion's record, updated with the claimed resources that it is allowed to manage.
     pub(crate) fn with_claim(
         &self,
         host: &MinionId,
@@ -98,7 +98,7 @@ impl Resources {
         had_any
     }
 
-    /// Without a record the cached pillar counts, as when this master has taken over from Salt's.
+    /// If there is no record, as after taking over from a stock master, the cached pillar is used.
     fn assigned_to(&self, host: &MinionId) -> Assigned {
         let record = self.registry.of(host);
         match self.minions.data(host.as_str()).filter(|_| record.assigned.is_empty()) {
@@ -150,7 +150,8 @@ impl Resources {
         let id = MinionId::try_from(name).map_err(|_| "its id is not a valid minion id")?;
         let is_taken = || self.hosts_of(id.as_str()).iter().any(|other| other != host);
         match assigned.verdict(kind, id.as_str()) {
-            // Both become one word of a compound target.
+            // The type and the id are joined into one word of a compound target, which a space
+            // would split.
             _ if [kind, id.as_str()].iter().any(|part| part.contains(char::is_whitespace)) => {
                 Err("its type or id has a space")
             }

@@ -14,7 +14,7 @@ use crate::runtime::disk::{self, OWNER_FILE, PRIVATE_FOLDER, cannot};
 const FOLDER: &str = "sdk-resources";
 
 impl Resources {
-    /// Makes a minion's file say what the registry does. An empty record has no file.
+    /// Writes a minion's record from the registry to its file. An empty record has no file.
     pub(crate) fn save(&self, cachedir: &Path, host: &MinionId) -> Result<(), Failure> {
         let (folder, record) = (cachedir.join(FOLDER), self.registry.of(host));
         let path = folder.join(host.as_str());
@@ -27,7 +27,8 @@ impl Resources {
         Ok(written.map_err(|error| cannot("write", &path, &error))?)
     }
 
-    /// It removes the files of minions that are no longer accepted, so that nobody inherits them.
+    /// Loads every record. The files of minions that are no longer accepted are removed, so that a
+    /// new minion with the same id does not inherit them.
     pub(crate) fn load(&self, cachedir: &Path) {
         let load = |file: &fs::DirEntry| -> Result<(), Failure> {
             let host: MinionId = file.file_name().to_string_lossy().parse()?;

@@ -24,7 +24,7 @@ pub(crate) struct Record {
 pub(crate) struct Resource {
     pub(crate) kind: String,
     pub(crate) id: MinionId,
-    /// Whether the minion's pillar lists this id. Such a claim beats one that a minion only made.
+    /// Whether the minion's pillar lists this id. Such a claim wins over one that no pillar backs.
     is_listed: bool,
     /// Packed, which takes a fraction of the memory.
     grains: Value,

@@ -40,7 +40,7 @@ impl Error {
         self
     }
 
-    /// Says where it happened, unless a more precise place is known.
+    /// Says where it happened, unless a more precise location is known.
     pub(super) fn at(mut self, file: &str, line: usize) -> Self {
         if self.0.file.is_empty() {
             file.clone_into(&mut self.0.file);

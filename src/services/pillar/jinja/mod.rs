@@ -32,7 +32,7 @@ use runtime::{Dialect, Runtime};
 use salt::Minion;
 use text::Text;
 
-/// Salt passes `defaults` on as named arguments, among which these are taken.
+/// Salt passes `defaults` on as named arguments, and these names are already in use there.
 const RESERVED: [&str; 7] = ["salt", "grains", "opts", "pillar", "proxy", "saltenv", "sls"];
 /// These mean something to Salt's renderers.
 const SPECIAL: [&str; 6] = ["argline", "context", "env", "input_data", "renderers", "tmplpath"];

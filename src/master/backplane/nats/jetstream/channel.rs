@@ -20,9 +20,9 @@ use super::stream::{Expect, Stream};
 const MAX_PART_BYTES: usize = 512 << 10;
 /// What the seal, the part's header and NATS's headers add, at most.
 const PART_OVERHEAD: usize = 512;
-/// How much one window lets go unacknowledged. Other traffic waits behind that for less than a tenth
-/// of a second at 100 Mbit/s, or for 32 syncs of a server's disk. A 2.11 server drops what exceeds
-/// 10,000 messages or 128 MiB from all members together.
+/// The most unacknowledged data in one window. Other traffic waits behind that for less than a
+/// tenth of a second at 100 Mbit/s, or for 32 syncs of a server's disk. A 2.11 server drops what
+/// exceeds 10,000 messages or 128 MiB from all members together.
 const WINDOW_BYTES: usize = 1 << 20;
 const WINDOW_MESSAGES: usize = 32;
 
@@ -120,7 +120,7 @@ impl Channel {
             let id = format!("{:032x}.{number}", parts.id);
             sequence = self.stream.append_with_resends(&subject, sealed, &id, time_left).await?;
             remaining = number;
-            // After so long a delay, readers may have dropped the other parts.
+            // After so long a delay, readers may have dropped the earlier parts, so start again.
             if parts.count > 1 && sent.elapsed() > ABANDONED_AFTER / 3 {
                 parts = self.split(record)?;
                 remaining = parts.count;

@@ -16,7 +16,7 @@ use crate::config::ClusterConfig;
 use crate::runtime::tasks::blocking;
 
 const OLDEST_SERVER: [u32; 2] = [2, 10];
-/// The client gives a silent server up after a few of these.
+/// The client drops the connection after a few unanswered pings.
 const PING_INTERVAL: Duration = Duration::from_secs(2);
 const FIRST_RECONNECT_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_RECONNECT_PAUSE: Duration = Duration::from_secs(1);

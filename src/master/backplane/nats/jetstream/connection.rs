@@ -16,7 +16,8 @@ use tokio::time::{Instant, sleep};
 use super::error::Error;
 use crate::runtime::tasks::FOREVER;
 
-/// How long a server may take to answer. A request to a leader that has just died never is answered.
+/// How long a server may take to answer. A request to a leader that has just died is never
+/// answered.
 const SILENCE_LIMIT: Duration = Duration::from_secs(2);
 const CHECK_EVERY: Duration = Duration::from_millis(250);
 /// A link that brings this much within [`SILENCE_LIMIT`] is busy. Keep-alive traffic is far less.
@@ -76,9 +77,9 @@ impl Connection {
         Ok(answer)
     }
 
-    /// Resolves when what is awaited from now on must be taken for lost: the connection broke, or
-    /// the link was idle for [`SILENCE_LIMIT`], or a request that was sent that much later has been
-    /// answered.
+    /// Resolves when an answer that is awaited from now on must be considered lost: the connection
+    /// broke, or the link was idle for [`SILENCE_LIMIT`], or a request that was sent that much
+    /// later has been answered.
     pub(super) async fn silence(&self, progress: impl Fn() -> Option<Instant>) -> Error {
         let counters = self.client().statistics();
         let (connects, mut bytes) =

@@ -41,7 +41,7 @@ pub(super) struct Consumer {
     /// The last pull that had been sent when `next` returned.
     sent_before_call: u64,
     is_next_oversized: bool,
-    /// Whether its replica held nothing further, when it last said.
+    /// Whether its replica last reported that no messages are pending.
     pub(super) is_drained: bool,
 }
 

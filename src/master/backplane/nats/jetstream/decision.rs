@@ -99,7 +99,8 @@ impl Decision {
                 let is_meant = holds_the_same || holds(&deleted.digest);
                 match state {
                     Some(KeyState::Accepted) => (is_meant && is_unrevoked).then_some(None),
-                    // The operator cannot have meant to lift a rejection that the files lacked.
+                    // If the files did not show this rejection, the operator cannot have meant to
+                    // lift it.
                     Some(KeyState::Rejected) => (current == self.before
                         || current.as_ref() == Some(deleted))
                     .then_some(None),

@@ -68,7 +68,7 @@ pub(crate) async fn retry<T, F: Future<Output = Result<T, Error>>>(
 ) -> Result<T, Error> {
     let last = Mutex::new(Error::unavailable("NATS did not answer in time"));
     let attempts = async {
-        // Its jitter keeps members that lost the same race from meeting again.
+        // The jitter keeps members that lost the same compare-and-swap from colliding again.
         let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
         loop {
             match attempt().await {

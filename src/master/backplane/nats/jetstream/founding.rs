@@ -2,7 +2,7 @@
 //!
 //! A founder stores the identity, then its minions' keys, then the secrets. Of several founders,
 //! the first to store an identity wins. Nobody serves before the secrets are there, and no key is
-//! imported after, so a founder that was interrupted can take up its work again.
+//! imported after, so a founder that was interrupted can resume.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -28,7 +28,7 @@ use crate::keys::{DirectoryKeyStore, KeyStore, MasterPki};
 pub(crate) enum Role {
     /// A master, with the key pair that the application gave it.
     Member(Option<PrivateKey>),
-    /// A tool, which never founds.
+    /// A tool that only manages keys. It never founds a cluster.
     Tool,
 }
 
@@ -108,7 +108,8 @@ impl Bootstrap<'_> {
                 "minions would refuse this member: its `master_sign_pubkey` and signing key must be the founder's",
             ));
         }
-        // An account's limits or permissions may forbid it, which costs only space and bandwidth.
+        // The NATS account's limits or permissions may forbid this. Duplicates then cost only space
+        // and bandwidth.
         let (log, limit) = (self.stream(Kind::Log), self.config.outage_limit);
         if is_member && let Err(error) = log.widen_duplicate_window(limit).await {
             warn!(%error, "NATS may store a return twice if it is resent after a long outage");
@@ -228,7 +229,7 @@ impl Bootstrap<'_> {
             let progress = tokio::time::timeout(self.config.timeout, changes.changed()).await;
             let _ = progress.map_err(|_| Error::Unfinished)?;
         }
-        // They are missing now only if somebody overwrote them.
+        // If the secrets are missing now, somebody overwrote their record, so new ones are made.
         state.update_secrets(first_secrets).await
     }
 

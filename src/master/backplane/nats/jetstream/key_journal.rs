@@ -48,7 +48,7 @@ pub(crate) struct KnownFile {
 }
 
 impl KnownFiles {
-    /// The pending, accepted or rejected key that counts.
+    /// The file that takes precedence among the pending, accepted and rejected ones.
     pub(crate) fn main(&self) -> Option<&KnownFile> {
         self.files.iter().rfind(|file| !file.key.state.is_denied())
     }

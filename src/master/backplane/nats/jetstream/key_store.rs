@@ -75,7 +75,8 @@ impl KeyStore for ClusterKeyStore {
         self.swap(Some(old), new).await
     }
 
-    /// A member takes changes from the table itself, in step with the secrets.
+    /// This never resolves. A member reads changes directly from the table, in order with the
+    /// secrets.
     async fn changed(&self) -> Result<Changed, Failure> {
         std::future::pending().await
     }

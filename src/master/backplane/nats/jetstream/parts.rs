@@ -1,7 +1,7 @@
-//! Cutting a record into parts that NATS will take, and joining them again.
+//! Splitting a record into parts that fit in a NATS message, and joining them again.
 //!
 //! Inside its seal, a part begins with the record's random id, its own number and the number of
-//! parts. Part 0 is written last, and settles whether the record exists.
+//! parts. Part 0 is written last, and the record exists only once that part is stored.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -89,7 +89,8 @@ impl Unfinished {
         if parts.len() == count {
             return Some((first_sequence, Vec::from_iter(parts.into_values()).concat().into()));
         }
-        // No part follows part 0, so a record that it leaves incomplete began before the reader did.
+        // Part 0 comes last. If the record is still incomplete then, it began before this reader
+        // did, and is dropped.
         if number > 0 {
             if self.0.len() == MAX_UNFINISHED {
                 self.0.pop_front();

@@ -1,8 +1,8 @@
 //! Reading a stream in order, through whatever happens to NATS.
 //!
-//! The reader's position is kept here, not in NATS. On any doubt its consumer is left to expire, and
-//! a new one starts from that position. The client's own ordered consumer takes tens of seconds to
-//! notice a dead server, and does not say when it has caught up.
+//! The reader's position is kept here, not in NATS. After any error its consumer is left to expire,
+//! and a new one starts from that position. The client's own ordered consumer takes tens of seconds
+//! to notice a dead server, and does not say when it has caught up.
 //!
 //! A consumer may be on a replica that lags, so only the leader can say where the stream ends.
 
@@ -95,7 +95,7 @@ impl Reader {
         }
     }
 
-    /// Passes over messages that have left the stream, up to and including `last`.
+    /// Skips messages that have left the stream, up to and including `last`.
     fn skip_to(&mut self, last: u64) {
         if last > self.sequence {
             if self.stream.kind == Kind::Log && self.sequence > 0 {

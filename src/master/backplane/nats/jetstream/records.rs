@@ -1,5 +1,6 @@
-//! What is inside the seals: MessagePack maps with these fields. Members of other releases read
-//! them, so a change that an older one would misread needs a new `seal::FORMAT`.
+//! The records that members encrypt and store in NATS: MessagePack maps with these fields. Members
+//! of other releases read them, so a change that an older one would misread needs a new
+//! `seal::FORMAT`.
 
 use std::io;
 use std::ops::Range;
@@ -25,7 +26,8 @@ pub(super) struct Identity {
     pub(super) key_pair: String,
     /// Under `master_sign_pubkey`, the fingerprint of the signing key.
     pub(super) signer: Option<String>,
-    /// Whether the founder has no folder of keys, so that any founder can finish its work.
+    /// Whether the founder has no folder of keys, in which case any other founder can finish the
+    /// founding.
     #[serde(default)]
     pub(super) imports_nothing: bool,
 }
@@ -63,7 +65,7 @@ impl Drop for Secrets {
     }
 }
 
-/// All that is held for one id. It stays, empty, after a deletion.
+/// The keys and revocations of one id. After a deletion the record stays, without keys.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct MinionKeys {
     pub(super) minion: MinionId,
@@ -76,10 +78,11 @@ pub(super) struct MinionKeys {
     revocations: Vec<Revoked>,
 }
 
-/// Beyond so many revocations of one id, the oldest count as those of unknown keys.
+/// The most revocations to list for one id. Older ones are folded into one entry that stands for
+/// any key.
 const MAX_REVOCATIONS: usize = 1024;
 
-/// Tells keys apart without holding them. All damaged keys have the same.
+/// A hash that identifies a key. All damaged keys have the same digest.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(crate) struct KeyDigest(String);
@@ -205,9 +208,9 @@ pub(crate) struct Heartbeat {
     pub(crate) events: Vec<Event>,
     #[serde(rename = "sightings")]
     pub(crate) presence: Vec<PresenceReport>,
-    /// Whether `sightings` has every minion, and not only those with a change.
+    /// Whether `presence` has every minion, and not only those with a change.
     pub(crate) complete: bool,
-    /// The members from which the sender lacks complete sightings.
+    /// The members from which the sender needs a complete presence report.
     pub(crate) asks: Vec<u64>,
     pub(crate) leaving: bool,
     /// Earlier releases leave it out.

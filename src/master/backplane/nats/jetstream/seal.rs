@@ -1,4 +1,4 @@
-//! What makes a record unreadable and unforgeable to whoever has only NATS.
+//! Encrypts and authenticates records, so that access to NATS is not enough to read or forge one.
 //!
 //! A sealed record is the format's number, a random salt, and AES-256-GCM under a key derived from
 //! that salt. Each key seals once, so there is no limit on messages per secret.
@@ -30,7 +30,8 @@ impl Sealer {
         self.derive("founding", founding.as_bytes())
     }
 
-    /// Stands for a name in a subject, where the name could be read, or be taken for a wildcard.
+    /// A keyed hash to use for a name in a subject. The name itself would be readable there, and
+    /// could be taken for a wildcard.
     pub(super) fn token(&self, name: &str) -> String {
         let tag = self.mac("token", name.as_bytes());
         hex::encode(tag.as_ref().get(..16).unwrap_or_default())

@@ -48,7 +48,8 @@ pub(crate) struct Table {
     pub(crate) sequence: u64,
     /// The sequence number of the last record that a member is known to have written.
     pub(crate) last_genuine: u64,
-    /// False while it catches up, when it may have a record and lack an earlier one that was replaced.
+    /// False while the table is catching up. It may then hold a record and lack an earlier one that
+    /// has been replaced.
     pub(crate) is_caught_up: bool,
     pub(crate) secrets: Option<Secrets>,
     /// Whether anything was ever stored as the secrets, which ends the founding.
@@ -58,7 +59,7 @@ pub(crate) struct Table {
     pub(crate) genuine_revocation: Revocation,
     /// The ids whose keys have changed since this set was last drained.
     pub(crate) changed: HashSet<MinionId>,
-    /// The same, for changes of `unsent`.
+    /// The ids whose entry in `unsent` has changed since this set was last drained.
     pub(crate) decided: HashSet<MinionId>,
     /// What an operator has decided on this member, and the cluster has yet to confirm.
     pub(super) unsent: HashMap<MinionId, Decision>,
@@ -139,12 +140,12 @@ impl State {
         self.settled.send_modify(|_| ());
     }
 
-    /// While set, whatever needs agreement fails at once instead of waiting.
+    /// While this is set, [`retry`](Self::retry) fails at once instead of waiting for NATS.
     pub(crate) fn set_cut_off(&self, cut_off: bool) {
         self.cut_off.store(cut_off, Ordering::Relaxed);
     }
 
-    /// Repeats an attempt for as long as NATS may take to recover.
+    /// Retries an attempt while NATS is unavailable, for up to the cluster's `timeout`.
     pub(crate) async fn retry<T, F: Future<Output = Result<T, Error>>>(
         &self,
         attempt: impl FnMut() -> F,
@@ -189,8 +190,9 @@ impl State {
         self.update(|table| (decide(table).map(Write::Secrets), ())).await
     }
 
-    /// Stores what `decide` makes of the latest state, if anything. It is asked again whenever a
-    /// write has lost a race or gone unconfirmed, so it must recognise its own work.
+    /// Stores the write, if any, that `decide` returns for the latest state. `decide` runs again
+    /// whenever a write lost a race or was not confirmed, so it must notice if its change is
+    /// already there.
     pub(super) async fn update<T>(
         &self,
         decide: impl Fn(&Table) -> (Option<Write>, T),
@@ -271,7 +273,8 @@ impl State {
             ?subject,
             "NATS holds a record that no member wrote there; any key that it replaced is deleted"
         );
-        // It may have replaced a deletion, so what was known before cannot be kept.
+        // The forged record may have overwritten a deletion, so the id's earlier keys cannot be
+        // trusted.
         table.last_revocation = sequence;
         if let Some(minion) = table.by_subject.get(&subject).cloned() {
             table.set(MinionKeys::new(minion, sequence));

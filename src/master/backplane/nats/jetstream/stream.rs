@@ -26,7 +26,7 @@ use super::error::{Error, retry};
 /// How long a member can be away, and still get every return.
 const LOG_MAX_AGE: Duration = Duration::from_hours(1);
 const LOG_MAX_BYTES: i64 = 1 << 30;
-/// How much longer than a message is resent the log remembers its id.
+/// How long the log remembers a message's id after its last possible resend.
 const DUPLICATE_MARGIN: Duration = Duration::from_mins(1);
 /// How many resends, about eight seconds' worth, may find their id reserved before it is replaced.
 const RESERVED_ID_ATTEMPTS: u32 = 32;

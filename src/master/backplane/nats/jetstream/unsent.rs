@@ -26,8 +26,8 @@ impl Table {
         decided.unwrap_or_else(|| self.keys_of(minion))
     }
 
-    /// The id's records as this member enforces them. What a decision takes away is gone at once,
-    /// but what it grants waits for the cluster, which may know better.
+    /// The id's records as this member enforces them. A revocation takes effect at once. An
+    /// acceptance waits for the cluster, which may have a newer decision.
     pub(crate) fn keys_in_force(&self, minion: &MinionId) -> Vec<KeyRecord> {
         let agreed = self.keys_of(minion);
         if !self.unsent.get(minion).is_some_and(Decision::may_revoke) {

@@ -40,7 +40,7 @@ pub(super) enum Proof {
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Folder {
-    /// It is the one that the member wrote to.
+    /// Whether it is still the folder that the member wrote to, and not a replacement.
     pub(super) is_same: bool,
     pub(super) modified: u64,
     /// It held several keys, and now holds none.
@@ -71,7 +71,8 @@ impl Evidence {
         folders.find_map(|(its, folder)| (its == state).then_some(folder)).unwrap_or_default()
     }
 
-    /// What the operator did, if the files were `known` and are now as `found`.
+    /// Works out what the operator did, from the files as they were (`known`) and are now
+    /// (`found`).
     pub(super) fn judge(
         &self,
         known: &KnownFiles,
@@ -93,7 +94,8 @@ impl Evidence {
         let pem = file.record.to_pem();
 
         if let Some(source) = gone.iter().find(|old| old.key.digest == key.digest) {
-            // A move keeps the file's time or renews it.
+            // Moving a file keeps or updates its modification time, so an older time means a
+            // backup.
             if file.modified < source.modified {
                 return Err(Suspicion::Restored);
             }
@@ -136,7 +138,7 @@ impl Evidence {
     /// Whether a file that is gone was deleted on purpose.
     fn confirm(&self, file: &KnownFile) -> Result<(), Suspicion> {
         let folder = self.folder(file.key.state);
-        // Removing the file would have renewed the folder's time.
+        // Removing the file would have updated the folder's modification time.
         if folder.modified < file.modified && file.modified <= Timestamp::now().0 {
             return Err(Suspicion::Restored);
         }

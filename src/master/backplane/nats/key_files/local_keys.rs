@@ -143,7 +143,8 @@ fn known_files(files: &[KeyFile], revoked_at: u64) -> KnownFiles {
     KnownFiles { files: files.iter().map(known).collect(), revoked_at }
 }
 
-/// Without a journal nothing shows how the files came to be, so none of them is a decision.
+/// Without a journal the files' history is unknown, so none of them counts as an operator's
+/// decision.
 fn first_journal(
     state: &State,
     pki_dir: &Path,

@@ -1,5 +1,5 @@
-//! Turns an operator's changes to the key files into decisions for the cluster, and settles when the
-//! [`LocalKeys`] may overwrite the files. Everything here blocks.
+//! Turns an operator's changes to the key files into decisions for the cluster, and decides when
+//! the [`LocalKeys`] may overwrite the files. Everything here blocks.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
@@ -33,7 +33,8 @@ pub(super) struct Mirror {
     /// The ids whose files may have been changed by others, and whether any id may be among them.
     touched: BTreeSet<MinionId>,
     must_list: bool,
-    /// Changes that have not been accepted. Their files are left alone until the folders are quiet.
+    /// Changes that may come from a wipe or a restore, and have not been accepted. Their files are
+    /// left alone until the folders are quiet.
     suspects: BTreeMap<MinionId, Suspicion>,
     awaits_steady_folders: bool,
     status: [Option<FolderStatus>; 4],
@@ -109,7 +110,7 @@ impl Mirror {
         DROP_FILE_WAIT + DROP_FILE_WAIT_PER_KEY * keys
     }
 
-    /// Accepts the operator's changes, and refuses doubtful ones that have waited long enough.
+    /// Accepts the operator's changes, and refuses suspect ones that have waited long enough.
     fn read_changes(&mut self) -> Result<(), Error> {
         let drop_file = self.claim.as_mut().and_then(Claim::take);
         self.refresh_status();
@@ -210,7 +211,8 @@ impl Mirror {
                     self.last_outside_change = Instant::now();
                 } else if (earlier, suspicion) == (Some(Suspicion::Emptied), Suspicion::Unconfirmed)
                 {
-                    // Its `.dfn` has come, and did not suffice.
+                    // Keep the earlier reason: a `.dfn` did come, but did not explain the empty
+                    // folder.
                     self.suspects.insert(id.clone(), Suspicion::Emptied);
                 }
                 return;

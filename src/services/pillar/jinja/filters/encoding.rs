@@ -84,7 +84,7 @@ fn base64_decode(value: Value, args: Args) -> Result<Value> {
     if !text.taint().is_none() {
         add_taint(Taint::EVERYTHING);
     }
-    // Python passes over what is not of the alphabet, such as line ends.
+    // Python skips characters outside the base64 alphabet, such as line ends.
     let mut encoded = text.read().to_owned();
     encoded.retain(|c| c.is_ascii_alphanumeric() || "+/=".contains(c));
     let decoded = STANDARD.decode(encoded).map_err(|_| unsupported("irregular Base64"))?;

@@ -82,7 +82,7 @@ fn is_same(a: &Value, b: &Value) -> Result<bool> {
         _ if a.type_name() != b.type_name() || a.as_list().is_some() || a.dict().is_ok() => {
             Ok(false)
         }
-        // Whether Python keeps one copy of two equal values is up to it.
+        // Whether two equal values are the same object is an implementation detail of Python.
         _ if a.equals(b)? => Err(unsupported("testing equal values for identity")),
         _ => Ok(false),
     }

@@ -111,7 +111,7 @@ fn sort(items: Vec<Value>, mut args: Args) -> Result<Vec<Value>> {
     })
 }
 
-/// An index as the bound of a slice takes it.
+/// Clamps an index to the sequence's length, as Python does for the bounds of a slice.
 fn clamped(index: &Value, length: usize) -> Result<usize> {
     let (index, length) = (index.index()?, length as i64);
     Ok((if index < 0 { index + length } else { index }).clamp(0, length) as usize)

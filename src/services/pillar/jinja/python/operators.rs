@@ -6,7 +6,7 @@ use super::super::runtime::reserve;
 use super::super::text::{Builder, Text, repeat};
 use super::{SeqKind, Value, percent, too_large};
 
-/// Up to here, a float holds every integer.
+/// A float represents every integer up to this one exactly.
 const MAX_EXACT: u128 = 1 << f64::MANTISSA_DIGITS;
 
 #[derive(Clone, Copy, PartialEq, Eq)]

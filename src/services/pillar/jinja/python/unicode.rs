@@ -27,8 +27,8 @@ fn is_cased(c: char) -> bool {
     c.is_lowercase() || c.is_uppercase()
 }
 
-/// Fails for the few letters whose case depends on their place, or that have a title case of their
-/// own: digraphs, ligatures, sigma, polytonic Greek and Georgian.
+/// Fails for the few letters whose case depends on their position, or that have a title case of
+/// their own: digraphs, ligatures, sigma, polytonic Greek and Georgian.
 fn check_simple_case(text: &str) -> Result<()> {
     let is_special = |c: char| {
         c.to_uppercase().len() > 1

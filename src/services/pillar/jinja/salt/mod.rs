@@ -109,7 +109,7 @@ fn as_filter(name: &str, args: Args) -> Result<Value> {
 fn log(args: Args, write: fn(&Excerpt)) -> Result<Value> {
     let [message] = args.required(["message"])?;
     reserve(LOG_COST)?;
-    // Python's logging lets no error in a message through.
+    // Python's logging swallows errors from formatting a message.
     let message = message
         .to_text()
         .map_or_else(|_| Excerpt::of(message.type_name()), |it| Excerpt::of(it.peek()));
