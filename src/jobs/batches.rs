@@ -10,7 +10,7 @@ use super::{Job, Outcome, Sender, Silence};
 pub(crate) struct Batches<S> {
     /// Tracks the ping that finds which minions really match and are up. Each batch is then sent to
     /// a list of those.
-    ping_tracker: Option<Tracker<S>>,
+    ping: Option<Tracker<S>>,
     queued: BTreeSet<MinionId>,
     tracker: Tracker<S>,
     job: Job,
@@ -18,21 +18,16 @@ pub(crate) struct Batches<S> {
 }
 
 impl<S: Sender> Batches<S> {
-    pub(crate) fn new(
-        ping_tracker: Tracker<S>,
-        tracker: Tracker<S>,
-        job: Job,
-        size: usize,
-    ) -> Self {
-        Self { ping_tracker: Some(ping_tracker), queued: BTreeSet::new(), tracker, job, size }
+    pub(crate) fn new(ping: Tracker<S>, tracker: Tracker<S>, job: Job, size: usize) -> Self {
+        Self { ping: Some(ping), queued: BTreeSet::new(), tracker, job, size }
     }
 
     pub(crate) async fn next(&mut self) -> Option<Outcome> {
-        while let Some(ping_tracker) = &mut self.ping_tracker {
-            match ping_tracker.next().await {
+        while let Some(ping) = &mut self.ping {
+            match ping.next().await {
                 Some(Outcome::Returned(present)) => _ = self.queued.insert(present.minion.clone()),
                 Some(absent) => return Some(absent),
-                None => self.ping_tracker = None,
+                None => self.ping = None,
             }
         }
         let capacity = self.size.saturating_sub(self.tracker.waiting());

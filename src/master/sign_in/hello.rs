@@ -58,8 +58,8 @@ struct Subscribed {
 impl Drop for Subscribed {
     fn drop(&mut self) {
         let SignIns { core, gate } = &*self.sign_ins;
-        if core.node.minions.mark_seen(&self.entry, |state| state.links -= 1) != Presence::Connected
-        {
+        let presence = core.node.minions.mark_seen(&self.entry, |state| state.links -= 1);
+        if presence != Presence::Connected {
             gate.release(self.entry.id.as_str());
         }
     }

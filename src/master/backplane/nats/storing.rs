@@ -32,7 +32,7 @@ pub(super) const ANNOUNCE_FOR: Duration = Duration::from_mins(10);
 const MAX_BYTES: usize = 32 << 20;
 const MIN_RECORD_BYTES: usize = 4 << 10;
 /// How long a job waits for a service to store it. It has gone out on other members already.
-const STORE_JOB_TIMEOUT: Duration = Duration::from_secs(5);
+const JOB_TIMEOUT: Duration = Duration::from_secs(5);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
 /// A record is dropped if it still fails after this long while the services store other records. It
@@ -95,7 +95,7 @@ impl Storing {
 
     /// Stores a job from the live log, or defers it.
     pub(super) async fn take_job(&self, published: &Arc<Published>, span: Range<u64>) {
-        if !matches!(timeout(STORE_JOB_TIMEOUT, self.store_job(published)).await, Ok(Ok(()))) {
+        if !matches!(timeout(JOB_TIMEOUT, self.store_job(published)).await, Ok(Ok(()))) {
             self.defer(span);
         }
     }
@@ -169,10 +169,7 @@ impl Storing {
             Body::Job(job) => {
                 let (permit, published) = (reserve(job.load.len()).await?, published(job)?);
                 // Awaited, so that a job is in the store before its returns are.
-                if !matches!(
-                    timeout(STORE_JOB_TIMEOUT, self.store_job(&published)).await,
-                    Ok(Ok(()))
-                ) {
+                if !matches!(timeout(JOB_TIMEOUT, self.store_job(&published)).await, Ok(Ok(()))) {
                     self.node.context.spawn_for_requests(async move {
                         let (Hold(this, _), _permit) = (&hold, permit);
                         this.retry(|| this.store_job(&published)).await;
