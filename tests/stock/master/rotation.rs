@@ -41,7 +41,15 @@ async fn stock_minions_run_both_jobs_across_two_close_rotations(
         relay.hold(held);
         let first = delete_a_key_and_send(&master, append("first")).await;
         eventually("the sign-in", async || relay.recorded(held).len() > 500).await;
-        let second = delete_a_key_and_send(&master, append("second")).await;
+        let mut events = master.events();
+        // The second job waits only briefly for a reply that is on its way, so that one goes on at once.
+        let (second, ()) = tokio::join!(delete_a_key_and_send(&master, append("second")), async {
+            if held == Down {
+                let mut next = async || within("an event", events.next()).await.unwrap();
+                while !matches!(next().await, MasterEvent::PublishKeyRotated) {}
+                relay.release(Down);
+            }
+        });
         relay.release(held);
 
         let jids = [first.jid().to_string(), second.jid().to_string()];
