@@ -223,7 +223,10 @@ async fn a_full_outbox_delays_acknowledgements_and_drops_nothing() {
         network.heal("site", "top");
     });
     let expected = Vec::from_iter((0..5).map(|number| format!("web1 returned {number}")));
-    assert_eq!(heard(&mut events).await, expected);
+    let mut heard = heard(&mut events).await;
+    // The syndic fires its start events again when it reconnects.
+    heard.retain(|line| !line.starts_with("site fired"));
+    assert_eq!(heard, expected);
 }
 
 #[tokio::test(start_paused = true)]

@@ -178,8 +178,9 @@ async fn a_cachedir_that_cannot_be_written_is_reported_and_costs_no_return() {
     fs::write(&cachedir, "").unwrap();
     let (path, mut config) = Path::to(&master).await;
     config.cachedir = Some(cachedir.clone());
-    let web = Subject::join(config).await;
+    let mut web = Subject::join(config).await;
     assert_eq!(run(&master, job("count")).await.value, 1.into());
+    web.returned().await;
     log.wait_for("returns are still delivered, but a restart loses those that wait").await;
 
     path.requests.refuse();
