@@ -110,7 +110,8 @@ pub(super) fn is_in_job_cache(cachedir: &Path, (minion, jid): &Task) -> bool {
     let mut hasher = HashType::default().hasher();
     hasher.update(jid.as_str().as_bytes());
     let hash = hasher.finish();
-    let job = cachedir.join("jobs").join(&hash[..2]).join(&hash[2..]);
+    let (prefix, rest) = hash.split_at(2);
+    let job = cachedir.join("jobs").join(prefix).join(rest);
     let files = [job.join("jid"), job.join(".load.p"), job.join(minion.as_str()).join("return.p")];
     files.iter().all(|file| file.metadata().is_ok_and(|file| file.len() > 0))
 }
