@@ -148,7 +148,7 @@ pub fn encode(route: &Route, packed: &Bytes) -> Result<[Bytes; 2], msgpack::Erro
         return Ok([frame.into(), packed.slice_ref(binary)]);
     }
     let mut frame = start_frame(route, packed.len())?;
-    msgpack::restyle(&mut frame, packed, Style::Bin)?;
+    msgpack::restyle(&mut frame, packed, Style::Bin, true)?;
     Ok([frame.into(), Bytes::new()])
 }
 

@@ -1,4 +1,4 @@
-use serde::de::{DeserializeOwned, Visitor};
+use serde::de::{DeserializeOwned, Error as _, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use crate::{Excerpt, Map, Value, ValueError};
@@ -157,6 +157,10 @@ impl<'de> Deserializer<'de> for Binder {
     ) -> Bound<'de, V> {
         self.at_most(fields.len())?;
         self.only_keywords(fields)?;
+        let mut positional = fields.iter().take(self.0.positional.len());
+        if let Some(name) = positional.find(|name| self.0.keywords.get(name).is_some()) {
+            return Err(ValueError::duplicate_field(name));
+        }
         let named = fields.iter().map(|&name| Value::from(name)).zip(self.0.positional);
         Value::Map(named.chain(self.0.keywords).collect()).deserialize_any(visitor)
     }

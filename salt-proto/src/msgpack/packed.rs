@@ -133,7 +133,7 @@ impl Packed {
         let Summary { has_bin, has_mislabeled_string, .. } = self.summary;
         let needs_restyling = if style == Style::Raw { has_bin } else { has_mislabeled_string };
         if needs_restyling {
-            return restyle(out, &self.bytes, style);
+            return restyle(out, &self.bytes, style, false);
         }
         out.extend_from_slice(&self.bytes);
         Ok(())

@@ -29,8 +29,14 @@ pub fn pack_map_into(out: &mut Vec<u8>, map: &Map, style: Style) -> Result<(), E
 }
 
 /// Copies packed values, and changes the type of each string that has the wrong one for the style.
-/// Salt's readers of [`Style::Bin`] fail on a `str` that is not UTF-8.
-pub(crate) fn restyle(out: &mut Vec<u8>, mut packed: &[u8], style: Style) -> Result<(), Error> {
+/// Salt's readers of [`Style::Bin`] fail on a `str` that is not UTF-8. With `keep_bin`, only such
+/// strings change.
+pub(crate) fn restyle(
+    out: &mut Vec<u8>,
+    mut packed: &[u8],
+    style: Style,
+    keep_bin: bool,
+) -> Result<(), Error> {
     while !packed.is_empty() {
         let start = packed;
         let token = Token::read(&mut packed)?;
@@ -39,7 +45,7 @@ pub(crate) fn restyle(out: &mut Vec<u8>, mut packed: &[u8], style: Style) -> Res
         let wants_bin = is_string && style == Style::Bin && str::from_utf8(content).is_err();
         match (Token::starts_bin(start), wants_bin) {
             (false, true) => Writer { out, style }.bytes(content)?,
-            (true, false) => Writer { out, style }.str(content)?,
+            (true, false) if !keep_bin => Writer { out, style }.str(content)?,
             _ => out.extend_from_slice(start.get(..start.len() - packed.len()).unwrap_or_default()),
         }
     }
