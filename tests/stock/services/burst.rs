@@ -29,7 +29,7 @@ async fn burst() {
     stream::iter(0..MINIONS).map(&connect).buffer_unordered(20).count().await;
 
     let mut events = master.events();
-    let args = ["--timeout=3600", "--out=highstate", "--state-verbose=False", "*", "state.apply"];
+    let args = ["--timeout=3600", "--state-verbose=False", "*", "state.apply"];
     let salt = dir.tools(Version::V3008).spawn("salt", &args);
     let jid = loop {
         if let MasterEvent::Published(published) = within("the job", events.next()).await.unwrap() {
@@ -42,6 +42,8 @@ async fn burst() {
     let state = |n| (format!("test_|-{n}_|-{n}_|-nop"), state.clone().with("__run_num__", n));
     let mut result = JobReturn::new(jid, (0..70).map(state).collect::<Map>());
     result.fields = Map::new().with("fun", "state.apply").with("retcode", 0).with("success", true);
+    // `salt` takes the outputter from the return, even with `--out=highstate`.
+    result.fields.insert("out", "highstate");
     let answer = async |number| connect(number).await.call(result.clone()).await.unwrap();
     stream::iter(0..MINIONS).map(answer).buffer_unordered(AT_ONCE).count().await;
 
