@@ -12,6 +12,8 @@ use testkit::{MasterDir, Transport, Version, within};
 const MINIONS: usize = 1000;
 /// More than the master reads at once, and few enough for the usual limit on descriptors.
 const AT_ONCE: usize = 200;
+/// How many returns `salt` must show within one deadline.
+const STEP: usize = 50;
 
 async fn burst() {
     let dir = MasterDir::new(Transport::ZeroMq);
@@ -30,7 +32,8 @@ async fn burst() {
 
     let mut events = master.events();
     let args = ["--timeout=3600", "--state-verbose=False", "*", "state.apply"];
-    let salt = dir.tools(Version::V3008).spawn("salt", &args);
+    // 3008's `salt` reads 4 KiB every 10 ms, and would take twelve minutes.
+    let salt = dir.tools(Version::V3007).spawn("salt", &args);
     let jid = loop {
         if let MasterEvent::Published(published) = within("the job", events.next()).await.unwrap() {
             break published.job.jid.clone();
@@ -47,6 +50,9 @@ async fn burst() {
     let answer = async |number| connect(number).await.call(result.clone()).await.unwrap();
     stream::iter(0..MINIONS).map(answer).buffer_unordered(AT_ONCE).count().await;
 
+    for shown in (STEP..=MINIONS).step_by(STEP) {
+        salt.wait_for_lines("Summary for web", shown).await;
+    }
     let output = salt.output().await.success();
     assert_eq!(output.stdout.matches("Summary for web").count(), MINIONS);
 }
