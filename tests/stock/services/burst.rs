@@ -32,7 +32,7 @@ async fn burst() {
 
     let mut events = master.events();
     let args = ["--timeout=3600", "--state-verbose=False", "*", "state.apply"];
-    // 3008's `salt` reads 4 KiB every 10 ms, and would take twelve minutes.
+    // 3008's `salt` reads 4 KiB every 10 ms, and would take over twelve minutes.
     let salt = dir.tools(Version::V3007).spawn("salt", &args);
     let jid = loop {
         if let MasterEvent::Published(published) = within("the job", events.next()).await.unwrap() {
