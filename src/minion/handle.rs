@@ -124,6 +124,13 @@ impl Minion {
         self.uplink(to, C::NAME)?.outbox.enqueue(Message::call(to, command)?).await
     }
 
+    /// Resolves once a request [sent](Self::send) to this master would wait for no other.
+    pub(crate) async fn calls_delivered(&self, to: &Session) {
+        if let Ok(uplink) = self.uplink(to, "") {
+            uplink.outbox.calls_delivered().await;
+        }
+    }
+
     fn uplink(&self, to: &Session, cmd: &str) -> Result<&Arc<Uplink>, CallError> {
         let own = self.core().uplinks.iter().find(|own| own.session.master() == to.master());
         own.ok_or_else(|| to.error(cmd, CallErrorKind::Unsendable, "not a master of this minion"))

@@ -138,6 +138,10 @@ impl Outbox {
         self.wait_until(Queue::is_idle).await;
     }
 
+    pub(super) async fn calls_delivered(&self) {
+        self.wait_until(|queue| !queue.has_calls()).await;
+    }
+
     /// Gives up whatever is not on disk.
     pub(super) fn close(&self) {
         for entry in self.update(Queue::close).values().filter(|entry| !entry.is_written) {

@@ -161,6 +161,11 @@ impl Queue {
         self.entries.values().map(|entry| &entry.message)
     }
 
+    /// Whether a new call would have to wait for an earlier one.
+    pub(super) fn has_calls(&self) -> bool {
+        !self.calls.is_empty()
+    }
+
     /// An outbox that is not full takes a message of any size, so none is too large for it.
     pub(super) fn is_full(&self, config: &MinionConfig, for_transient: bool) -> bool {
         let usage = if for_transient { &self.transient_usage } else { &self.usage };

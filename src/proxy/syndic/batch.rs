@@ -6,7 +6,7 @@ use std::time::Duration;
 use salt_proto::commands::{FireEvents, PackedReturn, SyndicReturn, TaggedData};
 use salt_proto::{MinionId, Value};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::timeout_at;
+use tokio::time::{Instant, sleep_until, timeout_at};
 use tracing::warn;
 
 use crate::master::Returned;
@@ -19,7 +19,9 @@ use crate::{Minion, Pool, Session};
 const MAX_BATCH_ITEMS: usize = 500;
 /// Anything larger goes alone, so that it cannot take others over a size limit.
 const MAX_BATCH_BYTES: usize = 1 << 20;
-/// A batch with a return in it goes once nothing more has come for this long. Its minions await
+/// Minions below await their acknowledgements while a batch is gathered.
+const MAX_BATCH_TIME: Duration = Duration::from_secs(1);
+/// A batch with a return in it may go once nothing more has come for this long. Its minions await
 /// their acknowledgements, and may send nothing more until they have them.
 const MAX_SILENCE: Duration = Duration::from_millis(10);
 
@@ -52,20 +54,29 @@ impl Batcher {
     /// Ends once the senders are gone and everything is in the outbox.
     pub(super) async fn run(mut self, mut items: mpsc::Receiver<Item>, batch_time: Duration) {
         while let Some(first) = items.recv().await {
-            let (due, mut batch, mut next) = (after(batch_time), Batch::default(), Some(first));
+            let (due, latest) = (after(batch_time), after(MAX_BATCH_TIME));
+            let (mut batch, mut next) = (Batch::default(), Some(first));
             while let Some(item) = next.take() {
                 while let Ok(announcement) = self.overdue.try_recv() {
                     self.add(&mut batch, Item::Event(announcement)).await;
                 }
                 self.add(&mut batch, item).await;
-                // A time-out alone would never end a stream that is always ready.
-                if due.elapsed().is_zero() {
-                    let until = if batch.returns.is_empty() { due } else { after(MAX_SILENCE) };
-                    next = timeout_at(until.min(due), items.recv()).await.ok().flatten();
-                }
+                let earliest = if batch.returns.is_empty() { due } else { after(MAX_SILENCE) };
+                next = tokio::select! {
+                    biased;
+                    _ = timeout_at(latest, self.turn(earliest.min(due))) => None,
+                    item = items.recv() => item,
+                };
             }
             self.flush(batch).await;
         }
+    }
+
+    /// The outbox sends one batch in each round trip. So a batch stays open until the one before it
+    /// is delivered, or else many small ones would queue up behind a slow link.
+    async fn turn(&self, earliest: Instant) {
+        sleep_until(earliest).await;
+        self.minion.calls_delivered(&self.to).await;
     }
 
     async fn add(&self, batch: &mut Batch, item: Item) {

@@ -22,8 +22,6 @@ use crate::{Master, Minion};
 
 /// Salt's default for `syndic_event_forward_timeout`.
 const DEFAULT_BATCH_TIME: Duration = Duration::from_millis(500);
-/// Minions below await their acknowledgements while a batch is gathered.
-const MAX_BATCH_TIME: Duration = Duration::from_secs(1);
 
 /// A master toward its own minions, and a minion toward a higher master that has `order_masters`.
 ///
@@ -79,7 +77,7 @@ impl Syndic {
         let minion = upper.pool(master.pool()).relay(relay).start().await?;
 
         let config = minion.sessions().next().map(|session| batch_time(session.config()));
-        let batch_time = config.unwrap_or(Ok(DEFAULT_BATCH_TIME))?.min(MAX_BATCH_TIME);
+        let batch_time = config.unwrap_or(Ok(DEFAULT_BATCH_TIME))?;
         let forwarder = Tasks::default();
         let router = Router::new(minion.clone(), origins, batch_time, master.pool(), &forwarder);
         if let Ok(inputs) = inputs.await {

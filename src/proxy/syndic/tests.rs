@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use salt_proto::commands::{FireEvents, JobReturn, SyndicReturn, TaggedData};
 use salt_transport::memory::Network;
 use tokio::time::{sleep, timeout};
@@ -197,6 +198,26 @@ async fn returns_and_events_go_up_in_batches_after_an_outage_and_at_a_shutdown()
     session.fire_event("myco/last", &8).await.unwrap();
     site.shutdown(Duration::from_secs(5)).await;
     assert_eq!(heard(&mut events).await, ["web1 fired myco/last: 8"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn returns_that_trickle_in_do_not_queue_up_behind_a_slow_link() {
+    let network = &Network::new();
+    let (top, site, _minions) = tree(network, top(network)).await;
+    network.set_delay("site", "top", Duration::from_millis(150));
+    let (mut events, jid) = (top.events(), top.new_jid());
+    let reports = (0..200).map(async |number| {
+        sleep(Duration::from_millis(50) * number).await;
+        let result = JobReturn::new(jid.clone(), number);
+        site.master().report_return(id(&format!("web{number}")), result).await.unwrap();
+    });
+    join_all(reports).await;
+    let all_arrive = async {
+        for _ in 0..200 {
+            while !matches!(events.next().await.unwrap(), MasterEvent::Returned(_)) {}
+        }
+    };
+    timeout(Duration::from_secs(1), all_arrive).await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]
