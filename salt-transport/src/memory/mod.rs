@@ -153,6 +153,7 @@ impl Host {
         let mut candidates = if port == 0 { FIRST_FREE_PORT..=u16::MAX } else { port..=port };
         let is_free = |port: &u16| ports.get(&(self.id, *port)).is_none_or(|open| open.is_closed());
         let port = candidates.find(is_free).ok_or(io::ErrorKind::AddrInUse)?;
+        // Bounded by the connections that this process opens, since no outside peer can reach it.
         let (sender, backlog) = mpsc::unbounded_channel();
         ports.insert((self.id, port), sender);
         Listener::new(transport, Source::Memory(backlog), self.address(port))
