@@ -2,7 +2,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::Ack;
 use super::flat::flat_commands;
-use crate::{Jid, Map, Value};
+use crate::{Jid, Map, StateReport, Value, ValueError};
 
 /// A minion's result for a job.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,6 +20,11 @@ impl JobReturn {
     /// A return with no further fields.
     pub fn new(jid: Jid, value: impl Into<Value>) -> Self {
         Self { jid, value: value.into(), fields: Map::new() }
+    }
+
+    /// Reads the value as the result of `state.apply` or one of its relatives.
+    pub fn states(&self) -> Result<StateReport, ValueError> {
+        StateReport::from_value(&self.value)
     }
 }
 

@@ -1,5 +1,5 @@
 use serde::de::{DeserializeOwned, Error as _, Visitor};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{Excerpt, Map, Value, ValueError};
 
@@ -38,8 +38,7 @@ const RAW: &str = "$salt::Arguments";
 /// }
 ///
 /// let mut arguments = Arguments::default();
-/// arguments.positional.push(1234.into());
-/// arguments.keywords.insert("force", true);
+/// arguments.push(1234)?.set("force", true)?;
 /// let copy: Copy = arguments.decode()?;
 /// assert_eq!((copy.from.as_str(), copy.force), ("1234", true));
 /// # Ok::<(), salt_proto::ValueError>(())
@@ -53,6 +52,19 @@ pub struct Arguments {
 }
 
 impl Arguments {
+    /// Adds a positional argument. A `Vec<u8>` or `&[u8]` becomes bytes, and anything else what
+    /// [`Value::encode`] makes of it.
+    pub fn push(&mut self, value: impl Serialize) -> Result<&mut Self, ValueError> {
+        self.positional.push(encode(value)?);
+        Ok(self)
+    }
+
+    /// Sets a keyword argument, converted as for [`push`](Self::push).
+    pub fn set(&mut self, name: &str, value: impl Serialize) -> Result<&mut Self, ValueError> {
+        self.keywords.insert(name, encode(value)?);
+        Ok(self)
+    }
+
     /// Reads Salt's `arg` list.
     pub fn from_wire(items: Vec<Value>) -> Self {
         let (mut positional, mut keywords) = (Vec::new(), Vec::new());
@@ -82,6 +94,24 @@ impl Arguments {
             |(key, _): &(Value, Value)| !key.as_str().is_some_and(|k| k.starts_with("__pub_"));
         let keywords = self.keywords.into_iter().filter(for_function).collect();
         T::deserialize(Binder(Self { keywords, ..self }))
+    }
+}
+
+/// Serde alone would make a list of numbers of bytes.
+fn encode<T: Serialize>(value: T) -> Result<Value, ValueError> {
+    let encoded = Value::encode(&value)?;
+    let bytes = [typeid::of::<Vec<u8>>(), typeid::of::<&Vec<u8>>(), typeid::of::<&[u8]>()];
+    if bytes.contains(&typeid::of::<T>()) {
+        encoded.decode().map(Value::Bytes)
+    } else {
+        Ok(encoded)
+    }
+}
+
+/// As Salt's `arg` list.
+impl Serialize for Arguments {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.to_wire().serialize(serializer)
     }
 }
 

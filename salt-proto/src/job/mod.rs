@@ -3,6 +3,7 @@
 mod arguments;
 
 pub use arguments::Arguments;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::target::TargetError;
 use crate::{InvalidId, Jid, Map, Target, Value};
@@ -98,6 +99,19 @@ impl Publication {
             .with("tgt", self.target.tgt())
             .with("tgt_type", self.target.tgt_type())
             .with("jid", &self.jid)
+    }
+}
+
+/// As its load.
+impl Serialize for Publication {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.to_load().serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Publication {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::from_load(Map::deserialize(deserializer)?).map_err(de::Error::custom)
     }
 }
 

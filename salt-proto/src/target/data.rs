@@ -4,6 +4,7 @@
 //! pattern that it can arrive at is a tail of the expression, and all are compiled up front.
 
 use super::limits::{MAX_DELIMITERS, SizeBudget, StepBudget, Undecided, Verdict, any};
+use super::path::{entry, member};
 use super::regex::Anchor;
 use super::{DEFAULT_DELIMITER, Glob, Regex, TargetError, python};
 use crate::{Excerpt, Map, Value};
@@ -176,21 +177,4 @@ impl Search<'_> {
         }
         Ok(found)
     }
-}
-
-/// A step is a text key, or else the key that YAML would make of it, such as a number.
-fn entry<'v>(map: &'v Map, step: &str) -> Option<&'v Value> {
-    map.get(step).or_else(|| python::lookup(map, &python::yaml_scalar(step)?))
-}
-
-/// A step into a list is a key of one of its maps, or else an index.
-fn member<'v>(items: &'v [Value], step: &str) -> Option<&'v Value> {
-    let mut maps = items.iter().filter_map(Value::as_map);
-    let Some(index) = python::int(step) else {
-        return maps.find_map(|map| map.get(step));
-    };
-    maps.find_map(|map| python::lookup(map, &Value::Int(index))).or_else(|| {
-        let distance = usize::try_from(index.unsigned_abs()).ok()?;
-        items.get(if index < 0 { items.len().checked_sub(distance)? } else { distance })
-    })
 }

@@ -38,6 +38,7 @@ mod limits;
 mod matcher;
 mod network;
 mod nodegroups;
+mod path;
 mod python;
 mod regex;
 
@@ -48,12 +49,16 @@ pub use glob::Glob;
 pub use matcher::{Matcher, Subject};
 pub use nodegroups::Nodegroups;
 pub use regex::Regex;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::{Excerpt, Value};
 
 const DEFAULT_DELIMITER: &str = ":";
 
 /// An expression that selects minions, with its type. [`compile`](Self::compile) checks it.
+///
+/// Serde writes it as Salt's fields, such as `{"tgt": "os:Debian", "tgt_type": "grain"}`, with
+/// `delimiter` if there is one. Without `tgt_type` it reads a glob.
 ///
 /// ```
 /// # use salt_proto::Target;
@@ -281,6 +286,30 @@ impl fmt::Display for Target {
             }
         };
         write!(f, "{} {excerpt}", self.kind.name())
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Fields {
+    tgt: Value,
+    tgt_type: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    delimiter: Option<String>,
+}
+
+impl Serialize for Target {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (tgt_type, delimiter) = (Some(self.tgt_type().into()), self.delimiter.clone());
+        Fields { tgt: self.tgt(), tgt_type, delimiter }.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Target {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Fields { tgt, tgt_type, delimiter } = Fields::deserialize(deserializer)?;
+        Self::from_wire(&tgt, tgt_type.as_deref().unwrap_or("glob"), delimiter.as_deref())
+            .map_err(de::Error::custom)
     }
 }
 

@@ -67,6 +67,10 @@ impl<'de> de::Deserializer<'de> for Value {
     type Error = ValueError;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Visited<'de, V> {
+        // Its visitor takes neither bytes nor keys other than text.
+        if typeid::of::<V::Value>() == typeid::of::<serde_json::Value>() {
+            return serde_json::Value::from(self).deserialize_any(visitor).map_err(ValueError::new);
+        }
         match self {
             Self::Nil => visitor.visit_unit(),
             Self::Bool(flag) => visitor.visit_bool(flag),

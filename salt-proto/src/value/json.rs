@@ -1,4 +1,11 @@
-use std::fmt::Write;
+//! [`Value`] to and from JSON.
+
+use std::borrow::Cow;
+use std::io;
+
+use serde::Serialize;
+use serde_json::Value as Json;
+use serde_json::ser::Formatter;
 
 use super::Value;
 
@@ -6,56 +13,77 @@ impl Value {
     /// One line of JSON, with control characters escaped.
     ///
     /// What JSON lacks is approximated: bytes and keys become text, and numbers that are not finite
-    /// become `null`.
+    /// become `null`. `serde_json`, [`From`] and [`decode`](Self::decode) give the same JSON.
     pub fn to_json(&self) -> String {
-        let mut json = String::new();
-        self.write_json(&mut json);
-        json
+        let mut json = Vec::new();
+        // Nothing can fail: every key becomes text, and a `Vec` takes every write.
+        let _ = self.serialize(&mut serde_json::Serializer::with_formatter(&mut json, Printable));
+        String::from_utf8(json).unwrap_or_default()
     }
 
-    fn write_json(&self, json: &mut String) {
+    /// The text that stands for bytes, or for a key that is not text.
+    pub(super) fn to_json_text(&self) -> Cow<'_, str> {
         match self {
-            Self::Float(number) if !number.is_finite() => json.push_str("null"),
-            Self::String(text) => quote(text, json),
-            Self::Bytes(bytes) | Self::Ext(_, bytes) => {
-                quote(&String::from_utf8_lossy(bytes), json)
-            }
-            Self::List(items) => {
-                json.push('[');
-                for (index, item) in items.iter().enumerate() {
-                    json.push_str(if index == 0 { "" } else { "," });
-                    item.write_json(json);
-                }
-                json.push(']');
-            }
-            Self::Map(map) => {
-                json.push('{');
-                for (index, (key, value)) in map.iter().enumerate() {
-                    json.push_str(if index == 0 { "" } else { "," });
-                    match key {
-                        Self::String(_) | Self::Bytes(_) | Self::Ext(..) => key.write_json(json),
-                        // Writing the key as JSON would double the escapes at each level of keys within keys.
-                        other => quote(&other.to_string(), json),
-                    }
-                    json.push(':');
-                    value.write_json(json);
-                }
-                json.push('}');
-            }
-            scalar => _ = write!(json, "{scalar}"),
+            Self::String(text) => text.into(),
+            Self::Bytes(bytes) | Self::Ext(_, bytes) => String::from_utf8_lossy(bytes),
+            // Writing a key as JSON would double the escapes at each level of keys within keys.
+            other => other.to_string().into(),
         }
     }
 }
 
-fn quote(text: &str, json: &mut String) {
-    json.push('"');
-    for character in text.chars() {
-        match character {
-            '"' | '\\' => json.extend(['\\', character]),
-            '\n' => json.push_str("\\n"),
-            _ if character.is_control() => _ = write!(json, "\\u{:04x}", u32::from(character)),
-            _ => json.push(character),
+/// Also escapes the control characters that JSON allows as they are, since terminals act on them.
+struct Printable;
+
+impl Formatter for Printable {
+    fn write_string_fragment<W: ?Sized + io::Write>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        for piece in text.split_inclusive(char::is_control) {
+            let plain = piece.trim_end_matches(char::is_control);
+            out.write_all(plain.as_bytes())?;
+            if let Some(control) = piece.chars().next_back().filter(|last| last.is_control()) {
+                write!(out, "\\u{:04x}", u32::from(control))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// See [`Value::to_json`] for what JSON lacks.
+impl From<Value> for Json {
+    fn from(value: Value) -> Self {
+        match value {
+            Value::Nil => Self::Null,
+            Value::Bool(flag) => flag.into(),
+            Value::Int(number) => number.into(),
+            Value::UInt(number) => number.into(),
+            Value::Float(number) => number.into(),
+            Value::String(text) => text.into(),
+            Value::Bytes(_) | Value::Ext(..) => value.to_json_text().into(),
+            Value::List(items) => items.into_iter().collect(),
+            Value::Map(map) => map
+                .into_iter()
+                .map(|(key, value)| (key.to_json_text().into_owned(), value))
+                .collect(),
         }
     }
-    json.push('"');
+}
+
+impl From<Json> for Value {
+    fn from(json: Json) -> Self {
+        match json {
+            Json::Null => Self::Nil,
+            Json::Bool(flag) => flag.into(),
+            Json::Number(number) => {
+                let whole = number.as_i64().map(Self::from).or(number.as_u64().map(Self::from));
+                whole.unwrap_or_else(|| number.as_f64().into())
+            }
+            Json::String(text) => text.into(),
+            Json::Array(items) => items.into(),
+            Json::Object(entries) => Self::Map(entries.into_iter().collect()),
+        }
+    }
 }

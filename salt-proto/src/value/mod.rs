@@ -2,6 +2,7 @@
 
 mod de;
 mod display;
+mod index;
 mod json;
 mod key;
 mod map;
@@ -22,7 +23,8 @@ pub use map::{Entries, IntoEntries, Map};
 /// # use salt_proto::{Map, Value};
 ///
 /// let grains = Value::from(Map::new().with("role", "web").with("ports", vec![80, 443]));
-/// assert_eq!(grains.get("role").and_then(Value::as_str), Some("web"));
+/// assert_eq!(grains["role"].as_str(), Some("web"));
+/// assert_eq!(grains.lookup("ports:0"), Some(&80.into()));
 /// assert_eq!(grains.to_string(), r#"{"role": "web", "ports": [80, 443]}"#);
 /// ```
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -74,7 +76,7 @@ impl ValueError {
 impl Value {
     /// Converts a Rust value, which then looks to Python as its JSON would.
     pub fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Self, ValueError> {
-        value.serialize(ser::Serializer)
+        value.serialize(ser::Serializer::default())
     }
 
     /// Converts to a Rust type.

@@ -2,7 +2,7 @@
 
 use serde::ser::{self, Serialize};
 
-use super::serde_impls::EXT;
+use super::serde_impls::{EXACT, EXT};
 use super::{Map, Value, ValueError};
 
 type Encoded = Result<Value, ValueError>;
@@ -13,7 +13,10 @@ impl ser::Error for ValueError {
     }
 }
 
-pub(super) struct Serializer;
+#[derive(Default)]
+pub(super) struct Serializer {
+    is_exact: bool,
+}
 
 macro_rules! scalars {
     ($($method:ident($source:ty as $wide:ty)),*) => {$(
@@ -80,8 +83,12 @@ impl ser::Serializer for Serializer {
         Ok(variant.into())
     }
 
-    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, _: &str, inner: &T) -> Encoded {
-        inner.serialize(self)
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: &str, inner: &T) -> Encoded {
+        inner.serialize(Self { is_exact: name == EXACT })
+    }
+
+    fn is_human_readable(&self) -> bool {
+        !self.is_exact
     }
 
     fn serialize_newtype_variant<T: Serialize + ?Sized>(

@@ -8,9 +8,11 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::{Map, Value};
 
 /// Serde's model has no extensions. Our own serializer and deserializer know these names and keep
-/// an extension whole; other formats see `{"ext": content}`.
+/// an extension whole; other binary formats see `{"ext": content}`.
 pub(super) const EXT: &str = "$salt::Ext";
 pub(super) const VALUE: &str = "$salt::Value";
+/// Asks our own serializer, which otherwise counts as a text format, to keep a value as it is.
+pub(super) const EXACT: &str = "$salt::Exact";
 
 impl Serialize for Value {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -21,20 +23,48 @@ impl Serialize for Value {
             Self::UInt(number) => serializer.serialize_u64(*number),
             Self::Float(number) => serializer.serialize_f64(*number),
             Self::String(text) => serializer.serialize_str(text),
-            Self::Bytes(bytes) => serializer.serialize_bytes(bytes),
             Self::List(items) => serializer.collect_seq(items),
             Self::Map(map) => map.serialize(serializer),
-            Self::Ext(code, data) => {
-                let content = Self::from_raw(data.clone());
+            Self::Bytes(_) | Self::Ext(..) => {
+                serializer.serialize_newtype_struct(EXACT, &AsText(self))
+            }
+        }
+    }
+}
+
+/// What JSON lacks: text formats get text for it, and binary formats the value itself.
+struct AsText<'a>(&'a Value);
+
+impl Serialize for AsText<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            value if serializer.is_human_readable() => {
+                serializer.serialize_str(&value.to_json_text())
+            }
+            Value::Bytes(bytes) => serializer.serialize_bytes(bytes),
+            Value::Ext(code, data) => {
+                let content = Value::from_raw(data.clone());
                 serializer.serialize_newtype_variant(EXT, (*code as u8).into(), "ext", &content)
             }
+            key => key.serialize(serializer),
+        }
+    }
+}
+
+struct MapKey<'a>(&'a Value);
+
+impl Serialize for MapKey<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Value::String(_) | Value::Int(_) => self.0.serialize(serializer),
+            other => serializer.serialize_newtype_struct(EXACT, &AsText(other)),
         }
     }
 }
 
 impl Serialize for Map {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.iter())
+        serializer.collect_map(self.iter().map(|(key, value)| (MapKey(key), value)))
     }
 }
 

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 use proptest::prelude::*;
-use salt_proto::{Map, Value};
+use salt_proto::{Map, StateReport, StateResult, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::support::*;
@@ -137,8 +137,15 @@ proptest! {
     }
 
     #[test]
-    fn every_value_is_valid_json(value in values()) {
-        prop_assert!(serde_json::from_str::<serde::de::IgnoredAny>(&value.to_json()).is_ok());
+    fn a_value_gives_the_same_json_by_every_route(value in values()) {
+        let json = serde_json::Value::from(value.clone());
+        prop_assert_eq!(&serde_json::to_value(&value).unwrap(), &json);
+        prop_assert_eq!(&value.clone().decode::<serde_json::Value>().unwrap(), &json);
+        // Read back, since a float may come back changed in its last digit.
+        let read = |text: String| serde_json::from_str::<serde_json::Value>(&text).unwrap();
+        prop_assert_eq!(read(value.to_json()), read(json.to_string()));
+        prop_assert_eq!(read(serde_json::to_string(&value).unwrap()), read(json.to_string()));
+        prop_assert_eq!(serde_json::Value::from(Value::from(json.clone())), json);
     }
 
     #[test]
@@ -158,4 +165,70 @@ fn what_json_lacks_is_approximated() {
         Value::from(vec![Value::Bytes(vec![b'a', 0xff]), f64::NAN.into(), "\"\u{1b}\n".into()]);
     let map: Map = [(Value::from(1), odd)].into_iter().collect();
     assert_eq!(Value::from(map).to_json(), r#"{"1":["a�",null,"\"\u001b\n"]}"#);
+}
+
+#[test]
+fn json_escapes_what_a_terminal_would_act_on() {
+    assert_eq!(Value::from("a\u{7f}\u{9b}ž\u{85}").to_json(), r#""a\u007f\u009bž\u0085""#);
+}
+
+#[test]
+fn indexing_and_paths_find_what_is_there_and_never_panic() {
+    let disks = serde_json::json!({"disks": [{"name": "sda"}, {"size": 7}], "ports": [80, 443]});
+    let mut map = Value::from(disks).into_map().unwrap();
+    map.insert("by_port", Map::new().with(80, "http"));
+    let value = Value::from(map.clone());
+
+    assert_eq!(value["disks"][1]["size"], 7.into());
+    assert!(value["disks"][9]["size"].is_nil() && map["none"][0].is_nil());
+    for (path, found) in [
+        ("ports:0", Some(80.into())),
+        ("ports:-1", Some(443.into())),
+        ("disks:1:size", Some(7.into())),
+        ("disks:size", Some(7.into())),
+        ("by_port:80", Some("http".into())),
+        ("ports:2", None),
+        ("ports:0:deeper", None),
+        ("", None),
+    ] {
+        assert_eq!(
+            (value.lookup(path), map.lookup(path)),
+            (found.as_ref(), found.as_ref()),
+            "{path}"
+        );
+    }
+}
+
+#[test]
+fn a_state_report_sorts_states_by_what_they_did() {
+    let state = |number: u64, result: Option<bool>, changes: serde_json::Value| serde_json::json!({"__run_num__": number, "result": result, "changes": changes, "comment": ["a", "b"]});
+    let changes = serde_json::json!({"diff": "New file"});
+    let returned = serde_json::json!({
+        "cmd_|-a_|-exit 1_|-run": state(3, Some(false), changes.clone()),
+        "file_|-b_|-/etc/b_|-managed": state(0, Some(true), changes),
+        "pkg_|-c_|-vim_|-installed": state(1, None, serde_json::json!({})),
+        "test_|-d_|-d_|-nop": state(2, Some(true), serde_json::json!({})),
+    });
+    let report = StateReport::from_value(&returned.into()).unwrap();
+    let ids = |states: Vec<&StateResult>| states.iter().map(|it| &*it.id).collect::<String>();
+    assert_eq!(ids(report.states().iter().collect()), "bcda");
+    assert_eq!(
+        [
+            ids(report.changed().collect()),
+            ids(report.failed().collect()),
+            ids(report.unchanged().collect())
+        ],
+        ["bc", "a", "d"]
+    );
+    assert_eq!(
+        (&*report.states()[0].function, &*report.states()[0].comment),
+        ("file.managed", "a\nb")
+    );
+    assert!(!report.is_success());
+
+    let errors = StateReport::from_value(&vec!["No matching sls found"].into()).unwrap();
+    assert!(errors.errors() == ["No matching sls found"] && !errors.is_success());
+    assert!(StateReport::from_value(&Map::new().into()).unwrap().is_success());
+    assert!(StateReport::from_value(&true.into()).is_err());
+    assert!(StateReport::from_value(&Map::new().with("os", "Debian").into()).is_err());
 }

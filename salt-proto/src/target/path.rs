@@ -1,0 +1,45 @@
+//! Salt's paths into data, such as `ip4_interfaces:eth0:0`.
+
+use super::{DEFAULT_DELIMITER, python};
+use crate::{Map, Value};
+
+impl Value {
+    /// Follows a path such as `disks:0:size`, as Salt's `grains.get` and `pillar.get` do.
+    ///
+    /// A step into a list is a key of one of its maps, or else an index, which counts from the end
+    /// if it is negative.
+    pub fn lookup(&self, path: &str) -> Option<&Self> {
+        path.split(DEFAULT_DELIMITER).try_fold(self, |value, step| match value {
+            Self::Map(map) => entry(map, step),
+            Self::List(items) => member(items, step),
+            _ => None,
+        })
+    }
+}
+
+impl Map {
+    /// Follows a path, as [`Value::lookup`] does.
+    pub fn lookup(&self, path: &str) -> Option<&Value> {
+        match path.split_once(DEFAULT_DELIMITER) {
+            Some((first, rest)) => entry(self, first)?.lookup(rest),
+            None => entry(self, path),
+        }
+    }
+}
+
+/// A step is a text key, or else the key that YAML would make of it, such as a number.
+pub(super) fn entry<'v>(map: &'v Map, step: &str) -> Option<&'v Value> {
+    map.get(step).or_else(|| python::lookup(map, &python::yaml_scalar(step)?))
+}
+
+/// A step into a list is a key of one of its maps, or else an index.
+pub(super) fn member<'v>(items: &'v [Value], step: &str) -> Option<&'v Value> {
+    let mut maps = items.iter().filter_map(Value::as_map);
+    let Some(index) = python::int(step) else {
+        return maps.find_map(|map| map.get(step));
+    };
+    maps.find_map(|map| python::lookup(map, &Value::Int(index))).or_else(|| {
+        let distance = usize::try_from(index.unsigned_abs()).ok()?;
+        items.get(if index < 0 { items.len().checked_sub(distance)? } else { distance })
+    })
+}
