@@ -7,9 +7,6 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use saltstack_sdk::config::MasterConfig;
-use saltstack_sdk::services::{
-    DataCache, FileServer, JobCache, Mine, Peers, PillarFiles, SaltTools, Syndics,
-};
 use saltstack_sdk::{Failure, Master};
 
 /// A master that serves files, pillar, the mine, peers and Salt's command-line tools.
@@ -28,17 +25,7 @@ async fn main() -> ExitCode {
 async fn serve(options: &common::Options) -> Result<(), Failure> {
     let stop = common::stop_signal()?;
     let config = MasterConfig::load(&options.config_dir)?;
-    let master = Master::builder(config.clone())
-        .try_service(FileServer::from_config(&config))
-        .try_service(PillarFiles::from_config(&config))
-        .try_service(DataCache::from_config(&config))
-        .try_service(Mine::from_config(&config))
-        .try_service(Peers::from_config(&config))
-        .try_service(Syndics::from_config(&config))
-        .try_service(JobCache::from_config(&config))
-        .try_service(SaltTools::from_config(&config))
-        .start()
-        .await?;
+    let master = Master::builder(config).standard_services().start().await?;
     stop.await;
     master.shutdown(common::GRACE).await;
     Ok(())

@@ -62,12 +62,13 @@ mod yaml;
 
 pub use master::{Job, Master, Request};
 pub use minion::{Minion, Session};
+pub use runtime::adapt::{Adaptable, adapt};
 pub use runtime::events::Events;
 pub use runtime::failure::Failure;
 pub use runtime::pool::Pool;
 pub use salt_proto::{
-    Arguments, Call, Calls, Command, InvalidId, Jid, Map, MinionId, Publication, Target, Transport,
-    Value, ValueError, commands, target,
+    Arguments, Call, Calls, Command, InvalidId, Jid, Map, MinionId, Publication, StateReport,
+    StateResult, Target, Transport, Value, ValueError, commands, target,
 };
 pub use {salt_crypto as crypto, salt_proto as proto, salt_transport as transport};
 

@@ -176,6 +176,11 @@ impl Publisher {
         self.acceptor.peers().await
     }
 
+    /// A count that grows whenever a subscriber begins to get publishes.
+    pub fn subscriptions_made(&self) -> u64 {
+        self.subscriptions.lock().made
+    }
+
     /// Closes the TCP links that were identified as this minion.
     pub fn disconnect(&self, minion: &MinionId) {
         if self.framing == Framing::Tcp {

@@ -26,6 +26,8 @@ pub(crate) struct Subscriptions {
     by_link: BTreeSet<(SubscriberId, Bytes)>,
     /// How many subscriptions each link has.
     counts: BTreeMap<SubscriberId, usize>,
+    /// How many subscriptions have ever been made.
+    pub(crate) made: u64,
     /// TCP links are here, and in none of the above, until their hello.
     pub(crate) unidentified: Unidentified,
 }
@@ -81,6 +83,7 @@ impl Subscriptions {
     pub(crate) fn subscribe(&mut self, id: SubscriberId, topic: Bytes) {
         if self.by_link.insert((id, topic.clone())) {
             self.by_topic.insert((topic, id));
+            self.made += 1;
             *self.counts.entry(id).or_default() += 1;
         }
     }

@@ -1,5 +1,6 @@
 //! Salt's `publisher_acl_blacklist`, which overrules every access rule.
 
+use salt_proto::target::TargetError;
 use salt_proto::{Calls, Map};
 
 use crate::config::{ConfigError, Options, texts};
@@ -10,7 +11,7 @@ const OPTION: &str = "publisher_acl_blacklist";
 /// The users who may run nothing, and the functions that nobody may run.
 ///
 /// A match that is too costly to finish counts as a match.
-#[derive(Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Blacklist {
     users: Patterns,
     functions: Patterns,
@@ -31,6 +32,16 @@ impl Blacklist {
         };
         let blacklist = Self { users: list("users")?, functions: list("modules")? };
         if lists.is_empty() { Ok(blacklist) } else { Err(invalid()) }
+    }
+
+    /// Bans the users whose name matches a glob or a regular expression.
+    pub fn with_users(mut self, pattern: &str) -> Result<Self, TargetError> {
+        self.users.add_glob_or_regex(pattern).map(|()| self)
+    }
+
+    /// Forbids the functions that match a glob or a regular expression.
+    pub fn with_functions(mut self, pattern: &str) -> Result<Self, TargetError> {
+        self.functions.add_glob_or_regex(pattern).map(|()| self)
     }
 
     /// Whether any of the functions is listed under `modules`.

@@ -1,22 +1,32 @@
 //! Who may run what: Salt's access rules, and the blacklist that overrules them.
 //!
 //! The built-in services judge every job with these types, and so can a service of your own.
+//! [`ExternalAuth`](crate::services::ExternalAuth) adds passwords and tokens.
 //!
-//! ```
-//! # use saltstack_sdk::{Arguments, Call, Map, access::Acl, config::Options};
-//! let mut options = Options::default();
-//! options.set("peer_run", Map::new().with("web.*", vec!["site.whoami"]));
-//! let acl = Acl::for_minions(&options, "peer_run")?.unwrap_or_default();
-//! let call = Call::new("site.whoami", Arguments::default());
-//! assert!(acl.rules_of("web1").allow_anywhere(&call));
-//! assert!(!acl.rules_of("db1").allow_anywhere(&call));
-//! # Ok::<(), saltstack_sdk::config::ConfigError>(())
+//! ```no_run
+//! use saltstack_sdk::access::{Rules, User};
+//! use saltstack_sdk::{Job, Master, Target};
+//!
+//! # async fn run(master: &Master) -> anyhow::Result<()> {
+//! let rules = Rules::new(serde_json::json!(["test.ping", {"web*": ["service.restart"]}]))?;
+//! let job = Job::new(Target::grain("role:web"), "service.restart").arg("nginx");
+//! // This fails if the target picks `db1`. If it succeeds, `db1` cannot get the job later either.
+//! let job = User::new("ada", rules).authorize(job, master).await?;
+//! master.publish(job).await?;
+//! # Ok(()) }
 //! ```
 
 mod acl;
+mod authenticator;
 mod blacklist;
+mod denied;
+mod functions;
 mod rules;
+mod user;
 
 pub use acl::Acl;
+pub use authenticator::{Authenticator, Credentials, Identity};
 pub use blacklist::Blacklist;
-pub use rules::{EXECUTOR_FIELDS, Fleet, Rules};
+pub use denied::Denied;
+pub use rules::{EXECUTOR_FIELDS, Fleet, Rules, RunnerKind};
+pub use user::User;

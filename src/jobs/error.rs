@@ -20,7 +20,7 @@ pub enum PublishError {
     /// A service's [`store_jobs`](crate::master::Setup::store_jobs) failed.
     #[error("the job could not be stored")]
     NotStored(#[source] BoxError),
-    /// The job is too large, or cannot be packed.
+    /// The job is too large, an argument cannot be converted, or the job cannot be held.
     #[error("the job cannot be sent")]
     Unsendable(#[source] BoxError),
     /// The subscribers cannot keep up, the cluster could not agree in time, or the operator's master

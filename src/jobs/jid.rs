@@ -1,7 +1,29 @@
+use std::time::SystemTime;
+
+use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use salt_proto::Jid;
+
+/// Ends the jid of a ping by which a master finds who is there. Salt's `unique_jid` puts a process
+/// id here, which is never zero.
+const ROLL_CALL_SUFFIX: &str = "_0";
+
+/// Whether the job is such a ping. Neither it nor its returns are stored or announced.
+pub(crate) fn is_roll_call(jid: &Jid) -> bool {
+    jid.as_str().strip_suffix(ROLL_CALL_SUFFIX).is_some_and(|time| time.len() == 20)
+}
+
+/// When a jid was made, if it is one of Salt's usual ones.
+pub(crate) fn time_of(jid: &Jid) -> Option<SystemTime> {
+    let digits = jid.as_str().split('_').next().filter(|digits| digits.len() == 20)?;
+    let number = |range: std::ops::Range<usize>| digits.get(range)?.parse::<i32>().ok();
+    let two = |at| i8::try_from(number(at..at + 2)?).ok();
+    let (year, nanos) = (i16::try_from(number(0..4)?).ok()?, number(14..20)? * 1000);
+    let time = DateTime::new(year, two(4)?, two(6)?, two(8)?, two(10)?, two(12)?, nanos).ok()?;
+    Offset::UTC.to_timestamp(time).ok()?.try_into().ok()
+}
 
 /// Makes jids as Salt does, from the UTC time, but never the same one twice: a minion would take
 /// the second job for a repeat.
@@ -21,6 +43,11 @@ impl JidSource {
     #[cfg(feature = "nats")]
     pub(crate) fn share(&self, index: usize, count: usize) {
         self.0.lock().share = Some((index as i64, count.max(1) as i64));
+    }
+
+    pub(crate) fn next_roll_call(&self) -> Jid {
+        let jid = self.next();
+        Jid::new(format!("{jid}{ROLL_CALL_SUFFIX}")).unwrap_or(jid)
     }
 
     pub(crate) fn next(&self) -> Jid {

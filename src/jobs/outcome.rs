@@ -1,11 +1,16 @@
 use std::sync::Arc;
 
 use salt_proto::MinionId;
+use serde::{Deserialize, Serialize};
 
 use super::{Presence, Returned};
 
 /// What became of a job on one minion.
-#[derive(Clone, Debug)]
+///
+/// Serde writes `{"outcome": "returned", "minion": …, "result": …}` or
+/// `{"outcome": "no_answer", "minion": …, "reason": …}`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "outcome", rename_all = "snake_case")]
 pub enum Outcome {
     /// The minion returned, with success or not.
     Returned(Arc<Returned>),
@@ -26,10 +31,16 @@ impl Outcome {
             Self::NoAnswer { minion, .. } => minion,
         }
     }
+
+    /// Whether the minion returned, and reported success.
+    pub fn is_success(&self) -> bool {
+        matches!(self, Self::Returned(returned) if returned.result.is_success())
+    }
 }
 
 /// Why a minion gave no return.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Silence {
     /// The job named it, but its key is not accepted, or no longer.
@@ -41,15 +52,20 @@ pub enum Silence {
     /// It did not answer when asked about the job either.
     #[error("it does not answer{}", in_brackets(.0))]
     Unresponsive(Presence),
-    /// The job's [deadline](crate::Job::deadline) passed.
+    /// It has the job, and the job's [deadline](crate::Job::deadline) passed.
     #[error("the job's deadline passed")]
     Deadline,
-    /// Its [batch](crate::Job::batch) could not be sent. The log says why.
-    #[error("the job could not be sent to it")]
+    /// The job was not sent to it, because its batches ended first.
+    /// [`Rollout::halted`](super::Rollout::halted) says why.
+    #[error("the job was not sent to it")]
     NotSent,
     /// The master stopped.
     #[error("the master stopped")]
     MasterStopped,
+    /// It is away, and the job is [held](crate::Job::hold_for) for it. Its return will be in the job
+    /// store and among the master's events.
+    #[error("it is away, and the job is held for it")]
+    Held,
 }
 
 /// An operator, or a master above a syndic, does not know when a minion was last seen.

@@ -8,43 +8,70 @@ use std::task::{Context, Poll};
 use futures_core::Stream;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
-use salt_proto::Jid;
+use salt_proto::{Jid, MinionId};
+use tokio::sync::mpsc;
 
 use super::batches::Batches;
 use super::tracker::Tracker;
-use super::{Job, Outcome, PublishError, Selection, Sender};
+use super::{Job, Outcome, Pinged, PublishError, Rollout, Selection, Sender};
 
 /// The outcomes of a job, as they come: one for each minion expected, and one for any other that
 /// returns meanwhile. It ends by itself.
 ///
 /// While this is being read, minions that are silent for the job's time-out are asked whether the
-/// job is still running, and waited for as long as it is. Dropping it does not stop the job.
+/// job is still running, and waited for as long as it is. Dropping it does not stop the job, nor
+/// its later batches.
 pub struct Outcomes {
     jid: Jid,
     selection: Selection,
+    rollout: Rollout,
     stream: parking_lot::Mutex<stream::Fuse<BoxStream<'static, Outcome>>>,
 }
 
 impl Outcomes {
-    pub(crate) async fn of<S: Sender>(sender: &Arc<S>, job: Job) -> Result<Self, PublishError> {
+    pub(crate) async fn of<S: Sender>(sender: &Arc<S>, mut job: Job) -> Result<Self, PublishError> {
         let mut tracker = Tracker::new(sender, &job);
         let jid = tracker.jid().clone();
-        let (selection, stream) = match job.batch {
-            None => {
-                let next = async |mut tracker: Tracker<S>| Some((tracker.next().await?, tracker));
-                (tracker.send(job).await?, stream::unfold(tracker, next).boxed())
-            }
-            Some(size) => {
-                let ping = Job::auxiliary(job.fields.get("user"), job.target.clone(), "test.ping");
-                let ping = Job { timeout: job.timeout, deadline: job.deadline, ..ping };
-                let mut ping_tracker = Tracker::new(sender, &ping);
-                let selection = ping_tracker.send(ping).await?;
-                let next = async |mut batches: Batches<S>| Some((batches.next().await?, batches));
-                let batches = Batches::new(ping_tracker, tracker, job, size);
-                (selection, stream::unfold(batches, next).boxed())
-            }
-        };
-        Ok(Self { jid, selection, stream: stream.fuse().into() })
+        if job.batch.is_none() {
+            let selection = tracker.send(job).await?;
+            let next = async |mut tracker: Tracker<S>| Some((tracker.next().await?, tracker));
+            let stream = stream::unfold(tracker, next).boxed().fuse().into();
+            return Ok(Self { jid, selection, rollout: Rollout::default(), stream });
+        }
+        let mut ping = Tracker::new(sender, &job.ping());
+        let Pinged { selection, scope } =
+            sender.send_ping(ping.jid().clone(), jid.clone(), &job).await?;
+        job.scope = scope;
+        ping.expect(&selection, job.names_its_minions());
+        let (outcomes, receiver) = mpsc::unbounded_channel();
+        let rollout = Batches::new(sender, tracker, job, outcomes).start(ping);
+        Ok(Self::of_batches(jid, selection, rollout, receiver))
+    }
+
+    /// Goes on with a batched job that somebody else began, without a ping.
+    pub(crate) fn resume<S: Sender>(
+        sender: &Arc<S>,
+        job: Job,
+        running: Vec<MinionId>,
+        queued: Vec<MinionId>,
+    ) -> Self {
+        let mut matched = [&running[..], &queued].concat();
+        matched.sort_unstable();
+        let (tracker, (outcomes, receiver)) =
+            (Tracker::new(sender, &job), mpsc::unbounded_channel());
+        let jid = tracker.jid().clone();
+        let rollout = Batches::new(sender, tracker, job, outcomes).resume(running, queued);
+        Self::of_batches(jid, Selection { matched, ..Selection::default() }, rollout, receiver)
+    }
+
+    fn of_batches(
+        jid: Jid,
+        selection: Selection,
+        rollout: Rollout,
+        mut receiver: mpsc::UnboundedReceiver<Outcome>,
+    ) -> Self {
+        let stream = stream::poll_fn(move |cx| receiver.poll_recv(cx)).boxed().fuse().into();
+        Self { jid, selection, rollout, stream }
     }
 
     /// The job's id.
@@ -55,6 +82,17 @@ impl Outcomes {
     /// Who is expected to answer.
     pub fn selection(&self) -> &Selection {
         &self.selection
+    }
+
+    /// Sends no further batch, as [`Rollout::stop`] does.
+    pub fn stop(&self) {
+        self.rollout.stop();
+    }
+
+    /// The handle of the job's batches. Clone it to stop them from another task. For a job without
+    /// batches it does nothing.
+    pub fn rollout(&self) -> &Rollout {
+        &self.rollout
     }
 
     /// The next outcome, or `None` after the last. Dropping the future loses none.

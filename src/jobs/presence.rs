@@ -1,16 +1,22 @@
 use std::fmt;
 use std::time::SystemTime;
 
+use serde::{Deserialize, Serialize};
+
+use crate::runtime::timestamp::as_text;
+
 /// What a master knows of whether a minion is there.
 ///
-/// A sign-in does not count as presence, since anyone can send one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A sign-in does not count as presence, since anyone can send one. Serde writes `"connected"`,
+/// `{"last_seen": "2026-01-31T08:00:00Z"}` or `"unknown"`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Presence {
     /// It has a publish link on which it said who it is. Only Salt's TCP transport has those.
     Connected,
     /// Its last request came, or its link ended, at this time.
-    LastSeen(SystemTime),
+    LastSeen(#[serde(with = "as_text")] SystemTime),
     /// It has not been heard from since the master started.
     Unknown,
 }

@@ -1,8 +1,9 @@
 use salt_proto::MinionId;
 use salt_proto::commands::PackedReturn;
+use serde::{Deserialize, Serialize};
 
 /// A return, and who sent it.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Returned {
     /// The minion.
@@ -10,6 +11,7 @@ pub struct Returned {
     /// The job's result on that minion. Its `value` is unpacked when it is first read.
     pub result: PackedReturn,
     /// Whether the minion ran this by itself, from `salt-call` or a schedule. The jid is then new.
+    #[serde(default)]
     pub unprompted: bool,
 }
 

@@ -1,7 +1,8 @@
 use salt_proto::MinionId;
+use serde::{Deserialize, Serialize};
 
 /// The minions that a target picks, as far as the master can tell. Each list is sorted.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Selection {
     /// Accepted minions that match, by their id or by the grains and pillar last seen, and the

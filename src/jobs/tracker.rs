@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::future::pending;
 use std::sync::Arc;
+use std::time::Duration;
 
 use salt_proto::{Jid, MinionId, Target, Value};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::following::{Followers, Following, Update};
-use super::{Job, Outcome, Presence, PublishError, Selection, Silence};
+use super::following::{Following, Update};
+use super::{FIND_JOB, Job, Outcome, Presence, PublishError, Selection, Sender, Silence};
 use crate::config::MasterConfig;
 use crate::runtime::tasks::{FOREVER, after};
 
@@ -18,31 +19,13 @@ use crate::runtime::tasks::{FOREVER, after};
 /// NATS.
 const MAX_UNSENT_PROBES: u32 = 30;
 
-/// Where jobs are sent from: a master, or the client of one.
-pub(crate) trait Sender: Send + Sync + 'static {
-    fn config(&self) -> &MasterConfig;
-    fn followers(&self) -> &Followers;
-    fn new_jid(&self) -> Jid;
-    /// Cancelled when no more returns can come for the jobs sent so far.
-    fn lost(&self) -> CancellationToken;
-    /// `None` if the minion's key is known not to be accepted.
-    fn presence(&self, minion: &MinionId) -> Option<Presence>;
-    /// If the id is a resource's, the minion that manages it. That minion is asked about the job
-    /// instead.
-    fn host_of(&self, _resource: &MinionId) -> Option<MinionId> {
-        None
-    }
-    fn send_job(
-        self: &Arc<Self>,
-        jid: Jid,
-        job: Job,
-    ) -> impl Future<Output = Result<Selection, PublishError>> + Send;
-}
-
 pub(crate) struct Tracker<S> {
     sender: Arc<S>,
     following: Following,
     user: Option<Value>,
+    timeout: Duration,
+    /// The minions for which the job was held, until their first time-out.
+    held: BTreeSet<MinionId>,
     /// How many consecutive rounds of `saltutil.find_job` could not be sent.
     unsent_probes: u32,
     lost: CancellationToken,
@@ -73,6 +56,8 @@ impl<S: Sender> Tracker<S> {
             sender: Arc::clone(sender),
             following: sender.followers().follow(&jid),
             user: job.fields.get("user").cloned(),
+            timeout: job.timeout.unwrap_or(sender.config().timeout),
+            held: BTreeSet::new(),
             unsent_probes: 0,
             lost: sender.lost(),
             waiting: BTreeMap::new(),
@@ -91,10 +76,19 @@ impl<S: Sender> Tracker<S> {
 
     /// Sends the job, to its first minions or to more.
     pub(crate) async fn send(&mut self, job: Job) -> Result<Selection, PublishError> {
-        let MasterConfig { timeout, order_masters, syndic_wait, .. } = *self.sender.config();
-        let (timeout, is_list) = (job.timeout.unwrap_or(timeout), job.target.listed().is_some());
+        let (is_held, is_list) = (job.hold_for.is_some(), job.names_its_minions());
         let selection = self.sender.send_job(self.jid().clone(), job).await?;
-        let due = after(timeout);
+        if is_held {
+            self.held.extend(selection.expected().cloned());
+        }
+        self.expect(&selection, is_list);
+        Ok(selection)
+    }
+
+    /// Waits for the minions that the job has gone to. Unless it went to a list, syndics may add more.
+    pub(crate) fn expect(&mut self, selection: &Selection, is_list: bool) {
+        let MasterConfig { order_masters, syndic_wait, .. } = *self.sender.config();
+        let due = after(self.timeout);
         if self.waiting.is_empty() {
             (self.probe, self.next_probe) = (None, due);
         }
@@ -106,18 +100,10 @@ impl<S: Sender> Tracker<S> {
         } else {
             self.ready.extend(unaccepted.map(|minion| (minion, Silence::NotAccepted)));
         }
-        Ok(selection)
     }
 
-    /// How many minions have the job and no outcome.
-    pub(crate) fn waiting(&self) -> usize {
-        self.waiting.len()
-    }
-
-    /// The reason to send no further batch, if there is one.
-    pub(crate) fn ended(&self) -> Option<Silence> {
-        let late = (Instant::now() >= self.deadline).then_some(Silence::Deadline);
-        self.lost.is_cancelled().then_some(Silence::MasterStopped).or(late)
+    pub(crate) fn deadline(&self) -> Instant {
+        self.deadline
     }
 
     /// Records the outcome of a minion that the job was never sent to.
@@ -125,33 +111,48 @@ impl<S: Sender> Tracker<S> {
         self.ready.push_back((minion, reason));
     }
 
+    /// Stops waiting for anyone.
+    pub(crate) fn abandon(&mut self, reason: Silence) {
+        self.syndic_wait = None;
+        self.give_up(|_| Some(reason));
+    }
+
+    /// An outcome that is known already.
+    pub(crate) fn try_next(&mut self) -> Option<Outcome> {
+        if let Some((minion, reason)) = self.ready.pop_front() {
+            self.given_up.insert(minion.clone());
+            return Some(Outcome::NoAnswer { minion, reason });
+        }
+        while let Ok(update) = self.following.returns.try_recv() {
+            if let Some(outcome) = self.apply(update) {
+                return Some(outcome);
+            }
+        }
+        None
+    }
+
+    /// If the future is dropped, at most a round of `saltutil.find_job` is lost, and sent again.
     pub(crate) async fn next(&mut self) -> Option<Outcome> {
         loop {
-            if let Some((minion, reason)) = self.ready.pop_front() {
-                self.given_up.insert(minion.clone());
-                return Some(Outcome::NoAnswer { minion, reason });
+            tokio::task::coop::consume_budget().await;
+            // Whatever has arrived is read before any timer, so a slow reader loses nothing.
+            if let Some(outcome) = self.try_next() {
+                return Some(outcome);
             }
             self.syndic_wait.take_if(|until| *until <= Instant::now() || self.lost.is_cancelled());
-            let is_done = self.waiting.is_empty() && self.syndic_wait.is_none();
-            if is_done && self.following.returns.is_empty() {
+            if self.waiting.is_empty() && self.syndic_wait.is_none() {
                 return None;
             }
-            // Whatever has arrived is read before any timer, so a slow reader loses nothing.
             tokio::select! {
                 biased;
-                Some(update) = self.following.returns.recv() => match update {
-                    Update::Returned(returned) => {
-                        self.waiting.remove(&returned.minion);
-                        if !self.given_up.contains(&returned.minion) {
-                            return Some(Outcome::Returned(returned));
-                        }
+                Some(update) = self.following.returns.recv() => {
+                    if let Some(outcome) = self.apply(update) {
+                        return Some(outcome);
                     }
-                    Update::Expected(minion) if self.given_up.contains(&minion) => {}
-                    Update::Expected(minion) => _ = self.waiting.entry(minion).or_insert_with(Instant::now),
-                },
+                }
                 () = Probe::receive(&mut self.probe) => {}
-                () = self.lost.cancelled() => self.give_up(|_| Some(Silence::MasterStopped)),
-                () = sleep_until(self.deadline) => self.give_up(|_| Some(Silence::Deadline)),
+                () = self.lost.cancelled() => self.abandon(Silence::MasterStopped),
+                () = sleep_until(self.deadline) => self.abandon(Silence::Deadline),
                 () = sleep_until(self.next_probe), if !self.waiting.is_empty() => {
                     self.probe_again().await;
                 }
@@ -160,10 +161,39 @@ impl<S: Sender> Tracker<S> {
         }
     }
 
+    fn apply(&mut self, update: Update) -> Option<Outcome> {
+        match update {
+            Update::Returned(returned) => {
+                self.waiting.remove(&returned.minion);
+                (!self.given_up.contains(&returned.minion)).then_some(Outcome::Returned(returned))
+            }
+            Update::Expected(minion) => {
+                if !self.given_up.contains(&minion) {
+                    self.waiting.entry(minion).or_insert_with(Instant::now);
+                }
+                None
+            }
+        }
+    }
+
     fn give_up(&mut self, reason: impl Fn(&MinionId) -> Option<Silence>) {
+        self.settle_held();
         self.waiting.retain(|minion, _| {
             reason(minion).map(|reason| self.ready.push_back((minion.clone(), reason))).is_none()
         });
+    }
+
+    /// Gives up on the minions for which the job is still held. The others may have been sent it
+    /// only a moment ago, so their time-out begins again.
+    fn settle_held(&mut self) {
+        for minion in std::mem::take(&mut self.held) {
+            let Some(due) = self.waiting.get_mut(&minion) else { continue };
+            *due = after(self.timeout);
+            if self.sender.is_held(&self.following.jid, &minion) {
+                self.waiting.remove(&minion);
+                self.ready.push_back((minion, Silence::Held));
+            }
+        }
     }
 
     /// Gives up on the minions that failed the last probe, and sends the next one. A minion that
@@ -191,8 +221,7 @@ impl<S: Sender> Tracker<S> {
             return;
         }
         let find_job =
-            Job::auxiliary(self.user.as_ref(), Target::list(&unanswered), "saltutil.find_job")
-                .arg(self.jid());
+            Job::probe(self.user.as_ref(), Target::list(&unanswered), FIND_JOB).arg(self.jid());
         let following = sender.followers().follow(&sender.new_jid());
         let sent = sender.send_job(following.jid.clone(), find_job).await;
         if let Err(error) = &sent {
@@ -224,17 +253,16 @@ impl Probe {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use parking_lot::Mutex;
 
     use super::*;
-    use crate::jobs::JidSource;
+    use crate::jobs::{Followers, JidSource, Pinged, Rollouts};
 
     /// Minions that never answer.
     struct Silent {
         config: MasterConfig,
         followers: Followers,
+        rollouts: Rollouts,
         jids: JidSource,
         sent: Mutex<Vec<String>>,
         cannot_ask: Option<fn() -> PublishError>,
@@ -247,6 +275,19 @@ mod tests {
 
         fn followers(&self) -> &Followers {
             &self.followers
+        }
+
+        fn rollouts(&self) -> &Rollouts {
+            &self.rollouts
+        }
+
+        async fn send_ping(
+            self: &Arc<Self>,
+            _: Jid,
+            _: Jid,
+            _: &Job,
+        ) -> Result<Pinged, PublishError> {
+            Err(PublishError::NoMatch)
         }
 
         fn new_jid(&self) -> Jid {
@@ -275,8 +316,8 @@ mod tests {
     }
 
     fn fleet(cannot_ask: Option<fn() -> PublishError>) -> Arc<Silent> {
-        let (config, followers, jids, sent) = Default::default();
-        Arc::new(Silent { config, followers, jids, sent, cannot_ask })
+        let (config, followers, rollouts, jids, sent) = Default::default();
+        Arc::new(Silent { config, followers, rollouts, jids, sent, cannot_ask })
     }
 
     fn job(id: &str) -> Job {

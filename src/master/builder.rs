@@ -8,7 +8,7 @@ use salt_proto::{Command, Value};
 use salt_transport::ServerLimits;
 use serde::Serialize;
 
-use super::{Master, MasterEvent, Next, Raw, Request, Service, Setup};
+use super::{JobStore, Master, MasterEvent, Next, Published, Raw, Request, Service, Setup};
 use crate::config::{ConfigError, Faults, MasterConfig};
 use crate::keys::{AcceptHook, AnyKeyStore, Applicant, KeyStore, Verdict};
 use crate::master::requests::{Route, Router};
@@ -19,6 +19,13 @@ use crate::{Events, Failure};
 
 type StartService =
     Box<dyn for<'a> FnOnce(&'a mut Setup) -> BoxFuture<'a, Result<(), Failure>> + Send>;
+
+fn set_up(register: impl FnOnce(&mut Setup) -> &mut Setup + Send + 'static) -> StartService {
+    Box::new(|setup| {
+        register(setup);
+        Box::pin(std::future::ready(Ok(())))
+    })
+}
 
 /// Puts a [`Master`] together.
 ///
@@ -142,6 +149,23 @@ impl MasterBuilder {
         Self { key_store: Some(AnyKeyStore::new(store)), ..self }
     }
 
+    /// Keeps jobs and their returns here, as well as in any service's store. This is the one that
+    /// [`Master::jobs`] reads.
+    pub fn job_store(mut self, store: impl JobStore) -> Self {
+        self.services.insert(0, set_up(|setup| setup.job_store(store)));
+        self
+    }
+
+    /// Sees each job before it goes out, as [`Setup::before_publish`] does.
+    pub fn before_publish<F, Fut>(mut self, handler: F) -> Self
+    where
+        F: FnOnce(Arc<Published>) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        self.services.push(set_up(|setup| setup.before_publish(handler)));
+        self
+    }
+
     /// Decides on each key that the configuration leaves pending, for example by asking an
     /// inventory. A failure, or no answer within ten seconds, leaves it pending.
     pub fn decide_keys<F, Fut>(self, decide: F) -> Self
@@ -166,6 +190,11 @@ impl MasterBuilder {
     /// Changes the limits on connections and buffers.
     pub fn limits(self, limits: ServerLimits) -> Self {
         Self { limits, ..self }
+    }
+
+    /// The settings that the master will start with.
+    pub fn config(&self) -> &MasterConfig {
+        &self.config
     }
 
     /// The events of the master that this builder will start, from the very first.

@@ -1,24 +1,21 @@
-//! A master's state joined to its backplane: the way in for jobs and returns, and the way to stop.
+//! A master's state joined to its backplane: the way in for returns, and the way to stop.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use salt_proto::{Jid, MinionId, Publication, Target};
+use salt_proto::Target;
 use salt_transport::RequestServer;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
-use tokio_util::sync::CancellationToken;
 
 use super::backplane::{Backplane, Readiness};
 use super::minions::MinionEntry;
 use super::node::Node;
 use super::secrets::Rotation;
-use super::{Job, MasterEvent, Presence, PublishError, Published, Returned, Selection};
-use crate::config::MasterConfig;
-use crate::jobs::{Followers, Sender};
+use super::{Job, MasterEvent, PublishError, Returned};
+use crate::jobs::{PING, Rollouts, Sender};
 use crate::keys::Keys;
-use crate::runtime::hook;
 use crate::runtime::tasks::after;
 use crate::{Events, Failure};
 
@@ -31,7 +28,8 @@ pub(super) struct Core {
     /// The node's keys, for the application. Changes through this handle are announced as such.
     pub(super) managed_keys: Keys,
     /// The option of that name, which tells a syndic with several masters whose job it has.
-    master_id: Option<String>,
+    pub(super) master_id: Option<String>,
+    pub(super) rollouts: Rollouts,
     servers: Mutex<Arc<[RequestServer]>>,
 }
 
@@ -47,8 +45,8 @@ impl Core {
                 context.events.emit(MasterEvent::KeyManaged { minion: minion.clone(), action });
             }
         });
-        let servers = Mutex::default();
-        let core = Arc::new(Self { node, backplane, managed_keys, master_id, servers });
+        let (rollouts, servers) = Default::default();
+        let core = Arc::new(Self { node, backplane, managed_keys, master_id, rollouts, servers });
         let weak = Arc::downgrade(&core);
         core.node.keys.on_change(move |change| {
             let Some(core) = weak.upgrade() else { return };
@@ -107,7 +105,7 @@ impl Core {
     /// Makes minions fetch each new publish key at once, instead of when the next job comes.
     pub(super) async fn ping_on_rotate(self: Arc<Self>, mut rotations: Events<MasterEvent>) {
         while rotations.next().await.is_some() {
-            match self.send_job(self.new_jid(), Job::new(Target::glob("*"), "test.ping")).await {
+            match self.send_job(self.new_jid(), Job::probe(None, Target::glob("*"), PING)).await {
                 Ok(_) | Err(PublishError::NoMatch) => {}
                 Err(error) => tracing::warn!(%error, "cannot send the ping of `ping_on_rotate`"),
             }
@@ -133,6 +131,7 @@ impl Core {
         let publish_ports = self.node.publisher.ports();
         join_all(publish_ports.iter().map(|port| port.shutdown(left()))).await;
         context.events.close();
+        self.node.roll_call.readers.close();
         context.services.stop_by(deadline).await;
         let _ = timeout_at(deadline, self.node.keys.flush()).await;
     }
@@ -147,61 +146,8 @@ impl Core {
         context.set_hooks(None);
         self.node.publisher.abort();
         context.events.close();
+        self.node.roll_call.readers.close();
         context.closed.cancel();
-    }
-}
-
-impl Sender for Core {
-    fn config(&self) -> &MasterConfig {
-        &self.node.context.config
-    }
-
-    fn followers(&self) -> &Followers {
-        &self.node.intake.followers
-    }
-
-    fn new_jid(&self) -> Jid {
-        self.node.jids.next()
-    }
-
-    fn lost(&self) -> CancellationToken {
-        self.node.context.requests.stop_token()
-    }
-
-    fn presence(&self, minion: &MinionId) -> Option<Presence> {
-        let id = minion.as_str();
-        self.node.keys.accepted(id).map(|_| self.node.minions.presence(id))
-    }
-
-    fn host_of(&self, resource: &MinionId) -> Option<MinionId> {
-        self.node.resources.hosts_of(resource.as_str()).into_iter().min()
-    }
-
-    /// The one path of every job.
-    async fn send_job(self: &Arc<Self>, jid: Jid, job: Job) -> Result<Selection, PublishError> {
-        let (Node { context, selector, .. }, config) = (&*self.node, self.config());
-        let hooks = context.hooks()?;
-        let target = job.target.expand(&config.nodegroups)?;
-        self.backplane.catch_up().await?;
-        let mut selection = selector.select(&target).await?;
-        let target = self.node.resources.fit_job(target, &job.calls, &mut selection)?;
-        // A master above syndics does not know which minions are below them.
-        if selection.expected().next().is_none() && !config.order_masters {
-            return Err(PublishError::NoMatch);
-        }
-        let mut publication = Publication::new(jid, target, job.calls);
-        publication.fields = job.fields;
-        // A job that a syndic passes down keeps the id of the master above.
-        if publication.fields.get("master_id").is_none() {
-            publication.fields.extend(self.master_id.as_deref().map(|id| ("master_id", id)));
-        }
-        let published = Arc::new(Published { job: publication, selection });
-        let allowed = hook::call_all(&hooks.before_publish, &published).await;
-        allowed.map_err(|failure| PublishError::Refused(failure.into_inner()))?;
-        let stored = hook::call_all(&hooks.store_jobs, &published).await;
-        stored.map_err(|failure| PublishError::NotStored(failure.into_inner()))?;
-        self.backplane.submit_job(&published).await?;
-        Ok(published.selection.clone())
     }
 }
 

@@ -1,9 +1,10 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use salt_proto::{Jid, KeyAction, Map, MinionId, Publication, SignInOutcome, Value};
+use salt_proto::{BusEvent, Jid, KeyAction, Map, MinionId, SignInOutcome, Value};
 
-use crate::jobs::{Presence, Returned, Selection};
+use super::published::Published;
+use crate::jobs::{Presence, Returned};
 use crate::keys::KeyState;
 
 /// Something that happened on a [`Master`](super::Master).
@@ -32,7 +33,8 @@ pub enum MasterEvent {
     },
     /// The key that encrypts publishes was replaced.
     PublishKeyRotated,
-    /// A minion announced that it is ready for jobs, as it does on starting and on reconnecting.
+    /// A minion fired its start event. A job that is sent now can still be lost, and not every
+    /// release fires one after reconnecting: [`Master::arrivals`](super::Master::arrivals) has neither flaw.
     MinionStarted(MinionId),
     /// A minion's [`Presence`] changed from one variant to another.
     #[non_exhaustive]
@@ -68,6 +70,10 @@ pub enum MasterEvent {
         /// What was done with it.
         action: KeyAction,
     },
+    /// The application or a service used [`Master::fire_event`](super::Master::fire_event).
+    Announced(Arc<BusEvent>),
+    /// A program on this host, such as `salt-run`, wrote an event to Salt's event socket.
+    Written(Arc<BusEvent>),
 }
 
 /// An event from a minion.
@@ -123,21 +129,4 @@ pub struct Delegated {
     pub jid: Jid,
     /// Who it expects to answer.
     pub minions: Vec<MinionId>,
-}
-
-/// A job that a master sent.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Published {
-    /// The job as minions see it.
-    pub job: Publication,
-    /// Who the master expects to answer.
-    pub selection: Selection,
-}
-
-impl Published {
-    /// For tests of your own hooks.
-    pub fn new(job: Publication, selection: Selection) -> Self {
-        Self { job, selection }
-    }
 }

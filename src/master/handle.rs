@@ -6,16 +6,20 @@ use std::time::Duration;
 use salt_crypto::{PrivateKey, PublicKey};
 use salt_proto::commands::PackedReturn;
 use salt_proto::target::TargetError;
-use salt_proto::{Jid, MinionId, Target};
+use salt_proto::{BusEvent, Jid, Map, MinionId, Target};
 
 use super::context::Context;
 use super::core::{AbortOnDrop, Core};
 use super::node::Node;
 use super::requests::tags;
+use super::{Arrival, HeldJob, JobHistory, Rollout, holding};
 use super::{Delegated, FiredEvent, Job, MasterEvent, MinionData, Outcomes, Ports, Presence};
 use super::{PublishError, Readiness, ReplaceKeyError, Returned, RotateError, Selection};
 use crate::config::MasterConfig;
+#[cfg(unix)]
+use crate::jobs::Sender;
 use crate::keys::Keys;
+use crate::runtime::hook;
 use crate::{Events, Failure, Pool};
 
 /// A running master. Clones are cheap, and dropping the last one stops it at once.
@@ -60,6 +64,70 @@ impl Master {
         Outcomes::of(&self.core, job).await
     }
 
+    /// Goes on with a [batched](Job::batch) job that was begun earlier, as before a restart. The
+    /// `running` minions have been sent it and have yet to return, and the `queued` ones are next.
+    ///
+    /// Give the job its [`jid`](Job::jid). No ping is sent, and its target is only shown: every
+    /// queued minion gets the job. The returns that are in the [job store](Self::jobs) count as
+    /// outcomes. If the future is dropped, the batches go on.
+    pub async fn resume(
+        &self,
+        job: Job,
+        running: Vec<MinionId>,
+        queued: Vec<MinionId>,
+    ) -> Outcomes {
+        let outcomes = Outcomes::resume(&self.core, job, running.clone(), queued);
+        for minion in &running {
+            if let Ok(Some(returned)) = self.jobs().return_of(outcomes.jid(), minion).await {
+                self.node().intake.followers.deliver(&Arc::new(returned));
+            }
+        }
+        outcomes
+    }
+
+    /// The handle of a batched job that this master is still running.
+    pub fn rollout(&self, jid: &Jid) -> Option<Rollout> {
+        self.core.rollouts.get(jid)
+    }
+
+    /// The jobs that are [held](Job::hold_for) for minions, in the order of their jids. In a cluster,
+    /// another member's change shows here a moment later.
+    pub fn held_jobs(&self) -> Vec<HeldJob> {
+        let table = &self.node().held;
+        let current = table.jobs().into_iter().filter(|held| !held.has_expired());
+        current.filter_map(|held| held.describe(table.minions_of(&held.jid)).ok()).collect()
+    }
+
+    /// Stops holding a job, and gives the minions that will now never be sent it. There are none if
+    /// it was not held.
+    ///
+    /// After an error it may be cancelled for some. If the future is dropped, the cancelling goes on.
+    pub async fn cancel_held(&self, jid: &Jid) -> Result<Vec<MinionId>, PublishError> {
+        holding::cancel(&self.core, jid).await
+    }
+
+    /// Past jobs and their returns, from the master's [job store](super::JobStore).
+    pub fn jobs(&self) -> JobHistory {
+        self.context().hooks().ok().and_then(|hooks| hooks.history.clone()).unwrap_or_default()
+    }
+
+    /// Stores the result of a function of the master's own, if there is a job store.
+    #[cfg(unix)]
+    pub(crate) async fn store_own_return(&self, returned: Returned) -> Result<(), Failure> {
+        hook::call_all(&self.context().hooks()?.store_returns, &Arc::new(returned)).await
+    }
+
+    /// Has a batched job judged as a whole and sends its ping, for a client that runs the batches.
+    #[cfg(unix)]
+    pub(crate) async fn ping_for(
+        &self,
+        job: Job,
+        ping_jid: Jid,
+    ) -> Result<Selection, PublishError> {
+        let jid = job.jid.clone().unwrap_or_else(|| self.new_jid());
+        Ok(self.core.send_ping(ping_jid, jid, &job).await?.selection)
+    }
+
     /// Predicts who would answer a job for this target. Dropping the future changes nothing.
     pub async fn select(&self, target: &Target) -> Result<Selection, TargetError> {
         self.node().selector.select(target).await
@@ -84,6 +152,40 @@ impl Master {
     /// [`events`](Self::events) until it reads again.
     pub fn subscribe(&self) -> Events<MasterEvent> {
         self.context().events.subscribe()
+    }
+
+    /// As [`subscribe`](Self::subscribe), without what came in through other members of a cluster.
+    /// So if every member acts on these events, each return and each minion's event is acted on once.
+    pub fn subscribe_own(&self) -> Events<MasterEvent> {
+        self.context().events.subscribe_only(|_, is_relayed| !is_relayed)
+    }
+
+    /// Tells when a job that is sent now would reach a minion, whatever its release and transport.
+    ///
+    /// The first reader hears of each minion that is there, and every reader of each that starts or
+    /// reconnects. One arrival may be reported twice. The master finds out by pinging them, for as
+    /// long as a reader exists. Those pings are not shown to hooks, stores or other readers.
+    pub fn arrivals(&self) -> Events<Arrival> {
+        self.node().roll_call.add_reader()
+    }
+
+    /// Announces an event of the master's own, to its readers, its reactions and Salt's event socket.
+    /// Other members of a cluster do not get it.
+    ///
+    /// It waits for [subscribers](Self::subscribe) that are behind. If the future is dropped, nobody
+    /// gets the event.
+    pub async fn fire_event(&self, tag: impl Into<String>, data: Map) {
+        self.announce(MasterEvent::Announced, BusEvent::new(tag, data)).await;
+    }
+
+    pub(crate) async fn announce(
+        &self,
+        variant: fn(Arc<BusEvent>) -> MasterEvent,
+        event: BusEvent,
+    ) {
+        let (size, events) = (event.data.weight(), &self.context().events);
+        let _guard = events.capacity().await;
+        events.emit_sized(variant(Arc::new(event)), size);
     }
 
     /// The pool on which this master and its services do their blocking work.
@@ -115,6 +217,18 @@ impl Master {
     /// The grains and pillar last seen for a minion, by which targets are predicted.
     pub fn minion_data(&self, minion: &MinionId) -> Option<MinionData> {
         self.node().minions.data(minion.as_str())
+    }
+
+    /// The grains that a minion last sent, if the master has them. Only `id` is verified.
+    pub fn grains(&self, minion: &MinionId) -> Option<Map> {
+        self.minion_data(minion).filter(MinionData::has_grains).map(|data| data.grains())
+    }
+
+    /// What a minion has in the [mine](crate::services::Mine), by function, whoever may read it
+    /// there. It fails if no service keeps a mine. Dropping the future changes nothing.
+    pub async fn mine(&self, minion: &MinionId) -> Result<Map, Failure> {
+        let hooks = self.context().hooks()?;
+        hook::call(hooks.read_mine.as_ref().ok_or("no service keeps a mine")?, minion.clone()).await
     }
 
     /// Supplies grains and pillar that were saved before a restart. They are ignored if the

@@ -17,9 +17,10 @@ use tracing::{debug, warn};
 
 use super::context::Context;
 use super::minions::{MinionEntry, Registry, Stage};
+use super::roll_call::RollCall;
 use super::{MasterEvent, Returned};
 use crate::Failure;
-use crate::jobs::Followers;
+use crate::jobs::{Followers, is_roll_call};
 use crate::runtime::hook::{self, Hook};
 
 /// Listeners expect to find a return in the job cache, so they wait for the store. If that takes
@@ -40,6 +41,7 @@ pub(super) struct Intake {
     pub(super) followers: Followers,
     context: Arc<Context>,
     minions: Arc<Registry>,
+    roll_call: Arc<RollCall>,
     /// By digest, so that a repeat waits for the first copy and shares its work.
     in_progress: Arc<InProgress>,
     /// The recent returns that belong to no minion's entry.
@@ -55,6 +57,8 @@ pub(super) struct Pending {
     /// Tells apart the returns that have no jid of their own.
     #[cfg(feature = "nats")]
     pub(super) stamp: u64,
+    /// Whether it came in through another member of the cluster.
+    is_relayed: bool,
     /// Set once the backplane has the return.
     pub(super) submitted: OnceCell<()>,
     digest: u64,
@@ -62,6 +66,13 @@ pub(super) struct Pending {
     sender: Option<Arc<MinionEntry>>,
     progress: tokio::sync::Mutex<Progress>,
     in_progress: Arc<InProgress>,
+}
+
+/// What a cluster knows of a return that has been tracked before, on this master or another.
+#[derive(Clone, Copy)]
+pub(super) struct Logged {
+    pub(super) stamp: u64,
+    pub(super) is_relayed: bool,
 }
 
 /// The lists hold the indices of the hooks that have succeeded, which are not called again.
@@ -73,30 +84,34 @@ struct Progress {
 }
 
 impl Intake {
-    pub(super) fn new(context: Arc<Context>, minions: Arc<Registry>) -> Self {
+    pub(super) fn new(
+        context: Arc<Context>,
+        minions: Arc<Registry>,
+        roll_call: Arc<RollCall>,
+    ) -> Self {
         Self {
             followers: Followers::default(),
             // Random, so that the members of a cluster do not use the same stamps.
             next_stamp: AtomicU64::new(context.hasher.hash_one(())),
             context,
             minions,
+            roll_call,
             in_progress: Arc::default(),
             remembered: LruCache::new(MAX_REMEMBERED).into(),
         }
     }
 
     /// What is left to do for a return. `None` if it repeats one that has been dealt with.
-    ///
-    /// `stamp` is given for a return that has been tracked before, on this master or another.
     pub(super) fn track(
         &self,
         returned: Returned,
         is_reported: bool,
-        stamp: Option<u64>,
+        logged: Option<Logged>,
     ) -> Option<Arc<Pending>> {
         let Returned { minion, result, .. } = &returned;
         let new_stamp = || self.next_stamp.fetch_add(1, Ordering::Relaxed);
-        let stamp = if result.is_uncached() { stamp.unwrap_or_else(new_stamp) } else { 0 };
+        let stamp =
+            if result.is_uncached() { logged.map_or_else(new_stamp, |it| it.stamp) } else { 0 };
         let digest = self.context.hasher.hash_one((minion, &result.jid, is_reported, stamp));
         let sender = (!is_reported).then(|| self.minions.accepted(minion.as_str())).flatten();
 
@@ -117,6 +132,7 @@ impl Intake {
             is_reported,
             #[cfg(feature = "nats")]
             stamp,
+            is_relayed: logged.is_some_and(|it| it.is_relayed),
             submitted: OnceCell::new(),
             digest,
             sender,
@@ -146,6 +162,12 @@ impl Intake {
     /// others. A return that is not `is_live` is too old to be announced, and is only stored.
     pub(super) async fn apply(&self, pending: &Pending, is_live: bool) -> Result<(), Failure> {
         let (hooks, returned) = (self.context.hooks()?, &pending.returned);
+        if is_roll_call(&returned.result.jid) {
+            if is_live && pending.sender.is_some() {
+                self.roll_call.answered(&returned.minion, &returned.result.jid);
+            }
+            return Ok(());
+        }
         let progress = timeout(RETRY_FOR, pending.progress.lock()).await;
         let mut progress =
             progress.map_err(|_| "an earlier copy of the return is still waiting")?;
@@ -177,7 +199,7 @@ impl Intake {
         debug!(jid = %returned.result.jid, minion = %returned.minion, "took a return");
         self.remember(pending, Stage::Announced);
         let event = MasterEvent::Returned(Arc::clone(returned));
-        self.context.events.emit_sized(event, returned.weight());
+        self.context.events.deliver(event, returned.weight(), pending.is_relayed);
     }
 
     fn remember(&self, pending: &Pending, stage: Stage) {

@@ -6,9 +6,11 @@ use salt_proto::{MinionId, Value};
 
 use super::MasterEvent;
 use super::context::Context;
+use super::held::HeldTable;
 use super::intake::Intake;
 use super::minions::{Registry, Resources};
 use super::publish::{Publisher, Selector};
+use super::roll_call::RollCall;
 use super::secrets::{Secrets, Vault};
 use crate::Failure;
 use crate::config::ConfigError;
@@ -27,6 +29,8 @@ pub(super) struct Node {
     pub(super) publisher: Publisher,
     pub(super) intake: Intake,
     pub(super) jids: JidSource,
+    pub(super) held: HeldTable,
+    pub(super) roll_call: Arc<RollCall>,
 }
 
 impl Node {
@@ -40,9 +44,23 @@ impl Node {
             resources: Arc::clone(&resources),
         });
         let publisher = Publisher::new(Arc::clone(&selector), Arc::clone(&vault));
-        let intake = Intake::new(Arc::clone(&context), Arc::clone(&minions));
-        let jids = JidSource::default();
-        Ok(Self { context, keys, vault, minions, resources, selector, publisher, intake, jids })
+        let roll_call = Arc::new(RollCall::new());
+        let intake =
+            Intake::new(Arc::clone(&context), Arc::clone(&minions), Arc::clone(&roll_call));
+        let (jids, held) = Default::default();
+        Ok(Self {
+            context,
+            keys,
+            vault,
+            minions,
+            resources,
+            selector,
+            publisher,
+            intake,
+            jids,
+            held,
+            roll_call,
+        })
     }
 
     pub(super) fn key_changed(&self, KeyChange { id, old, new, revoked }: &KeyChange) {

@@ -2,10 +2,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use salt_proto::commands::PillarRequest;
-use salt_proto::{Command, MinionId, Value};
+use salt_proto::{Command, Map, MinionId, Value};
 use serde::Serialize;
 
-use super::{ClearRequest, Master, Next, Published, Raw, Replica, Request, Returned};
+use super::{
+    ClearRequest, JobHistory, JobStore, Master, Next, Published, Raw, Replica, Request, Returned,
+};
 use crate::Failure;
 use crate::master::hooks::Hooks;
 use crate::master::requests::{Route, Router};
@@ -105,8 +107,12 @@ impl Setup {
     /// Sees each job before it goes out. A failure stops the job. In a cluster, only the member
     /// that the job was given to asks.
     ///
-    /// That includes the `test.ping` before a batched job and each `saltutil.find_job` about a slow
-    /// one, which name the same user. A minion that may not be asked is given up.
+    /// A batched or held job is seen as a whole first, and then each part as it goes out. The
+    /// `test.ping` before the batches and each `saltutil.find_job` about a slow job are seen too, in
+    /// the same user's name. [`Published::kind`] tells all these apart. Allow the
+    /// [probes](super::JobKind::Probe): a minion that may not be asked is given up.
+    ///
+    /// A hook that judges by the selection must [confine](Published::confine) the job to it.
     pub fn before_publish<F, Fut>(&mut self, handler: F) -> &mut Self
     where
         F: FnOnce(Arc<Published>) -> Fut + Clone + Send + Sync + 'static,
@@ -126,6 +132,26 @@ impl Setup {
         Fut: Future<Output = Result<(), Failure>> + Send + 'static,
     {
         self.hooks.store_jobs.push(hook(handler));
+        self
+    }
+
+    /// Keeps jobs and their returns in this store. If there are several, [`Master::jobs`] reads the
+    /// first.
+    pub fn job_store(&mut self, store: impl JobStore) -> &mut Self {
+        let history = JobHistory::new(store);
+        let [jobs, returns] = [history.clone(), history.clone()];
+        self.hooks.history.get_or_insert(history);
+        self.store_jobs(async move |published| jobs.store_job(published.to_stored()).await)
+            .store_returns(async move |returned| returns.store_return(returned).await)
+    }
+
+    /// Answers [`Master::mine`], with a minion's values by function.
+    pub fn read_mine<F, Fut>(&mut self, read: F) -> &mut Self
+    where
+        F: FnOnce(MinionId) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<Map, Failure>> + Send + 'static,
+    {
+        self.hooks.read_mine = Some(hook(read));
         self
     }
 

@@ -11,7 +11,8 @@ use super::core::{AbortOnDrop, Core};
 use super::node::Node;
 use super::requests::{Dispatcher, add_built_in};
 use super::sign_in::SignIns;
-use super::{Master, MasterBuilder, MasterEvent, Ports, Setup, StartError, backplane, ports};
+use super::{Master, MasterBuilder, MasterEvent, Ports, Setup, StartError};
+use super::{arrivals, backplane, holding, ports};
 use crate::config::Part;
 use crate::runtime::tasks::catch_panic;
 use crate::{Failure, Pool};
@@ -67,6 +68,9 @@ impl MasterBuilder {
         context.set_hooks(Some(hooks));
         Arc::clone(&core.backplane).start().await?;
         context.spawn_until_closing(Arc::clone(&core).rotate_on_schedule());
+        context.spawn_until_closing(arrivals::watch(Arc::clone(&core)));
+        context.spawn_until_closing(holding::deliver_all(Arc::clone(&core)));
+        context.spawn_until_closing(holding::expire_all(Arc::clone(&core)));
         if config.options.get("ping_on_rotate")? == Some(true) {
             let is_rotation = |event: &_, _| matches!(event, MasterEvent::PublishKeyRotated);
             let rotations = context.events.observe_only(is_rotation);

@@ -131,6 +131,15 @@ impl Minion {
         }
     }
 
+    #[cfg(feature = "testing")]
+    pub(crate) fn context_of(
+        &self,
+        job: salt_proto::Publication,
+    ) -> Result<super::Context, crate::Failure> {
+        let uplink = self.core().uplinks.first().ok_or("the minion has no master")?;
+        Ok(self.core().jobs.context_of(uplink, job))
+    }
+
     fn uplink(&self, to: &Session, cmd: &str) -> Result<&Arc<Uplink>, CallError> {
         let own = self.core().uplinks.iter().find(|own| own.session.master() == to.master());
         own.ok_or_else(|| to.error(cmd, CallErrorKind::Unsendable, "not a master of this minion"))

@@ -14,12 +14,14 @@ pub use error::ConnectError;
 pub use salt_proto::{BusEvent, EventKind, KeyAction};
 
 use crate::config::MasterConfig;
-use crate::master::{Outcomes, PublishError};
-use crate::{Events, Job};
+use crate::master::{JobHistory, JobStore, Outcomes, PublishError};
+use crate::services::{JobCache, MinionCache};
+use crate::{Events, Failure, Job, Map, MinionId};
 use publish::Client;
 
 /// Runs jobs on a master and reads its events, through its request port and its local sockets.
-/// Clones are cheap, and the last one disconnects when its jobs' outcomes are dropped too.
+/// Clones are cheap, and the last one disconnects once its batches have ended and its jobs'
+/// outcomes are dropped too.
 ///
 /// ```no_run
 /// use saltstack_sdk::config::MasterConfig;
@@ -35,7 +37,10 @@ use publish::Client;
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct Operator(Arc<Client>);
+pub struct Operator {
+    client: Arc<Client>,
+    history: JobHistory,
+}
 
 impl Operator {
     /// Connects to the event bus of the master that has this configuration. If the master restarts,
@@ -43,20 +48,63 @@ impl Operator {
     ///
     /// Dropping the future gives up connecting.
     pub async fn connect(config: MasterConfig) -> Result<Self, ConnectError> {
-        Ok(Self(Arc::new(Client::connect(config).await?)))
+        let history = match config.cachedir {
+            Some(_) => JobHistory::new(JobCache::from_config(&config)?),
+            None => JobHistory::default(),
+        };
+        Ok(Self { client: Arc::new(Client::connect(config).await?), history })
+    }
+
+    /// Reads past jobs from this store, for a master that does not keep them in Salt's job cache.
+    #[must_use]
+    pub fn job_store(self, store: impl JobStore) -> Self {
+        Self { history: JobHistory::new(store), ..self }
     }
 
     /// Sends a job as the running user, and gives its outcomes as they come.
     ///
-    /// If the future is dropped, the job may still go out.
+    /// This process sends the batches of a batched job, so they end with it. If the future is
+    /// dropped, the job may still go out.
     pub async fn publish(&self, job: Job) -> Result<Outcomes, PublishError> {
-        Outcomes::of(&self.0, job).await
+        Outcomes::of(&self.client, job).await
+    }
+
+    /// Past jobs and their returns, from the job cache in the master's `cachedir`.
+    pub fn jobs(&self) -> JobHistory {
+        self.history.clone()
+    }
+
+    /// The grains that the master has cached for a minion, if any. Dropping the future changes nothing.
+    pub async fn grains(&self, minion: &MinionId) -> Result<Option<Map>, Failure> {
+        self.read_cache(minion, MinionCache::grains).await
+    }
+
+    /// What a minion has in the mine, by function, whoever may read it there. Dropping the future
+    /// changes nothing.
+    pub async fn mine(&self, minion: &MinionId) -> Result<Map, Failure> {
+        self.read_cache(minion, MinionCache::mine).await
+    }
+
+    async fn read_cache<T: Send + 'static>(
+        &self,
+        minion: &MinionId,
+        read: fn(&MinionCache, &MinionId) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let (listener, minion) = (Arc::clone(&self.client.listener), minion.clone());
+        let work = move || {
+            let cache = MinionCache::of(&listener.config)?;
+            read(
+                &cache.ok_or_else(|| listener.config.options.invalid("cachedir", "a folder"))?,
+                &minion,
+            )
+        };
+        self.client.listener.pool.io(work).await
     }
 
     /// What happens on the master from now on, for a reader that only observes: if it falls far
     /// behind it gets [`OperatorEvent::Missed`], and it delays nothing.
     pub fn events(&self) -> Events<OperatorEvent> {
-        self.0.listener.events.observe()
+        self.client.listener.events.observe()
     }
 
     /// What happens on the master from now on, for a reader that must see every event.
@@ -65,12 +113,12 @@ impl Operator {
     /// of this operator's own jobs. If it then reads nothing for 30 seconds, it is treated like a
     /// reader of [`events`](Self::events) until it reads again.
     pub fn subscribe(&self) -> Events<OperatorEvent> {
-        self.0.listener.events.subscribe()
+        self.client.listener.events.subscribe()
     }
 }
 
 impl fmt::Debug for Operator {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Operator").field(self.0.requests.endpoint()).finish()
+        f.debug_tuple("Operator").field(self.client.requests.endpoint()).finish()
     }
 }

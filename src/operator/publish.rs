@@ -6,7 +6,9 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use salt_proto::{Envelope, Excerpt, Jid, Load, Map, MinionId, Publication, Value, msgpack};
+use salt_proto::{
+    Envelope, Excerpt, Jid, Load, Map, MinionId, Publication, Target, Value, msgpack,
+};
 use salt_transport::RequestClient;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -14,7 +16,10 @@ use tokio_util::task::AbortOnDropHandle;
 use super::ConnectError;
 use super::bus::{self, BusListener};
 use crate::config::MasterConfig;
-use crate::jobs::{Followers, JidSource, Presence, PublishError, Selection, Sender};
+use crate::jobs::{
+    BATCH_OF, Followers, JidSource, JobKind, PING_FOR, Pinged, Presence, PublishError,
+};
+use crate::jobs::{Rollouts, Selection, Sender, narrow};
 use crate::runtime::accounts;
 use crate::{Failure, Job};
 
@@ -27,6 +32,7 @@ pub(super) struct Client {
     pub(super) requests: RequestClient,
     pub(super) listener: Arc<BusListener>,
     jids: JidSource,
+    rollouts: Rollouts,
     _reader: AbortOnDropHandle<()>,
 }
 
@@ -42,7 +48,13 @@ impl Client {
         let reader = bus::connect(&config).await?;
         let listener = Arc::new(BusListener::new(config));
         let _reader = AbortOnDropHandle::new(tokio::spawn(Arc::clone(&listener).read(reader)));
-        Ok(Self { requests, listener, jids: JidSource::default(), _reader })
+        Ok(Self {
+            requests,
+            listener,
+            jids: JidSource::default(),
+            rollouts: Rollouts::default(),
+            _reader,
+        })
     }
 
     /// The key is read again for each job, since a master may make a new key when it starts.
@@ -65,6 +77,33 @@ impl Client {
             Ok((sudo.map_or(user, |name| format!("sudo_{name}")), key))
         };
         self.listener.pool.io(read).await
+    }
+
+    /// The request for a job, without credentials.
+    fn request(&self, jid: Jid, mut job: Job) -> Result<Map, PublishError> {
+        job.check_arguments()?;
+        if job.hold_for.is_some() {
+            return Err(PublishError::unsendable(
+                "only a `Master` can hold a job, and not an `Operator`",
+            ));
+        }
+        let mut target = job.target.expand(&self.config().nodegroups)?;
+        match job.scope {
+            Some(scope) if job.kind == JobKind::Batch => {
+                job.fields
+                    .insert(BATCH_OF, Value::encode(&target).map_err(PublishError::unsendable)?);
+                target = Target::list(&*scope.minions);
+            }
+            Some(scope) => target = narrow::to_ids(&target, &scope.minions)?,
+            None => {}
+        }
+        let mut publication = Publication::new(jid, target, job.calls);
+        publication.fields = job.fields;
+        let is_own = |(name, _): &(Value, Value)| {
+            name.as_str().is_some_and(|name| OWN_FIELDS.contains(&name))
+        };
+        let (own, options): (Map, Map) = publication.to_load().into_iter().partition(is_own);
+        Ok(own.with("kwargs", options))
     }
 
     async fn ask(&self, load: Map) -> Result<Value, PublishError> {
@@ -90,6 +129,10 @@ impl Sender for Client {
         &self.listener.followers
     }
 
+    fn rollouts(&self) -> &Rollouts {
+        &self.rollouts
+    }
+
     fn new_jid(&self) -> Jid {
         self.jids.next()
     }
@@ -109,16 +152,19 @@ impl Sender for Client {
         }
         let (user, key) =
             self.credentials().await.map_err(|cause| PublishError::Refused(cause.into_inner()))?;
-        let mut publication =
-            Publication::new(jid, job.target.expand(&self.config().nodegroups)?, job.calls);
-        publication.fields = job.fields;
-        let is_own = |(name, _): &(Value, Value)| {
-            name.as_str().is_some_and(|name| OWN_FIELDS.contains(&name))
-        };
-        let (own, options): (Map, Map) = publication.to_load().into_iter().partition(is_own);
         let load =
-            own.with("cmd", "publish").with("key", key).with("user", user).with("kwargs", options);
+            self.request(jid, job)?.with("cmd", "publish").with("key", key).with("user", user);
         selection(&self.ask(load).await?)
+    }
+
+    async fn send_ping(
+        self: &Arc<Self>,
+        ping_jid: Jid,
+        jid: Jid,
+        job: &Job,
+    ) -> Result<Pinged, PublishError> {
+        let ping = job.ping().field(PING_FOR, self.request(jid, job.clone())?);
+        Ok(Pinged { selection: self.send_job(ping_jid, ping).await?, scope: job.scope.clone() })
     }
 }
 

@@ -152,7 +152,11 @@ impl<E> Bus<E> {
     }
 
     pub(crate) fn subscribe(&self) -> Events<E> {
-        self.add_reader(Kind::Subscriber, |_, _| true)
+        self.subscribe_only(|_, _| true)
+    }
+
+    pub(crate) fn subscribe_only(&self, wants: Filter<E>) -> Events<E> {
+        self.add_reader(Kind::Subscriber, wants)
     }
 
     fn add_reader(&self, kind: Kind, wants: Filter<E>) -> Events<E> {
@@ -203,7 +207,6 @@ impl<E> Bus<E> {
         Some(guard)
     }
 
-    #[cfg(unix)]
     pub(crate) fn has_readers(&self) -> bool {
         self.readers.lock().iter().flatten().any(|reader| reader.strong_count() > 0)
     }
@@ -235,7 +238,8 @@ impl<E: Clone> Bus<E> {
         self.deliver(event, bytes, true);
     }
 
-    fn deliver(&self, event: E, bytes: usize, is_relayed: bool) {
+    /// For an event that may have happened on either.
+    pub(crate) fn deliver(&self, event: E, bytes: usize, is_relayed: bool) {
         let bytes = bytes.max(MIN_EVENT_BYTES);
         #[cfg(test)]
         let bytes = super::simulated::event_size(bytes);

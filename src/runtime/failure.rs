@@ -11,8 +11,8 @@ pub(crate) type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
 /// Whatever went wrong in your code: any error, or a plain message.
 ///
-/// `?` converts into it from every error type. For that reason it cannot implement
-/// [`Error`] itself; [`into_inner`](Self::into_inner) gives something that does.
+/// `?` converts into it from every error type, `anyhow::Error` included. For that reason it cannot
+/// implement [`Error`] itself, but `?` also converts it into `anyhow::Error` and `Box<dyn Error>`.
 /// It displays with its causes, outermost first.
 ///
 /// ```
@@ -38,6 +38,18 @@ impl Failure {
 impl<E: Into<BoxError>> From<E> for Failure {
     fn from(error: E) -> Self {
         Self(error.into())
+    }
+}
+
+impl From<Failure> for anyhow::Error {
+    fn from(failure: Failure) -> Self {
+        Self::from_boxed(failure.0)
+    }
+}
+
+impl From<Failure> for Box<dyn Error> {
+    fn from(failure: Failure) -> Self {
+        failure.0
     }
 }
 

@@ -2,6 +2,7 @@
 
 #[cfg(unix)]
 pub(crate) mod accounts;
+pub(crate) mod adapt;
 pub(crate) mod digest;
 pub(crate) mod disk;
 pub(crate) mod events;
@@ -14,5 +15,4 @@ pub(crate) mod simulated;
 pub(crate) mod sync_group;
 pub(crate) mod tasks;
 pub(crate) mod text;
-#[cfg(feature = "nats")]
 pub(crate) mod timestamp;

@@ -62,6 +62,12 @@ impl Tasks {
         self.stop.child_token()
     }
 
+    /// Stops the tasks when the guard is dropped.
+    #[cfg(unix)]
+    pub(crate) fn stop_on_drop(&self) -> tokio_util::sync::DropGuard {
+        self.stop.clone().drop_guard()
+    }
+
     /// Drops every task, and any that is spawned later.
     pub(crate) fn stop(&self) {
         self.stop.cancel();

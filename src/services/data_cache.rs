@@ -7,8 +7,8 @@ use salt_proto::{Map, MinionId, Value};
 use tokio::sync::Mutex;
 
 use super::minion_cache::MinionCache;
-use super::minions;
 use super::packed::{self, Stamp};
+use super::{SaltRelease, minions};
 use crate::config::{ConfigError, MasterConfig};
 use crate::keys::KeyState::Accepted;
 use crate::master::{MasterEvent, MinionData, Service, Setup};
@@ -30,6 +30,18 @@ use crate::{Failure, Master};
 pub struct DataCache(MinionCache);
 
 impl DataCache {
+    /// A cache in this folder, laid out as that release of Salt does.
+    pub fn new(cachedir: impl Into<PathBuf>, release: SaltRelease) -> Self {
+        Self(MinionCache::new(cachedir.into(), release))
+    }
+
+    /// Sets whether a minion's files outlive its key. They do not by default.
+    #[must_use]
+    pub fn preserve(mut self, preserve: bool) -> Self {
+        self.0.preserve = preserve;
+        self
+    }
+
     /// Reads `cachedir`, `salt_release` and `preserve_minion_cache`. The cache also migrates files
     /// from the other releases' layout.
     pub fn from_config(config: &MasterConfig) -> Result<Self, ConfigError> {

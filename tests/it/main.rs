@@ -9,6 +9,8 @@ mod config;
 mod docs;
 mod examples;
 mod files;
+#[cfg(feature = "testing")]
+mod jobs;
 mod master;
 mod minion;
 mod observing;

@@ -7,6 +7,7 @@ mod broker;
 mod cluster;
 mod config;
 mod devices;
+mod extended;
 mod files;
 mod master;
 mod minion;

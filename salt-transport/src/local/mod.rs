@@ -12,11 +12,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use salt_proto::frame::event;
 use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 use tokio::io::AsyncReadExt;
 use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -56,6 +58,7 @@ struct Readers {
     backlog: Backlog,
     /// The task that writes to each reader.
     tasks: Mutex<JoinSet<()>>,
+    tap: Mutex<Option<mpsc::Sender<Bytes>>>,
 }
 
 impl EventServer {
@@ -73,8 +76,8 @@ impl EventServer {
     ) -> io::Result<Self> {
         let socket = listen(&folder.join(READERS_SOCKET), 0o660)?;
         let writers = listen(&folder.join(WRITERS_SOCKET), 0o600)?;
-        let (backlog, tasks) = Default::default();
-        let readers = Arc::new(Readers { socket, length_prefix, backlog, tasks });
+        let (backlog, tasks, tap) = Default::default();
+        let readers = Arc::new(Readers { socket, length_prefix, backlog, tasks, tap });
         let tasks = [
             tokio::spawn(Arc::clone(&readers).accept()),
             tokio::spawn(Arc::clone(&readers).forward(writers, max_message_size)),
@@ -87,6 +90,15 @@ impl EventServer {
     pub fn admit_readers(&self) {
         // The accepting task reports errors.
         let _ = self.readers.admit();
+    }
+
+    /// The bodies of the events that other programs write from now on, each after the readers have
+    /// been given it. Writers wait until the one before has been received. A second call ends the
+    /// first one's stream.
+    pub fn written(&self) -> mpsc::Receiver<Bytes> {
+        let (sender, receiver) = mpsc::channel(1);
+        *self.readers.tap.lock() = Some(sender);
+        receiver
     }
 
     /// Whether anyone would get an event.
@@ -207,7 +219,13 @@ impl Readers {
     async fn copy(self: Arc<Self>, mut writer: EventReader) {
         loop {
             match writer.next().await {
-                Ok(body) => self.fire(&body).await,
+                Ok(body) => {
+                    self.fire(&body).await;
+                    let tap = self.tap.lock().clone();
+                    if let Some(tap) = tap {
+                        let _ = tap.send(body).await;
+                    }
+                }
                 Err(Error::Closed) => return,
                 Err(error @ Error::TooLarge { .. }) => tracing::warn!(%error, "dropped an event"),
                 Err(error) => {

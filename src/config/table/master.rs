@@ -36,7 +36,6 @@ pub(super) const ROWS: &[Row] = &[
         "protocol 2 is always refused; minions need Salt 3006.12, 3007.4 or newer"),
     warning(Master, "auth_mode", Not(&["1"]), "sign-ins always use mode 1"),
     warning(Master, "disable_aes_with_tls", Set, ALWAYS_AES),
-    warning(Master, "external_auth", Set, "nobody can sign in with a password or a token"),
     warning(Master, "reactor engines schedule event_return ext_job_cache discovery enable_ssh_minions",
         Set, NO_PYTHON),
     warning(Master, "master_job_cache", Not(&["local_cache"]), NO_PYTHON),
@@ -96,11 +95,15 @@ pub(super) const ROWS: &[Row] = &[
 
     implemented(Tools, "
         publisher_acl publisher_acl_blacklist sudo_acl auth_events presence_events loop_interval
-        minion_data_cache_events"),
+        minion_data_cache_events external_auth permissive_acl token_dir token_expire
+        token_expire_user_override"),
     error(Tools, "ipc_mode", Not(&["ipc"]), ONLY_UNIX_SOCKETS),
     error(Tools, "master_job_cache", Not(&["local_cache"]),
         "`salt` would look for its jobs there, and show no returns; remove the option"),
     warning(Tools, "auth_events_autosign_grains", Set, "events of sign-ins carry no grains"),
+    warning(Tools, "eauth_acl_module", Set, "rules come only from `external_auth` and from authenticators"),
+    warning(Tools, "eauth_tokens eauth_tokens.cache_driver", Not(&["localfs"]), "tokens are kept only in files"),
+    warning(Tools, "runner_returns", False, "the results of runners are always stored"),
     warning(Tools, "client_acl_verify", False, "only users that this host knows get a key"),
     warning(Tools, "max_event_size", Not(&["1048576"]), "events are never trimmed"),
 

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use salt_crypto::PrivateKey;
-use salt_proto::{MinionId, Value};
+use salt_proto::{Jid, MinionId, Value};
 
 use crate::Failure;
+use crate::master::held::Held;
 use crate::master::intake::Pending;
 use crate::master::secrets::{Rotation, Secrets};
 use crate::master::{PublishError, Published, ReplaceKeyError, StartError};
@@ -46,6 +47,32 @@ pub(in crate::master) trait Backplane: Send + Sync {
     /// this master has published it.
     fn submit_job<'a>(&'a self, job: &'a Arc<Published>)
     -> BoxFuture<'a, Result<(), PublishError>>;
+
+    /// Holds a job for these minions on every master, durably.
+    ///
+    /// After a failure, a call with the same random `ticket` leaves out the minions for which the
+    /// failed one held it, since they may have been sent it by now.
+    fn hold<'a>(
+        &'a self,
+        held: &'a Arc<Held>,
+        minions: &'a [MinionId],
+        ticket: u64,
+    ) -> BoxFuture<'a, Result<(), PublishError>>;
+
+    /// Ends the holding of a job for these minions, durably, and gives those for which this call did
+    /// so. No other call on any master gives the same minion.
+    ///
+    /// After a failure, a call with the same random `ticket` also gives those that the failed one
+    /// released.
+    fn release<'a>(
+        &'a self,
+        jid: &'a Jid,
+        minions: &'a [MinionId],
+        ticket: u64,
+    ) -> BoxFuture<'a, Result<Vec<MinionId>, PublishError>>;
+
+    /// Waits until every job that was confirmed to anyone as held is known here.
+    fn catch_up_on_held(&self) -> BoxFuture<'_, Result<(), PublishError>>;
 
     /// Makes sure that every other master will apply a return. The caller applies it here.
     fn submit_return<'a>(&'a self, pending: &'a Pending) -> BoxFuture<'a, Result<(), Failure>>;

@@ -6,14 +6,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use salt_crypto::PrivateKey;
-use salt_proto::{Call, Calls, MinionId, Publication, Target};
+use salt_proto::{Call, Calls, Jid, MinionId, Publication, Target};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 use tracing::{debug, info, warn};
 
 use super::interface::{Backplane, NextValue, Readiness};
+use super::local_held::LocalHeld;
 use crate::config::{MasterConfig, Part};
 use crate::keys::{AnyKeyStore, DirectoryKeyStore, DropFile, Keys, MasterPki, MemoryKeyStore};
+use crate::master::held::Held;
 use crate::master::intake::Pending;
 use crate::master::node::Node;
 use crate::master::publish::PublishGuard;
@@ -29,6 +31,7 @@ const DROP_FILE_LAG: Duration = Duration::from_mins(1);
 
 pub(super) struct Local {
     node: Arc<Node>,
+    held: Arc<LocalHeld>,
     /// Set while a revoked minion holds the publish key. The key is replaced before its next use,
     /// so that many removals cost one rotation.
     is_compromised: AtomicBool,
@@ -68,7 +71,8 @@ pub(super) async fn open(
 impl Local {
     pub(super) fn new(node: Arc<Node>) -> Self {
         let (is_compromised, last_revocation, drop_file, changing_data) = Default::default();
-        Self { node, is_compromised, last_revocation, drop_file, changing_data }
+        let held = Arc::new(LocalHeld::new(Arc::clone(&node)));
+        Self { node, held, is_compromised, last_revocation, drop_file, changing_data }
     }
 
     fn install(&self, guard: &mut PublishGuard<'_>, secrets: Secrets) {
@@ -120,6 +124,7 @@ impl Backplane for Local {
                 let resources = Arc::clone(resources);
                 blocking(move || resources.load(&cachedir)).await;
             }
+            self.held.load().await;
             context.spawn_until_closing(keys.follow());
             context.spawn_until_closing(Arc::clone(&self).follow_drop_file());
             Ok(())
@@ -153,8 +158,30 @@ impl Backplane for Local {
                 self.install(&mut guard, self.node.vault.secrets().after(Rotation::PublishKey));
             }
             guard.resend(|_| true).await;
-            guard.publish(job, None).await
+            guard.publish(job, None, false).await
         })
+    }
+
+    fn hold<'a>(
+        &'a self,
+        held: &'a Arc<Held>,
+        minions: &'a [MinionId],
+        _: u64,
+    ) -> BoxFuture<'a, Result<(), PublishError>> {
+        Box::pin(self.held.hold(held, minions))
+    }
+
+    fn release<'a>(
+        &'a self,
+        jid: &'a Jid,
+        minions: &'a [MinionId],
+        _: u64,
+    ) -> BoxFuture<'a, Result<Vec<MinionId>, PublishError>> {
+        Box::pin(self.held.release(jid, minions))
+    }
+
+    fn catch_up_on_held(&self) -> BoxFuture<'_, Result<(), PublishError>> {
+        Box::pin(ready(Ok(())))
     }
 
     fn submit_return<'a>(&'a self, _: &'a Pending) -> BoxFuture<'a, Result<(), Failure>> {
@@ -228,6 +255,8 @@ impl Backplane for Local {
             self.is_compromised.store(true, Ordering::SeqCst);
             *self.last_revocation.lock() = Some(Instant::now());
         }
+        let (held, id) = (Arc::clone(&self.held), minion.clone());
+        self.node.context.services.spawn(async move { held.forget(&id).await });
         if self.node.resources.forget(minion) {
             let (node, lock) = (Arc::clone(&self.node), Arc::clone(&self.changing_data));
             let minion = minion.clone();

@@ -4,6 +4,7 @@
 
 mod interface;
 mod local;
+mod local_held;
 #[cfg(feature = "nats")]
 mod nats;
 

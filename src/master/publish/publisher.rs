@@ -15,6 +15,7 @@ use tracing::{debug, info, warn};
 
 use super::resend::{RecentJob, RecentJobs};
 use super::selector::Selector;
+use crate::jobs::is_roll_call;
 use crate::master::context::Context;
 use crate::master::minions::MinionEntry;
 use crate::master::secrets::{Secrets, Vault};
@@ -92,6 +93,14 @@ impl Publisher {
         addresses
     }
 
+    /// A count that grows whenever such a subscriber begins to get publishes.
+    pub(in crate::master) fn anonymous_subscriptions(&self) -> u64 {
+        let ports = self.ports();
+        let all = self.context.ports.iter().zip(&*ports);
+        let anonymous = all.filter(|(ports, _)| ports.transport != Transport::Tcp);
+        anonymous.map(|(_, port)| port.subscriptions_made()).sum()
+    }
+
     pub(in crate::master) async fn lock(&self) -> PublishGuard<'_> {
         PublishGuard { publisher: self, state: self.state.lock().await }
     }
@@ -103,7 +112,7 @@ impl Publisher {
 
     /// Whether to give each minion only a part of a list that names it. Every minion would otherwise
     /// be sent every id, which costs the square of their number.
-    fn may_split(&self, Published { job, selection }: &Published, ids: &[MinionId]) -> bool {
+    fn may_split(&self, Published { job, selection, .. }: &Published, ids: &[MinionId]) -> bool {
         let Context { config, ports, .. } = &*self.context;
         let is_addressed = |ports: &Ports| match ports.transport {
             Transport::Tcp => true,
@@ -149,24 +158,31 @@ impl Publisher {
 }
 
 impl PublishGuard<'_> {
-    /// Sends a job to the minions that subscribe here. A cluster chooses the `serial`.
+    /// Sends a job to the minions that subscribe here. A cluster chooses the `serial`, and says
+    /// whether the job `is_relayed` from another member.
     pub(in crate::master) async fn publish(
         &mut self,
         published: &Arc<Published>,
         serial: Option<u64>,
+        is_relayed: bool,
     ) -> Result<(), PublishError> {
         let Publisher { context, selector, vault, .. } = self.publisher;
-        let Published { job, selection } = &**published;
-        let listed = selector.recipients(published).await?;
+        let sent = published.as_sent();
+        let Published { job, selection, .. } = &*sent;
+        let listed = selector.recipients(&sent).await?;
         let everyone = || selector.minions.keys.accepted_ids();
         let recipients = listed.as_deref().map_or_else(everyone, Arc::from);
         if self.state.rotated.is_some_and(|at| at.elapsed() < SIGN_IN_TIME) {
             self.publisher.await_sign_ins(&recipients).await;
         }
         let bytes = job.to_load().weight() + size_of_val(&*recipients);
-        let announce =
-            || context.events.emit_sized(MasterEvent::Published(Arc::clone(published)), bytes);
-        self.send_job(published, listed.as_deref(), serial, announce).await?;
+        let announce = || {
+            if !is_roll_call(&job.jid) {
+                let event = MasterEvent::Published(Arc::clone(published));
+                context.events.deliver(event, bytes, is_relayed);
+            }
+        };
+        self.send_job(&sent, listed.as_deref(), serial, announce).await?;
         debug!(jid = %job.jid, target = %job.target, "published a job");
 
         // No target reaches just some of a job's resources and leaves out the minions that manage them.

@@ -9,9 +9,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use salt_crypto::KeyId;
-use salt_proto::{MinionId, Publication, Target, Value};
+use salt_proto::{MinionId, Publication, Target};
 use tokio::time::Instant;
 
+use crate::jobs::narrow::{combine, is_by_id};
 use crate::master::{Published, Selection};
 
 /// Longer than a large fleet takes to sign in. Whoever sent an older job has given up on it.
@@ -87,64 +88,19 @@ impl RecentJob {
     pub(super) fn narrowed(&self, has_syndics: bool, is_for_a_syndic: bool) -> Option<Published> {
         let owed = Some(&*self.recipients).filter(|owed| !owed.is_empty())?;
         let mut job = self.job.clone();
-        let is_by_id = matches!(job.target.tgt_type(), "glob" | "list" | "pcre");
         job.target = if is_for_a_syndic {
             let others = self.first_recipients.iter().filter(|id| owed.binary_search(id).is_err());
             match others.cloned().collect::<Vec<_>>().as_slice() {
                 [] => job.target,
                 others => combine(&job.target, &["and", "not"], others)?,
             }
-        } else if is_by_id && !has_syndics {
+        } else if is_by_id(&job.target) && !has_syndics {
             Target::list(owed)
         } else {
             combine(&job.target, &["and"], owed)?
         };
-        Some(Published {
-            job,
-            selection: Selection { matched: owed.into(), ..Selection::default() },
-        })
+        Some(Published::new(job, Selection { matched: owed.into(), ..Selection::default() }))
     }
-}
-
-/// The compound target `( target ) operator L@ids`.
-fn combine(target: &Target, operator: &[&str], ids: &[MinionId]) -> Option<Target> {
-    let mut words = vec!["(".to_owned()];
-    words.extend(as_words(target)?);
-    words.extend([")"].iter().chain(operator).map(|word| word.to_string()));
-    words.push(list_word(ids.iter().map(MinionId::as_str))?);
-    if words.iter().any(|word| word.contains(char::is_whitespace)) {
-        return Target::from_wire(&Value::from_iter(words), "compound", None).ok();
-    }
-    Some(Target::compound(words.join(" ")))
-}
-
-/// A target as words of a compound one.
-fn as_words(target: &Target) -> Option<Vec<String>> {
-    if let Some(ids) = target.listed() {
-        return Some(vec![list_word(ids.iter().map(String::as_str))?]);
-    }
-    let (tgt, delimiter) = (target.tgt(), target.delimiter().unwrap_or_default());
-    let text = tgt.as_str()?;
-    let is_plain = !text.contains('@') && !["and", "or", "not", "(", ")", ""].contains(&text);
-    let word = match target.tgt_type() {
-        "compound" => return Some(text.split_whitespace().map(str::to_owned).collect()),
-        "glob" if is_plain => text.to_owned(),
-        "pcre" => format!("E@{text}"),
-        "ipcidr" => format!("S@{text}"),
-        "pillar_pcre" => format!("J@{text}"),
-        _ if delimiter.chars().count() > 1 => return None,
-        "grain" => format!("G{delimiter}@{text}"),
-        "grain_pcre" => format!("P{delimiter}@{text}"),
-        "pillar" => format!("I{delimiter}@{text}"),
-        _ => return None,
-    };
-    Some(vec![word])
-}
-
-/// `None` if an id has a comma, since its parts could be other minions' ids.
-fn list_word<'a>(ids: impl Iterator<Item = &'a str>) -> Option<String> {
-    let ids: Vec<_> = ids.collect();
-    (!ids.iter().any(|id| id.contains(','))).then(|| format!("L@{}", ids.join(",")))
 }
 
 #[cfg(test)]

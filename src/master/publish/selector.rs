@@ -6,6 +6,7 @@ use std::sync::Arc;
 use salt_proto::target::{Matcher, Nodegroups, Subject, TargetError};
 use salt_proto::{Map, MinionId, Target};
 
+use crate::jobs::{JobKind, Scope, narrow};
 use crate::master::context::Context;
 use crate::master::minions::{Registry, Resources};
 use crate::master::{MinionData, PublishError, Published, Selection};
@@ -23,8 +24,23 @@ impl Selector {
         self: &Arc<Self>,
         target: &Target,
     ) -> Result<Selection, TargetError> {
+        self.select_for(target, None, JobKind::Whole).await
+    }
+
+    /// The minions that a job's target picks within its scope.
+    pub(in crate::master) async fn select_for(
+        self: &Arc<Self>,
+        target: &Target,
+        scope: Option<&Scope>,
+        kind: JobKind,
+    ) -> Result<Selection, TargetError> {
+        if let Some(proven) = scope.filter(|scope| scope.is_proven) {
+            return Ok(self.select_listed(proven.minions.iter().map(MinionId::as_str)));
+        }
+        let among = scope.map(|scope| Arc::clone(&scope.minions));
         if let Some(names) = target.listed() {
-            return Ok(self.select_listed(names.iter().map(String::as_str)));
+            let names = names.iter().map(String::as_str);
+            return Ok(self.select_listed(names.filter(|name| is_among(among.as_deref(), name))));
         }
         // Peers may choose the target, and a regular expression can be slow over a whole fleet.
         let (pool, this, target) = (&self.context.pool, Arc::clone(self), target.clone());
@@ -34,7 +50,29 @@ impl Selector {
             self.check_minion_data().await;
         }
         let this = Arc::clone(self);
-        Ok(pool.run(Class::Jobs, move || this.select_matching(&matcher)).await)
+        Ok(pool
+            .run(Class::Jobs, move || this.select_matching(&matcher, among.as_deref(), kind))
+            .await)
+    }
+
+    /// A target that keeps a job from everyone but the selection.
+    pub(in crate::master) async fn confine(
+        &self,
+        target: &Target,
+        selection: &mut Selection,
+    ) -> Target {
+        // No word of a compound target names a resource by its id alone.
+        if selection.matched.iter().any(|id| self.is_resource(id.as_str())) {
+            selection.uncertain.clear();
+            return Target::list(&selection.matched);
+        }
+        let below = selection.missing.iter().filter(|_| self.context.config.order_masters);
+        let below: Vec<_> = below.filter_map(|name| name.parse().ok()).collect();
+        let (target, mut narrowed) = (target.clone(), selection.clone());
+        let write = move || (narrow::to_selection(&target, &mut narrowed, &below), narrowed);
+        let (target, narrowed) = self.context.pool.run(Class::Jobs, write).await;
+        *selection = narrowed;
+        target
     }
 
     /// The minions that need to see a job, sorted. `None` is all of them.
@@ -42,7 +80,7 @@ impl Selector {
     /// Grains and pillar may have changed since the master saw them, so only ids rule a minion out.
     pub(super) async fn recipients(
         &self,
-        Published { job, selection }: &Published,
+        Published { job, selection, .. }: &Published,
     ) -> Result<Option<Vec<MinionId>>, PublishError> {
         let mut ids = match (self.context.config.order_masters, &self.context.hooks()?.syndics) {
             (false, _) => Vec::new(),
@@ -76,7 +114,7 @@ impl Selector {
         Ok(Some(ids))
     }
 
-    pub(super) fn is_resource(&self, id: &str) -> bool {
+    pub(in crate::master) fn is_resource(&self, id: &str) -> bool {
         !self.resources.hosts_of(id).is_empty()
     }
 
@@ -101,11 +139,31 @@ impl Selector {
         selection
     }
 
-    fn select_matching(&self, matcher: &Matcher) -> Selection {
-        let missing = self.select_listed(matcher.listed()).missing;
+    fn select_matching(
+        &self,
+        matcher: &Matcher,
+        among: Option<&BTreeSet<MinionId>>,
+        kind: JobKind,
+    ) -> Selection {
+        let mut missing =
+            self.select_listed(matcher.listed().filter(|it| is_among(among, it))).missing;
+        let accepted = match among {
+            None => self.minions.keys.accepted_ids(),
+            Some(among) => {
+                let listed = self.select_listed(among.iter().map(MinionId::as_str));
+                // These may be below a syndic.
+                let has_syndics = self.context.config.order_masters;
+                missing.extend(
+                    listed.missing.into_iter().filter(|id| has_syndics && matcher.may_match(id)),
+                );
+                missing.sort_unstable();
+                missing.dedup();
+                listed.matched.into_iter().filter(|id| !self.is_resource(id.as_str())).collect()
+            }
+        };
         let mut selection = Selection { missing, ..Selection::default() };
         let needs_data = matcher.needs_grains() || matcher.needs_pillar();
-        for id in self.minions.keys.accepted_ids().iter() {
+        for id in accepted.iter() {
             let data = needs_data.then(|| self.minions.data(id.as_str())).flatten();
             let is_known = !needs_data || data.as_ref().is_some_and(|d| d.suffices_for(matcher));
             let may_be_lost =
@@ -118,10 +176,15 @@ impl Selector {
             match (matches, is_known) {
                 (true, true) => selection.matched.push(id.clone()),
                 (true, false) => selection.uncertain.push(id.clone()),
+                // It is in the batch because it answered a ping with this target.
+                (false, _) if kind == JobKind::Batch && matcher.may_match(id.as_str()) => {
+                    selection.uncertain.push(id.clone());
+                }
                 (false, _) => {}
             }
         }
-        let resources = self.select_resources(matcher);
+        let mut resources = self.select_resources(matcher);
+        resources.retain(|id| is_among(among, id.as_str()));
         if !resources.is_empty() {
             selection.matched.extend(resources);
             selection.matched.sort_unstable();
@@ -144,6 +207,10 @@ impl Selector {
         }
         matched
     }
+}
+
+fn is_among(scope: Option<&BTreeSet<MinionId>>, id: &str) -> bool {
+    scope.is_none_or(|scope| scope.contains(id))
 }
 
 /// Unpacks only what the target looks at.

@@ -31,6 +31,8 @@ pub(super) struct Anonymous {
     sign_ins: Arc<SignIns>,
     sign_in_queue: Queue,
     command_queue: Queue,
+    /// For the commands that can take long, so that they delay no job that is sent with a key or token.
+    slow_queue: Queue,
 }
 
 /// Requests wait here still packed, since unpacked they can take thirty times the memory.
@@ -49,7 +51,8 @@ impl Anonymous {
         };
         let sign_in_queue = queue("sign_ins", MAX_WAITING_SIGN_INS, MAX_ACTIVE_SIGN_INS);
         let command_queue = queue("tools", MAX_WAITING_COMMANDS, MAX_ACTIVE_COMMANDS);
-        Self { master, router, sign_ins, sign_in_queue, command_queue }
+        let slow_queue = queue("logins", MAX_WAITING_COMMANDS, MAX_ACTIVE_COMMANDS);
+        Self { master, router, sign_ins, sign_in_queue, command_queue, slow_queue }
     }
 
     pub(super) fn receive(
@@ -81,8 +84,11 @@ impl Anonymous {
             // A minion in failover asks this way whether its first master is back.
             "ping" => responder.send(pack(&Map::new().with("cmd", "ping").into())),
             name if ClearRequest::NAMES.contains(&name) => {
+                let options = load.get("kwargs").and_then(Value::as_map).unwrap_or(load);
+                let has = |name| [load, options].iter().any(|it| !it[name].is_nil());
+                let is_slow = matches!(name, "wheel" | "mk_token") || has("password");
                 self.enqueue(
-                    |this| &this.command_queue,
+                    if is_slow { |this| &this.slow_queue } else { |this| &this.command_queue },
                     packed,
                     responder,
                     async move |this, envelope, responder| {

@@ -30,6 +30,20 @@ pub(super) struct Origin {
 }
 
 impl<C> Request<C> {
+    #[cfg(feature = "testing")]
+    pub(crate) fn made_up(
+        master: &Master,
+        minion: &MinionId,
+        body: C,
+    ) -> Result<Self, crate::Failure> {
+        let entry =
+            master.core.accepted(minion.as_str()).ok_or("the minion's key is not accepted")?;
+        Ok(Self {
+            origin: Origin { master: master.clone(), entry, peer: master.local_addr() },
+            body,
+        })
+    }
+
     /// Who sent it: a minion whose key is accepted.
     pub fn minion(&self) -> &MinionId {
         &self.origin.entry.id

@@ -79,7 +79,8 @@ impl Context {
         self.retcode.store(retcode, Ordering::Relaxed);
     }
 
-    pub(super) fn retcode(&self) -> i64 {
+    /// The return code that has been set, or zero.
+    pub fn retcode(&self) -> i64 {
         self.retcode.load(Ordering::Relaxed)
     }
 

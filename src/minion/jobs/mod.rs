@@ -84,6 +84,14 @@ impl Runner {
         }
     }
 
+    /// The context of a job that is not run, and that is cancelled when the minion stops.
+    #[cfg(feature = "testing")]
+    pub(super) fn context_of(&self, uplink: &Arc<Uplink>, publication: Publication) -> Context {
+        let job =
+            Job { publication, uplink: Arc::clone(uplink), cancel: self.cancel.child_token() };
+        Context::new(&job.into(), 0)
+    }
+
     async fn forward(self: Arc<Self>, from: Session, job: Publication, is_probe: bool) {
         let (Some(relay), jid) = (&self.relay, job.jid.clone()) else { return };
         if !is_probe {

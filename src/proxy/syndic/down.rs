@@ -6,6 +6,7 @@ use salt_proto::{Jid, Publication, Value};
 use tracing::debug;
 
 use crate::access::{Blacklist, EXECUTOR_FIELDS, Rules};
+use crate::jobs::is_roll_call;
 use crate::master::PublishError;
 use crate::{Failure, Job, Master, Session};
 
@@ -33,6 +34,10 @@ pub(super) async fn relay(
     publication: Publication,
 ) -> Result<(), Failure> {
     let Publication { jid, mut target, calls, mut fields, .. } = publication;
+    // The master above is looking for its own minions.
+    if is_roll_call(&jid) {
+        return Ok(());
+    }
     // Masters that are each other's syndics get their own jobs back.
     let own_id = master.config().options.get::<Value>("master_id")?;
     if own_id.is_some_and(|own| fields.get("master_id") == Some(&own)) {
@@ -53,7 +58,7 @@ pub(super) async fn relay(
         EXECUTOR_FIELDS.into_iter().for_each(|name| drop(fields.remove(name)));
     }
     origins.0.lock().insert(jid.clone(), from);
-    let mut job = Job::from_calls(target, calls).jid(jid);
+    let mut job = Job::from_calls(target, calls).jid(jid).or_probe();
     for (name, value) in fields {
         if let Some(name) = name.as_str() {
             job = job.field(name, value);

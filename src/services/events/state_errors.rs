@@ -3,7 +3,7 @@
 use salt_proto::commands::PackedReturn;
 use salt_proto::{Map, MinionId, Packed, Value};
 
-use super::bus::{Bus, without_reserved};
+use super::sink::{self, Sink, without_reserved};
 use crate::Pool;
 
 /// Salt fires them for these functions alone, and so not for `state.apply`.
@@ -16,7 +16,12 @@ const MAX_USER_BYTES: usize = 1024;
 const FALSE: &[u8] = b"\xc2";
 
 /// A return that reports success is not read at all. Of the others, only failed states are unpacked.
-pub(super) async fn fire(minion: &MinionId, result: &PackedReturn, pool: &Pool, bus: &Bus) {
+pub(super) async fn fire(
+    minion: &MinionId,
+    result: &PackedReturn,
+    pool: &Pool,
+    to: &mut impl Sink,
+) {
     let user = result.fields.get("user").and_then(Value::as_str);
     let user = user.filter(|user| user.len() <= MAX_USER_BYTES);
     for function in FUNCTIONS {
@@ -26,7 +31,7 @@ pub(super) async fn fire(minion: &MinionId, result: &PackedReturn, pool: &Pool, 
         for (name, state) in failed.await {
             let Some(state) = state.unpack().into_map() else { continue };
             let mut data = without_reserved(state).with("retcode", retcode);
-            bus.fire(&name, data.clone()).await;
+            sink::fire(to, &name, || data.clone()).await;
             let own = Map::new()
                 .with("jid", &result.jid)
                 .with("id", minion)
@@ -38,7 +43,8 @@ pub(super) async fn fire(minion: &MinionId, result: &PackedReturn, pool: &Pool, 
                 data.remove(field.as_str().unwrap_or_default());
                 data.insert(field, value);
             }
-            bus.fire(&format!("salt/job/{}/sub/{minion}/error/{function}", result.jid), data).await;
+            let tag = format!("salt/job/{}/sub/{minion}/error/{function}", result.jid);
+            sink::fire(to, &tag, || data).await;
         }
     }
 }

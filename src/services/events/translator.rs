@@ -5,42 +5,47 @@ use std::collections::HashSet;
 use jiff::Timestamp;
 use salt_proto::{KeyAction, Map, MinionId, PackedMap, Value};
 
-use super::bus::{Bus, without_reserved};
+use super::sink::{Sink, fire, without_reserved};
 use super::state_errors;
 use crate::Master;
-use crate::config::{ConfigError, Options};
 use crate::keys::KeyState;
 use crate::master::{MasterEvent, Published, Returned, SignInOutcome};
 use crate::services::SaltRelease;
 
 #[derive(Debug)]
-pub(super) struct Translator {
-    sign_ins: bool,
-    refreshes: bool,
+pub(in crate::services) struct Translator {
+    /// Whether to fire `salt/auth`.
+    pub(in crate::services) sign_ins: bool,
+    /// Whether to fire `minion/refresh` and `resource/refresh`.
+    pub(in crate::services) refreshes: bool,
     /// New keys that were rejected as they signed in, until that sign-in is announced.
     just_rejected: HashSet<MinionId>,
 }
 
 impl Translator {
-    pub(super) fn new(options: &Options) -> Result<Self, ConfigError> {
-        Ok(Self {
-            sign_ins: options.get("auth_events")?.unwrap_or(true),
-            refreshes: options.get("minion_data_cache_events")?.unwrap_or(true),
-            just_rejected: HashSet::new(),
-        })
+    pub(in crate::services) fn new() -> Self {
+        Self { sign_ins: true, refreshes: true, just_rejected: HashSet::new() }
     }
 
-    pub(super) async fn fire(&mut self, event: &MasterEvent, master: &Master, bus: &Bus) {
-        if !bus.server.has_readers() {
-            return;
-        }
-        let is_3008 = bus.release >= SaltRelease::V3008;
+    /// Gives the sink each of Salt's events that this one stands for.
+    pub(in crate::services) async fn fire(
+        &mut self,
+        event: &MasterEvent,
+        master: &Master,
+        to: &mut impl Sink,
+    ) {
+        let is_3008 = to.release() >= SaltRelease::V3008;
         let (tag, data) = match event {
-            MasterEvent::Published(published) => return fire_job(published, bus).await,
-            MasterEvent::Returned(returned) => return fire_return(returned, master, bus).await,
-            MasterEvent::Fired(fired) if fired.batched => (fired.tag.clone(), fired.to_bus_data()),
+            MasterEvent::Published(published) => return fire_job(published, to).await,
+            MasterEvent::Returned(returned) => return fire_return(returned, master, to).await,
+            MasterEvent::Fired(fired) if fired.batched => {
+                return fire(to, &fired.tag, || fired.to_bus_data()).await;
+            }
             MasterEvent::Fired(fired) => {
-                (fired.tag.clone(), with_request_time(fired.to_bus_data()))
+                return fire(to, &fired.tag, || with_request_time(fired.to_bus_data())).await;
+            }
+            MasterEvent::Announced(event) => {
+                return fire(to, &event.tag, || event.data.clone()).await;
             }
             MasterEvent::Delegated(job) => {
                 let data = Map::new().with("minions", Value::from_iter(&job.minions));
@@ -87,42 +92,42 @@ impl Translator {
             MasterEvent::PublishKeyRotated => {
                 ("key".into(), Map::new().with("rotate_aes_key", true))
             }
-            MasterEvent::Missed(count) => {
-                tracing::error!(count, "the event bus lost events, and disconnects its readers");
-                return bus.server.report_gap();
-            }
             _ => return,
         };
-        bus.fire(&tag, data).await;
+        fire(to, &tag, || data).await;
     }
 }
 
-async fn fire_job(Published { job, selection }: &Published, bus: &Bus) {
-    let (load, minions) = (job.to_load(), selection.expected().collect::<Value>());
-    if bus.release < SaltRelease::V3008 {
-        bus.fire(job.jid.as_str(), Map::new().with("minions", minions.clone())).await;
+async fn fire_job(Published { job, selection, .. }: &Published, to: &mut impl Sink) {
+    let minions = || selection.expected().collect::<Value>();
+    if to.release() < SaltRelease::V3008 {
+        fire(to, job.jid.as_str(), || Map::new().with("minions", minions())).await;
     }
-    let shown = ["jid", "tgt_type", "tgt", "user", "fun", "arg"];
-    let new: Map = shown.into_iter().map(|name| (name, load.get(name).cloned())).collect();
-    let new = new.with("minions", minions).with("missing", selection.missing.clone());
-    bus.fire(&format!("salt/job/{}/new", job.jid), new).await;
-    if bus.release >= SaltRelease::V3007 {
-        bus.fire(&format!("salt/job/{}/publish", job.jid), load).await;
+    let new = || {
+        let (load, shown) = (job.to_load(), ["jid", "tgt_type", "tgt", "user", "fun", "arg"]);
+        let new: Map = shown.into_iter().map(|name| (name, load.get(name).cloned())).collect();
+        new.with("minions", minions()).with("missing", selection.missing.clone())
+    };
+    fire(to, &format!("salt/job/{}/new", job.jid), new).await;
+    if to.release() >= SaltRelease::V3007 {
+        fire(to, &format!("salt/job/{}/publish", job.jid), || job.to_load()).await;
     }
 }
 
-async fn fire_return(returned: &Returned, master: &Master, bus: &Bus) {
+async fn fire_return(returned: &Returned, master: &Master, to: &mut impl Sink) {
     let Returned { minion, result, unprompted } = returned;
-    let mut data = without_reserved(result.fields.clone());
-    if *unprompted {
-        let arg = data.get("arg").or(data.get("fun_args")).cloned();
-        data = data.with("arg", arg).with("tgt", minion).with("tgt_type", "glob");
-    }
-    let data = data.with("cmd", "_return").with("id", minion).with("jid", &result.jid);
-    let data = PackedMap::from(with_request_time(data))
-        .with_packed("return", result.packed_value().clone());
-    bus.fire(&format!("salt/job/{}/ret/{minion}", result.jid), data).await;
-    state_errors::fire(minion, result, master.pool(), bus).await;
+    let data = || {
+        let mut data = without_reserved(result.fields.clone());
+        if *unprompted {
+            let arg = data.get("arg").or(data.get("fun_args")).cloned();
+            data = data.with("arg", arg).with("tgt", minion).with("tgt_type", "glob");
+        }
+        let data = data.with("cmd", "_return").with("id", minion).with("jid", &result.jid);
+        PackedMap::from(with_request_time(data))
+            .with_packed("return", result.packed_value().clone())
+    };
+    fire(to, &format!("salt/job/{}/ret/{minion}", result.jid), data).await;
+    state_errors::fire(minion, result, master.pool(), to).await;
 }
 
 /// Salt shows the `ts` of the request. This master does not keep that, and shows its own time.

@@ -1,161 +1,258 @@
-//! Answers requests from the roots.
+//! Answers requests from the sources, of which the first that has a file serves it.
 
-use std::collections::BTreeMap;
-use std::fs::{File, Metadata};
-use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::path::PathBuf;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Write};
+use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use salt_proto::Excerpt;
 use salt_proto::commands::{Chunk, FileDigest, FileStat, FoundFile, HashReply, ServeFile};
+use sha2::{Digest, Sha256};
+use tokio::time::timeout;
 
-use super::FileServer;
-use super::cache::Cache;
-use crate::Pool;
-use crate::services::roots::{self, Listing, Lookup, MAX_PATH_BYTES, about, leads_out};
+use super::folders::Folders;
+use super::hiding::{Hiding, is_ignored};
+use super::slots::Slots;
+use super::source::{DynFileSource, FileInfo, Kind};
+use crate::runtime::digest::HashType;
+use crate::services::roots::{self, MAX_PATH_BYTES};
+use crate::{Failure, Pool};
 
 const MAX_GZIP_LEVEL: u32 = 9;
+/// More files than a fleet's states use. A full cache takes about 15 MiB.
+const MAX_HASHES: usize = 50_000;
+/// How often to hash a file that changes meanwhile, before giving up.
+const HASH_ATTEMPTS: usize = 3;
+const HASH_READ_BYTES: u64 = 1 << 20;
+/// A call of a source that takes longer is given up, so that it cannot keep a hash locked for good.
+const SOURCE_TIMEOUT: Duration = Duration::from_mins(5);
+
+#[derive(Clone)]
+pub(super) struct Source {
+    pub(super) files: Arc<dyn DynFileSource>,
+    /// The same, if it is a set of roots.
+    pub(super) folders: Option<Folders>,
+}
 
 pub(super) struct Index {
-    pub(super) settings: FileServer,
+    sources: Vec<Source>,
+    hiding: Hiding,
+    buffer_size: usize,
+    hash_type: HashType,
     pool: Pool,
-    cache: Cache,
+    /// By a digest of where the file is, and of its version.
+    hashes: Slots<[u8; 32], String>,
 }
 
-struct Opened {
-    file: File,
-    status: Metadata,
-    full_path: PathBuf,
+/// A file in the source that serves it.
+struct Found {
+    source: Arc<dyn DynFileSource>,
+    position: usize,
+    saltenv: String,
     path: String,
+    info: FileInfo,
 }
-
-/// Picks one kind of path from a listing.
-pub(super) type Kind = fn(&Listing) -> &std::collections::BTreeSet<String>;
 
 impl Index {
-    pub(super) fn new(settings: FileServer, pool: Pool) -> Arc<Self> {
-        Arc::new(Self { settings, cache: Cache::new(pool.clone()), pool })
+    pub(super) fn new(
+        sources: Vec<Source>,
+        hiding: Hiding,
+        buffer_size: usize,
+        hash_type: HashType,
+        pool: Pool,
+    ) -> Self {
+        Self { sources, hiding, buffer_size, hash_type, pool, hashes: Slots::new(MAX_HASHES) }
     }
 
-    pub(super) fn environments(&self) -> Vec<String> {
-        let mut names: Vec<_> = self.settings.roots.names().map(str::to_owned).collect();
-        names.sort();
-        names
+    pub(super) async fn environments(&self) -> Result<Vec<String>, Failure> {
+        let mut names = BTreeSet::new();
+        for source in &self.sources {
+            names.extend(ask(source.files.names()).await?);
+        }
+        Ok(names.into_iter().collect())
     }
 
     pub(super) async fn paths(
-        self: Arc<Self>,
+        &self,
+        kind: Kind,
         saltenv: &str,
         prefix: &str,
-        kind: Kind,
-    ) -> io::Result<Vec<String>> {
-        let prefix = prefix.trim_matches('/');
-        let listing = self.listing(saltenv, prefix).await?;
-        let onwards = kind(&listing).range(prefix.to_owned()..);
-        Ok(onwards.take_while(|path| path.starts_with(prefix)).cloned().collect())
+    ) -> Result<Vec<String>, Failure> {
+        let (prefix, mut all) = (prefix.trim_matches('/'), Vec::new());
+        for source in &self.sources {
+            for path in ask(source.files.paths(kind, saltenv, prefix)).await? {
+                all.extend(self.shows(source, prefix, &path)?.then_some(path));
+            }
+        }
+        all.sort_unstable();
+        all.dedup();
+        Ok(all)
     }
 
     pub(super) async fn links(
-        self: Arc<Self>,
+        &self,
         saltenv: &str,
         prefix: &str,
-    ) -> io::Result<BTreeMap<String, String>> {
-        let prefix = prefix.trim_matches('/');
-        let listing = self.listing(saltenv, prefix).await?;
-        let links = listing.links.iter().filter(|(path, _)| path.starts_with(prefix));
-        Ok(links.map(|(path, target)| (path.clone(), target.clone())).collect())
+    ) -> Result<BTreeMap<String, String>, Failure> {
+        let (prefix, mut all) = (prefix.trim_matches('/'), BTreeMap::new());
+        let is_wanted = |source: &&Source| source.folders.is_some() || !self.hiding.ignore_symlinks;
+        for source in self.sources.iter().filter(is_wanted).collect::<Vec<_>>() {
+            for (path, target) in ask(source.files.link_targets(saltenv, prefix)).await? {
+                if self.shows(source, prefix, &path)? {
+                    all.entry(path).or_insert(target);
+                }
+            }
+        }
+        Ok(all)
     }
 
-    pub(super) async fn find(
-        self: Arc<Self>,
-        saltenv: String,
-        path: String,
-    ) -> io::Result<FoundFile> {
-        let mut found = FoundFile::default();
-        if let Some(opened) = self.pool.clone().io(move || self.open(&saltenv, &path)).await? {
-            found.path = opened.full_path.to_string_lossy().into_owned();
-            found.rel = opened.path;
-            found.stat = Some(roots::stat(&opened.status));
-            found.back = Some("roots".into());
+    /// Whether a path that a source has listed belongs in the reply.
+    fn shows(&self, source: &Source, prefix: &str, path: &str) -> Result<bool, Failure> {
+        if source.folders.is_some() {
+            return Ok(true);
         }
-        Ok(found)
+        if !path.starts_with(prefix) {
+            return Ok(false);
+        }
+        // Minions write to these paths, below a folder of their own.
+        if roots::relative(path).as_deref() != Some(path) {
+            let (name, path) = (source.files.back_end(), Excerpt::of(path));
+            return Err(format!(
+                "the source {name} lists {path}, which is not a plain relative path"
+            )
+            .into());
+        }
+        Ok(!self.hiding.ignores(path)?)
+    }
+
+    pub(super) async fn find(&self, saltenv: &str, path: &str) -> Result<FoundFile, Failure> {
+        let mut reply = FoundFile::default();
+        if let Some(Found { source, path, info, .. }) = self.locate(saltenv, path).await? {
+            reply.path =
+                info.location.as_ref().map_or(path.clone(), |it| it.to_string_lossy().into());
+            (reply.rel, reply.stat, reply.back) =
+                (path, Some(info.stat()), Some(source.back_end().into()));
+        }
+        Ok(reply)
     }
 
     pub(super) async fn hash(
-        self: Arc<Self>,
-        saltenv: String,
-        path: String,
-    ) -> io::Result<(HashReply, Option<FileStat>)> {
-        let index = Arc::clone(&self);
-        let Some(opened) = self.pool.io(move || index.open(&saltenv, &path)).await? else {
-            return Ok((HashReply(None), None));
-        };
-        let kind = self.settings.hash_type;
-        let hash = self.cache.hash(opened.file, &opened.status, kind).await;
-        let digest = FileDigest::new(kind.name(), hash.map_err(|e| about(&opened.full_path, &e))?);
-        Ok((HashReply(Some(digest)), Some(roots::stat(&opened.status))))
-    }
-
-    pub(super) async fn chunk(self: Arc<Self>, request: ServeFile) -> io::Result<Chunk> {
-        let pool = self.pool.clone();
-        pool.io(move || {
-            // A missing file is an error: the minion would take an empty chunk for the file's end.
-            let opened = self.open(&request.saltenv, &request.path)?.ok_or_else(|| {
-                let (path, saltenv) = (Excerpt::of(&request.path), Excerpt::of(&request.saltenv));
-                io::Error::new(io::ErrorKind::NotFound, format!("no file {path} in {saltenv}"))
-            })?;
-            let chunk = read_chunk(&opened, &request, self.settings.buffer_size);
-            chunk.map_err(|error| about(&opened.full_path, &error))
-        })
-        .await
-    }
-
-    /// A listing that has every path that starts with `prefix`, or an error. Minions delete
-    /// whatever a listing lacks, so it must be complete.
-    async fn listing(self: Arc<Self>, saltenv: &str, prefix: &str) -> io::Result<Arc<Listing>> {
-        if !self.settings.roots.has_folders(saltenv)? {
-            return Ok(Arc::default());
+        &self,
+        saltenv: &str,
+        path: &str,
+    ) -> Result<(HashReply, Option<FileStat>), Failure> {
+        for _ in 0..HASH_ATTEMPTS {
+            let Some(file) = self.locate(saltenv, path).await? else {
+                return Ok((HashReply(None), None));
+            };
+            let hash = match file.cache_key() {
+                Some(key) => {
+                    let mut slot = self.hashes.lock(key).await;
+                    if slot.is_none() {
+                        *slot = self.compute_hash(&file).await?;
+                    }
+                    slot.clone()
+                }
+                None => self.compute_hash(&file).await?,
+            };
+            if let Some(hash) = hash {
+                let digest = FileDigest::new(self.hash_type.name(), hash);
+                return Ok((HashReply(Some(digest)), Some(file.info.stat())));
+            }
         }
-        let (index, name) = (Arc::clone(&self), saltenv.to_owned());
-        let list = move |outdated: Option<&Listing>| {
-            let server = &index.settings;
-            let listing = server.with_filter(|filter| server.roots.list(&name, filter))?;
-            listing.warn_of_gaps(&name, outdated);
-            Ok(listing)
-        };
-        let listing = self.cache.listing(saltenv, list).await?;
-        listing.check_complete(prefix).map(|()| listing)
+        Err(format!("{} keeps changing while it is read", Excerpt::of(path)).into())
     }
 
-    /// The file in the first root that has it. Blocks.
-    fn open(&self, saltenv: &str, path: &str) -> io::Result<Option<Opened>> {
-        let FileServer { roots, follow_symlinks, .. } = &self.settings;
+    /// `None` if the file has changed meanwhile.
+    async fn compute_hash(&self, file: &Found) -> Result<Option<String>, Failure> {
+        let read_all = async {
+            let mut hasher = self.hash_type.hasher();
+            for start in (0..file.info.size()).step_by(HASH_READ_BYTES as usize) {
+                let data = file
+                    .read(start..file.info.size().min(start.saturating_add(HASH_READ_BYTES)))
+                    .await?;
+                let update = move |data: Vec<u8>| {
+                    hasher.update(&data);
+                    hasher
+                };
+                hasher = self.pool.sized(data.len(), move || update(data)).await;
+            }
+            Ok(hasher.finish())
+        };
+        let hash: Result<_, Failure> = read_all.await;
+        let now = ask(file.source.info(&file.saltenv, &file.path)).await?;
+        now.is_some_and(|now| now.is_unchanged_since(&file.info)).then_some(hash).transpose()
+    }
+
+    pub(super) async fn chunk(&self, request: ServeFile) -> Result<Chunk, Failure> {
+        // A missing file is an error: the minion would take an empty chunk for the file's end.
+        let file = self.locate(&request.saltenv, &request.path).await?.ok_or_else(|| {
+            format!("no file {} in {}", Excerpt::of(&request.path), Excerpt::of(&request.saltenv))
+        })?;
+        let end = file.info.size().min(request.loc.saturating_add(self.buffer_size as u64));
+        let mut chunk = Chunk::new(&file.path, file.read(request.loc..end).await?);
+        let Some(level) = request.gzip.filter(|level| *level > 0 && !chunk.data.is_empty()) else {
+            return Ok(chunk);
+        };
+        let compress = move || {
+            let level = level.min(MAX_GZIP_LEVEL);
+            let mut encoder = GzEncoder::new(Vec::new(), Compression::new(level));
+            encoder.write_all(&chunk.data)?;
+            (chunk.data, chunk.gzip) = (encoder.finish()?, Some(level));
+            io::Result::Ok(chunk)
+        };
+        Ok(self.pool.compute(compress).await?)
+    }
+
+    async fn locate(&self, saltenv: &str, path: &str) -> Result<Option<Found>, Failure> {
         let Some(Query { saltenv, path, index }) = Query::parse(saltenv, path) else {
             return Ok(None);
         };
-        let only = index.map(|index| nth(roots.paths(saltenv), index)).transpose()?;
-        for root in roots.open(saltenv) {
-            let root = root?;
-            let full_path = root.path().join(&path);
-            if only.as_ref().is_some_and(|only| only != root.path())
-                || self.settings.ignores(&full_path.to_string_lossy())?
-            {
-                continue;
+        for (position, Source { files, folders }) in self.sources.iter().enumerate() {
+            let source: Arc<dyn DynFileSource> = match (folders, index) {
+                (Some(folders), Some(index)) => Arc::new(folders.at(saltenv, index)?),
+                _ => Arc::clone(files),
+            };
+            let Some(info) = ask(source.info(saltenv, &path)).await? else { continue };
+            if folders.is_none() && self.hiding.ignores(&path)? {
+                return Err(is_ignored(&path).into());
             }
-            match root.file(&path)? {
-                // Salt would serve it, although the pattern was written to hide it.
-                Lookup::Found(_) if self.settings.ignores(&path)? => return Err(is_ignored(&path)),
-                Lookup::Found((file, status)) => {
-                    return Ok(Some(Opened { file, status, full_path, path }));
-                }
-                Lookup::Outside if *follow_symlinks => return Err(leads_out(&path)),
-                Lookup::Outside | Lookup::Absent => {}
-            }
+            return Ok(Some(Found { source, position, saltenv: saltenv.into(), path, info }));
         }
         Ok(None)
     }
+}
+
+impl Found {
+    /// Exactly the bytes of a range. A minion would take fewer for the end of the file.
+    async fn read(&self, range: Range<u64>) -> Result<Vec<u8>, Failure> {
+        let changed = || {
+            format!("{} has changed or become shorter while it was read", Excerpt::of(&self.path))
+        };
+        let length = range.end.checked_sub(range.start).ok_or_else(changed)?;
+        if length == 0 {
+            return Ok(Vec::new());
+        }
+        let data = ask(self.source.bytes(&self.saltenv, &self.path, range)).await?;
+        if data.len() as u64 == length { Ok(data) } else { Err(changed().into()) }
+    }
+
+    /// `None` if the source cannot say when the file changes. A file on disk is the same under
+    /// every name, and minions can make up names for environments.
+    fn cache_key(&self) -> Option<[u8; 32]> {
+        let name = self.info.location.is_none().then_some((&self.saltenv, &self.path));
+        let key = (self.position, name, self.info.version.as_ref()?);
+        Some(Sha256::digest(format!("{key:?}")).into())
+    }
+}
+
+async fn ask<T>(call: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    timeout(SOURCE_TIMEOUT, call)
+        .await
+        .map_err(|_| format!("a source of files gave no answer within {SOURCE_TIMEOUT:?}"))?
 }
 
 /// What a minion asks for.
@@ -184,35 +281,4 @@ impl<'a> Query<'a> {
         };
         Some(Self { saltenv: option("saltenv=").unwrap_or(saltenv), path, index: option("index=") })
     }
-}
-
-fn nth(roots: Vec<PathBuf>, index: &str) -> io::Result<PathBuf> {
-    let root = index.parse().ok().and_then(|index| roots.into_iter().nth(index));
-    root.ok_or_else(|| io::Error::other(format!("no root has the index {}", Excerpt::of(index))))
-}
-
-fn is_ignored(path: &str) -> io::Error {
-    let path = Excerpt::of(path);
-    io::Error::other(format!("`file_ignore_glob` or `file_ignore_regex` hides {path}"))
-}
-
-fn read_chunk(opened: &Opened, request: &ServeFile, buffer_size: usize) -> io::Result<Chunk> {
-    let shrunk = || io::Error::new(io::ErrorKind::UnexpectedEof, "the file has become shorter");
-    let left = opened.status.len().checked_sub(request.loc).ok_or_else(shrunk)?;
-    let length = usize::try_from(left).map_or(buffer_size, |left| left.min(buffer_size));
-    let mut file = &opened.file;
-    file.seek(SeekFrom::Start(request.loc))?;
-    // Read into spare capacity, which need not be zeroed first.
-    let mut data = Vec::with_capacity(length);
-    if file.take(length as u64).read_to_end(&mut data)? < length {
-        return Err(shrunk());
-    }
-    let mut chunk = Chunk::new(&opened.path, data);
-    if let Some(level) = request.gzip.filter(|level| *level > 0 && length > 0) {
-        let level = level.min(MAX_GZIP_LEVEL);
-        let mut encoder = GzEncoder::new(Vec::new(), Compression::new(level));
-        encoder.write_all(&chunk.data)?;
-        (chunk.data, chunk.gzip) = (encoder.finish()?, Some(level));
-    }
-    Ok(chunk)
 }

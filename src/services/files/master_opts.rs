@@ -11,7 +11,7 @@ pub(super) struct StateOptions {
 }
 
 impl StateOptions {
-    pub(super) fn new(config: &MasterConfig, environments: Vec<String>) -> Result<Self, Failure> {
+    pub(super) fn new(config: &MasterConfig) -> Result<Self, Failure> {
         let fill = |mut reply: Map, defaults: Map| {
             for (name, default) in defaults {
                 let written = config.options.get::<Value>(name.as_str().unwrap_or_default())?;
@@ -19,11 +19,8 @@ impl StateOptions {
             }
             Ok::<_, Failure>(reply)
         };
-        let nothing = || Value::List(Vec::new());
-        // Minions learn the names, and not where the folders are.
-        let roots: Map = environments.into_iter().map(|name| (name, nothing())).collect();
         let about_environments = fill(
-            Map::new().with("file_roots", roots),
+            Map::new(),
             Map::new()
                 .with("top_file_merging_strategy", "merge")
                 .with("env_order", nothing())
@@ -47,7 +44,15 @@ impl StateOptions {
         Ok(Self { about_environments, all })
     }
 
-    pub(super) fn reply(&self, env_only: bool) -> Map {
-        if env_only { self.about_environments.clone() } else { self.all.clone() }
+    pub(super) fn reply(&self, environments: Vec<String>, env_only: bool) -> Map {
+        // Minions learn the names, and not where the folders are.
+        let roots: Map = environments.into_iter().map(|name| (name, nothing())).collect();
+        if env_only { &self.about_environments } else { &self.all }
+            .clone()
+            .with("file_roots", roots)
     }
+}
+
+fn nothing() -> Value {
+    Value::List(Vec::new())
 }

@@ -1,22 +1,30 @@
 //! The file server.
 
-mod cache;
+mod folders;
+mod hiding;
 mod index;
 mod master_opts;
+mod memory;
 mod service;
+mod slots;
+mod source;
 mod uploads;
 
-use std::io;
+use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use salt_proto::Value;
 use salt_proto::target::TargetError;
-use salt_proto::{Excerpt, Value};
 
 use super::Roots;
-use super::roots::Filter;
 use crate::config::{ConfigError, MasterConfig, Options, Part};
 use crate::runtime::digest::HashType;
 use crate::runtime::patterns::Patterns;
+use hiding::Hiding;
+pub use memory::MemoryFiles;
+use source::DynFileSource;
+pub use source::{FileInfo, FileSource};
 use uploads::Uploads;
 
 const DEFAULT_BUFFER_SIZE: usize = 1 << 20;
@@ -24,7 +32,11 @@ const DEFAULT_BUFFER_SIZE: usize = 1 << 20;
 const MAX_BUFFER_SIZE: usize = 50 << 20;
 const DEFAULT_MAX_UPLOAD_MIB: u64 = 100;
 
-/// Serves `salt://` files, and with them states and custom modules: Salt's `roots` back end.
+/// Serves `salt://` files, and with them states and custom modules, from folders and from any
+/// number of other [sources](FileSource).
+///
+/// As with Salt's `fileserver_backend`, listings are merged, and the first source that has a file
+/// serves it.
 ///
 /// ```no_run
 /// # use saltstack_sdk::{config::MasterConfig, master::Master, services::{FileServer, Roots}};
@@ -36,28 +48,60 @@ const DEFAULT_MAX_UPLOAD_MIB: u64 = 100;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct FileServer {
-    roots: Roots,
-    ignored: Patterns,
-    ignore_symlinks: bool,
-    /// False only under `fileserver_followsymlinks: false`. Links are then listed as they are.
-    follow_symlinks: bool,
+    back_ends: Vec<BackEnd>,
+    hiding: Hiding,
     buffer_size: usize,
     hash_type: HashType,
     uploads: Option<Uploads>,
 }
 
+#[derive(Clone)]
+enum BackEnd {
+    /// These become a source once the server's other settings are final.
+    Roots(Roots),
+    Other(Arc<dyn DynFileSource>),
+}
+
+impl fmt::Debug for BackEnd {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Roots(roots) => roots.fmt(f),
+            Self::Other(source) => source.back_end().fmt(f),
+        }
+    }
+}
+
 impl FileServer {
     /// Serves these folders, and takes no uploads.
     pub fn new(roots: Roots) -> Self {
+        Self::empty().roots(roots)
+    }
+
+    /// Serves nothing until it is given a source, and takes no uploads.
+    pub fn empty() -> Self {
         Self {
-            roots,
-            ignored: Patterns::default(),
-            ignore_symlinks: false,
-            follow_symlinks: true,
+            back_ends: Vec::new(),
+            hiding: Hiding {
+                ignored: Patterns::default(),
+                ignore_symlinks: false,
+                follow_symlinks: true,
+            },
             buffer_size: DEFAULT_BUFFER_SIZE,
             hash_type: HashType::default(),
             uploads: None,
         }
+    }
+
+    /// Adds folders, behind the sources that it has.
+    pub fn roots(mut self, roots: Roots) -> Self {
+        self.back_ends.push(BackEnd::Roots(roots));
+        self
+    }
+
+    /// Adds a source, behind those that it has.
+    pub fn source(mut self, source: impl FileSource) -> Self {
+        self.back_ends.push(BackEnd::Other(Arc::new(source)));
+        self
     }
 
     /// Serves `file_roots` as Salt's options say. Blocks, to expand wildcards in them.
@@ -73,8 +117,8 @@ impl FileServer {
                 |error| options.invalid("file_ignore_regex", format!("valid patterns: {error}"));
             server = server.ignore_regex(&pattern).map_err(invalid)?;
         }
-        server.ignore_symlinks = options.get("fileserver_ignoresymlinks")?.unwrap_or(false);
-        server.follow_symlinks = options.get("fileserver_followsymlinks")?.unwrap_or(true);
+        server.hiding.ignore_symlinks = options.get("fileserver_ignoresymlinks")?.unwrap_or(false);
+        server.hiding.follow_symlinks = options.get("fileserver_followsymlinks")?.unwrap_or(true);
         server.buffer_size = number(options, "file_buffer_size")?.unwrap_or(DEFAULT_BUFFER_SIZE);
         if !(1..=MAX_BUFFER_SIZE).contains(&server.buffer_size) {
             return Err(
@@ -96,20 +140,21 @@ impl FileServer {
     ///
     /// A file is not listed if its relative path fits, and not served if that or its full path does.
     pub fn ignore_glob(mut self, pattern: &str) -> Self {
-        self.ignored.add_glob(pattern);
+        self.hiding.ignored.add_glob(pattern);
         self
     }
 
     /// Hides the paths in which a Python regular expression matches anywhere, as
     /// [`ignore_glob`](Self::ignore_glob) does.
     pub fn ignore_regex(mut self, pattern: &str) -> Result<Self, TargetError> {
-        self.ignored.add_search(pattern)?;
+        self.hiding.ignored.add_search(pattern)?;
         Ok(self)
     }
 
     /// Leaves symbolic links out of listings. As in Salt, they can still be fetched by name.
-    pub fn ignore_symlinks(self, ignore_symlinks: bool) -> Self {
-        Self { ignore_symlinks, ..self }
+    pub fn ignore_symlinks(mut self, ignore_symlinks: bool) -> Self {
+        self.hiding.ignore_symlinks = ignore_symlinks;
+        self
     }
 
     /// Sets the size of a chunk, 1 MiB, within 1 byte to 50 MiB.
@@ -125,22 +170,6 @@ impl FileServer {
     /// Stores what minions push under `<folder>/<minion>/files/`, up to `max_bytes` a file.
     pub fn uploads(self, folder: impl Into<PathBuf>, max_bytes: u64) -> Self {
         Self { uploads: Some(Uploads { folder: folder.into(), max_bytes }), ..self }
-    }
-
-    /// As in Salt, listings ask about the relative path, and downloads about the full one.
-    fn ignores(&self, path: &str) -> io::Result<bool> {
-        self.ignored.matches(path).ok_or_else(|| {
-            io::Error::other(format!("`file_ignore_regex` takes too long on {}", Excerpt::of(path)))
-        })
-    }
-
-    /// Runs work with the filter that these settings make for listings.
-    fn with_filter<T>(&self, work: impl FnOnce(Filter<'_>) -> T) -> T {
-        work(Filter {
-            skip_links: self.ignore_symlinks,
-            follow_links: self.follow_symlinks,
-            hides: &|path| self.ignores(path),
-        })
     }
 }
 

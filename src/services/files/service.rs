@@ -9,43 +9,51 @@ use salt_proto::commands::{
     MasterOpts, MasterTops, ServeFile, SymlinkList,
 };
 
-use super::index::Index;
+use super::folders::Folders;
+use super::index::{Index, Source};
 use super::master_opts::StateOptions;
-use super::{FileServer, uploads};
+use super::source::Kind;
+use super::{BackEnd, FileServer, uploads};
 use crate::Failure;
 use crate::master::{Request, Service, Setup};
 
 impl Service for FileServer {
     async fn start(self, setup: &mut Setup) -> Result<(), Failure> {
-        let pool = setup.master().pool().clone();
-        let check = move || self.with_filter(|filter| self.roots.check(filter)).map(|()| self);
-        let index = Index::new(pool.io(check).await?, pool.clone());
-        let options = Arc::new(StateOptions::new(setup.master().config(), index.environments())?);
-        setup.route(async move |r: Request<MasterOpts>| Ok(options.reply(r.env_only)));
+        let Self { back_ends, hiding, buffer_size, hash_type, uploads } = self;
+        let (pool, mut sources) = (setup.master().pool().clone(), Vec::new());
+        for back_end in back_ends {
+            sources.push(match back_end {
+                BackEnd::Other(files) => Source { files, folders: None },
+                BackEnd::Roots(roots) => {
+                    let folders = Folders::open(roots, hiding.clone(), pool.clone()).await?;
+                    Source { files: Arc::new(folders.clone()), folders: Some(folders) }
+                }
+            });
+        }
+        let index = Arc::new(Index::new(sources, hiding, buffer_size, hash_type, pool.clone()));
+        let options = Arc::new(StateOptions::new(setup.master().config())?);
         setup.route(async |_: Request<MasterTops>| Ok(BTreeMap::new()));
+        setup.route(async move |r: Request<FileRecv>| {
+            Ok(pool.io(move || uploads::receive(uploads.as_ref(), r.minion(), &r)).await?)
+        });
 
         let mut routes = Routes { setup, index };
-        routes.add(async |index, _: FileEnvs| Ok(index.environments()));
-        routes.add(async |index, r: FileList| {
-            index.paths(&r.saltenv, &r.prefix, |all| &all.files).await
+        routes.add(async move |index, r: MasterOpts| {
+            Ok(options.reply(index.environments().await?, r.env_only))
         });
-        routes.add(async |index, r: DirList| {
-            index.paths(&r.saltenv, &r.prefix, |all| &all.folders).await
-        });
+        routes.add(async |index, _: FileEnvs| index.environments().await);
+        routes
+            .add(async |index, r: FileList| index.paths(Kind::Files, &r.saltenv, &r.prefix).await);
+        routes
+            .add(async |index, r: DirList| index.paths(Kind::Folders, &r.saltenv, &r.prefix).await);
         routes.add(async |index, r: EmptyDirList| {
-            index.paths(&r.saltenv, &r.prefix, |all| &all.empty_folders).await
+            index.paths(Kind::EmptyFolders, &r.saltenv, &r.prefix).await
         });
         routes.add(async |index, r: SymlinkList| index.links(&r.saltenv, &r.prefix).await);
-        routes.add(async |index, r: FileFind| index.find(r.saltenv, r.path).await);
-        routes.add(async |index, r: FileHash| Ok(index.hash(r.saltenv, r.path).await?.0));
-        routes.add(async |index, r: FileHashAndStat| index.hash(r.saltenv, r.path).await);
+        routes.add(async |index, r: FileFind| index.find(&r.saltenv, &r.path).await);
+        routes.add(async |index, r: FileHash| Ok(index.hash(&r.saltenv, &r.path).await?.0));
+        routes.add(async |index, r: FileHashAndStat| index.hash(&r.saltenv, &r.path).await);
         routes.add(async |index, r: ServeFile| index.chunk(r).await);
-
-        let Routes { setup, index } = routes;
-        setup.route(async move |r: Request<FileRecv>| {
-            let receive = move || uploads::receive(index.settings.uploads.as_ref(), r.minion(), &r);
-            Ok(pool.io(receive).await?)
-        });
         Ok(())
     }
 }
@@ -59,9 +67,9 @@ impl Routes<'_> {
     fn add<C: Command, F, Fut>(&mut self, answer: F)
     where
         F: FnOnce(Arc<Index>, C) -> Fut + Clone + Send + Sync + 'static,
-        Fut: Future<Output = std::io::Result<C::Reply>> + Send + 'static,
+        Fut: Future<Output = Result<C::Reply, Failure>> + Send + 'static,
     {
         let index = Arc::clone(&self.index);
-        self.setup.route(async move |r: Request<C>| Ok(answer(index, r.into_body()).await?));
+        self.setup.route(move |r: Request<C>| answer(index, r.into_body()));
     }
 }

@@ -1,157 +1,32 @@
-//! Salt's `local_cache`: a folder for each job, and in it a folder for each minion's return.
+//! Writing jobs and returns durably.
 
 use std::collections::{BTreeSet, HashSet};
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use hashlink::LruCache;
 use parking_lot::Mutex;
 use salt_proto::commands::PackedReturn;
 use salt_proto::msgpack::Style;
-use salt_proto::{Jid, Map, MinionId, Packed, PackedMap, Value};
+use salt_proto::{Jid, Map, MinionId, PackedMap, Value};
 use tokio::sync::watch;
 
-use super::HashType;
-use super::packed;
-use crate::Failure;
-use crate::config::{ConfigError, MasterConfig};
-use crate::master::{Published, Returned, Service, Setup};
+use super::layout::{END_TIME_FILE, FILE_MODE, JID_FILE, LOAD_FILE, Layout, MINIONS_FILE};
+use super::layout::{OUT_FILE, RETURN_FILE, read_whole};
+use crate::master::{Returned, StoredJob};
 use crate::runtime::disk::{self, PUBLIC_FOLDER, cannot};
 use crate::runtime::pool::Pool;
 use crate::runtime::sync_group::SyncGroup;
+use crate::services::packed;
 
-/// Returns hold secrets. The group is that of the users in `publisher_acl`.
-const FILE_MODE: u32 = 0o640;
-/// How late a job may expire. Each round looks at every job's folder.
-const EXPIRY_INTERVAL: Duration = Duration::from_mins(10);
 /// The jobs whose files are known to be whole. A return for any other job checks them first.
 const MAX_KNOWN_JOBS: usize = 1024;
 
-const JID_FILE: &str = "jid";
-const END_TIME_FILE: &str = "endtime";
-const LOAD_FILE: &str = ".load.p";
-const MINIONS_FILE: &str = ".minions.p";
-const RETURN_FILE: &str = "return.p";
-const OUT_FILE: &str = "out.p";
-
-/// Keeps jobs and their returns on disk in Salt's layout, where `salt` and `salt-run jobs.*` look.
-///
-/// A return and its job are synced to the disk before the minion hears that the return arrived, so
-/// they survive a power cut. Returns that arrive together share one flush.
-///
-/// ```no_run
-/// # use saltstack_sdk::{Master, config::MasterConfig, services::JobCache};
-/// # async fn run() -> Result<(), saltstack_sdk::Failure> {
-/// let config = MasterConfig::load("/etc/salt")?;
-/// let service = JobCache::from_config(&config)?.keep(None);
-/// let master = Master::builder(config).service(service).start().await?;
-/// # Ok(()) }
-/// ```
-#[derive(Debug)]
-pub struct JobCache {
-    folder: PathBuf,
-    hash_type: HashType,
-    keep: Option<Duration>,
-    keep_returns: bool,
-    keep_end_time: bool,
-}
-
-impl JobCache {
-    /// A cache in `<cachedir>/jobs` that keeps jobs for a day.
-    pub fn new(cachedir: impl AsRef<Path>) -> Self {
-        Self {
-            folder: cachedir.as_ref().join("jobs"),
-            hash_type: HashType::default(),
-            keep: Some(Duration::from_hours(24)),
-            keep_returns: true,
-            keep_end_time: false,
-        }
-    }
-
-    /// Reads `cachedir`, `job_cache`, `keep_jobs_seconds` (or `keep_jobs`), `hash_type` and
-    /// `job_cache_store_endtime`.
-    pub fn from_config(config: &MasterConfig) -> Result<Self, ConfigError> {
-        let (options, mut cache) = (&config.options, Self::new(super::cachedir(config)?));
-        for (name, unit) in [("keep_jobs", 3600.0), ("keep_jobs_seconds", 1.0)] {
-            if let Some(count) = options.get::<f64>(name)? {
-                let keep = Duration::try_from_secs_f64(count * unit);
-                let keep =
-                    keep.map_err(|_| options.invalid(name, "a time that is not negative"))?;
-                cache = cache.keep(Some(keep));
-            }
-        }
-        cache.keep_returns = options.get("job_cache")?.unwrap_or(true);
-        cache.keep_end_time = options.get("job_cache_store_endtime")?.unwrap_or(false);
-        cache.hash_type = HashType::configured(options)?;
-        Ok(cache)
-    }
-
-    /// Keeps jobs for this long, or for ever with `None` or, as in Salt, zero.
-    #[must_use]
-    pub fn keep(self, keep: Option<Duration>) -> Self {
-        Self { keep: keep.filter(|keep| !keep.is_zero()), ..self }
-    }
-
-    fn folder_of(&self, jid: &Jid) -> PathBuf {
-        let mut hasher = self.hash_type.hasher();
-        hasher.update(jid.as_str().as_bytes());
-        let hash = hasher.finish();
-        let (first, rest) = hash.split_at(2);
-        self.folder.join(first).join(rest)
-    }
-
-    fn expire(&self, keep: Duration) {
-        let entries = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
-        for job in entries(&self.folder).flat_map(|group| entries(&group.path())) {
-            let created = fs::metadata(job.path().join(JID_FILE)).or_else(|_| job.metadata());
-            let age =
-                created.and_then(|file| file.modified()).ok().and_then(|at| at.elapsed().ok());
-            if age.is_some_and(|age| age > keep)
-                && let Err(error) = disk::if_found(fs::remove_dir_all(job.path()))
-            {
-                tracing::warn!("{}", cannot("remove", &job.path(), &error));
-            }
-        }
-    }
-}
-
-impl Service for JobCache {
-    async fn start(self, setup: &mut Setup) -> Result<(), Failure> {
-        let pool = setup.master().pool().clone();
-        let this = Arc::new(pool.clone().io(move || Store::open(self, pool)).await?);
-
-        let store = Arc::clone(&this);
-        setup.store_jobs(async move |published: Arc<Published>| {
-            let pool = store.pool.clone();
-            Ok(pool.io(move || store.write_published(&published)).await?)
-        });
-        if this.cache.keep_returns {
-            let store = Arc::clone(&this);
-            setup.store_returns(async move |returned| Ok(store.store_return(returned).await?));
-        }
-        if let Some(keep) = this.cache.keep {
-            let master = setup.master().clone();
-            setup.spawn(async move {
-                loop {
-                    let store = Arc::clone(&this);
-                    this.pool.io(move || store.cache.expire(keep)).await;
-                    let pause = keep.clamp(Duration::from_secs(1), EXPIRY_INTERVAL);
-                    let Err(_) = tokio::time::timeout(pause, master.closing()).await else {
-                        return;
-                    };
-                }
-            });
-        }
-        Ok(())
-    }
-}
-
 /// The cache of a running master.
-struct Store {
-    cache: JobCache,
+pub(super) struct Store {
+    cache: Layout,
     pool: Pool,
     syncs: SyncGroup,
     /// Whether each known job's files have been synced. The job's first returns do that, so that
@@ -184,7 +59,8 @@ impl Drop for ReturnLock {
 }
 
 impl Store {
-    fn open(cache: JobCache, pool: Pool) -> io::Result<Self> {
+    /// Blocks.
+    pub(super) fn open(cache: Layout, pool: Pool) -> io::Result<Self> {
         disk::create_folder(&cache.folder, PUBLIC_FOLDER)
             .map_err(|error| cannot("create", &cache.folder, &error))?;
         Ok(Self {
@@ -197,11 +73,8 @@ impl Store {
         })
     }
 
-    async fn store_return(self: Arc<Self>, returned: Arc<Returned>) -> io::Result<()> {
+    pub(super) async fn store_return(self: Arc<Self>, returned: Arc<Returned>) -> io::Result<()> {
         let (minion, jid) = (&returned.minion, returned.result.jid.clone());
-        if returned.result.is_uncached() {
-            return Ok(());
-        }
         let is_taken = minion == JID_FILE || (self.cache.keep_end_time && minion == END_TIME_FILE);
         if is_taken || minion.as_str().starts_with('.') {
             tracing::warn!("the job cache cannot store a return from a minion with this id");
@@ -294,8 +167,12 @@ impl Store {
         packed::write_bytes(&path, &content, FILE_MODE).map(|()| true)
     }
 
-    fn write_published(&self, Published { job, selection }: &Published) -> io::Result<()> {
-        self.write_job(&job.jid, job.to_load().with("cmd", "publish"), selection.expected())
+    /// Blocks.
+    pub(super) fn write_published(
+        &self,
+        StoredJob { job, minions, .. }: &StoredJob,
+    ) -> io::Result<()> {
+        self.write_job(&job.jid, job.to_load().with("cmd", "publish"), minions.iter())
     }
 
     /// Writes those of a job's files that are missing or damaged. A load without `cmd` is a stand-in
@@ -345,16 +222,10 @@ impl Store {
     }
 }
 
-/// A file's value, or `None` if the file is missing or a crash has left it empty or damaged.
-fn read_whole(path: &Path) -> io::Result<Option<Packed>> {
-    match fs::read(path) {
-        Err(error) if disk::is_exhaustion(&error) => Err(cannot("read", path, &error)),
-        content => Ok(content.ok().and_then(|content| Packed::new(content.into()).ok())),
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use futures_util::FutureExt;
     use salt_proto::commands::JobReturn;
 
@@ -363,7 +234,7 @@ mod tests {
 
     fn open() -> (tempfile::TempDir, Arc<Store>, Jid) {
         let cachedir = tempfile::tempdir().unwrap();
-        let store = Store::open(JobCache::new(&cachedir), Pool::new()).unwrap();
+        let store = Store::open(Layout::new(cachedir.path()), Pool::new()).unwrap();
         (cachedir, store.into(), "1".parse().unwrap())
     }
 

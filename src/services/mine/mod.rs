@@ -2,6 +2,7 @@ mod reader;
 mod store;
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use salt_proto::commands::{MineDelete, MineEntry, MineFlush, MineGet, MineUpdate};
@@ -10,8 +11,8 @@ use tokio::sync::Mutex;
 
 use self::reader::Reader;
 use self::store::{BANK, Entries, Store, check_size, pack, to_map, unpack};
-use super::minion_cache::MinionCache;
-use super::minions;
+use super::minion_cache::{MinionCache, mine_values};
+use super::{SaltRelease, minions};
 use crate::access::Acl;
 use crate::config::{ConfigError, MasterConfig};
 use crate::keys::KeyState::Accepted;
@@ -47,6 +48,20 @@ impl Mine {
     /// A mine in memory, without `mine_get` rules.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// A mine that outlives a restart in this folder, laid out as that release of Salt does. With
+    /// `preserve`, a minion's file also outlives its key.
+    pub fn on_disk(cachedir: impl Into<PathBuf>, release: SaltRelease, preserve: bool) -> Self {
+        let mut cache = MinionCache::new(cachedir.into(), release);
+        cache.preserve = preserve;
+        Self { store: Store::new(Some(cache)), ..Self::default() }
+    }
+
+    /// Lets each minion read only the functions that its rules name, as `mine_get` does.
+    #[must_use]
+    pub fn readers(self, acl: Acl) -> Self {
+        Self { readable: Some(acl), ..self }
     }
 
     /// Reads `mine_get`, `minion_data_cache`, `enforce_mine_cache` and `preserve_minion_cache`, and
@@ -243,7 +258,8 @@ impl Service for Mine {
         let (mut events, master) = (setup.master().events(), setup.master().clone());
         let (replica, writing) = Default::default();
         let server = Server { mine: Arc::new(self), master, replica, writing };
-        let [updated, read, deleted, flushed, shared, seeded] = [(); 6].map(|()| server.clone());
+        let [updated, read, deleted, flushed, shared, seeded, asked] =
+            [(); 7].map(|()| server.clone());
         setup.route(move |request| updated.update(request));
         setup.route(move |request| read.get(request));
         setup.route(move |request: Request<MineDelete>| {
@@ -252,6 +268,11 @@ impl Service for Mine {
         });
         setup.route(move |request: Request<MineFlush>| {
             flushed.change_own(request.minion().clone(), Entries::clear)
+        });
+        setup.read_mine(async move |minion| {
+            asked.drop_cleared(vec![minion.clone()]).await?;
+            let pool = asked.master.pool().clone();
+            Ok(pool.compute(move || mine_values(to_map(&asked.mine.store.entries(&minion)))).await)
         });
         let replica = setup.replicate(BANK, async move |minion, value| {
             shared.write(move |store| store.adopt(&minion, pack(value.decode()?)?)).await

@@ -9,7 +9,8 @@ use salt_proto::{Call, Calls, Excerpt, MinionId, Target, Value};
 use serde::Serialize;
 
 use self::results::Results;
-use crate::access::{Acl, Blacklist};
+use super::{RunnerContext, RunnerSource, Runners};
+use crate::access::{Acl, Blacklist, RunnerKind};
 use crate::config::{ConfigError, MasterConfig, parse_arguments};
 use crate::master::{MasterEvent, PublishError, Service, Setup};
 use crate::runtime::hook::{Hook, hook};
@@ -43,6 +44,7 @@ pub struct Peers {
     run: Acl,
     blacklist: Blacklist,
     may_revoke: bool,
+    runners: Runners,
     runner: Option<Hook<RunnerCall, Value>>,
     results: Mutex<Results>,
 }
@@ -59,7 +61,19 @@ pub struct RunnerCall {
     pub master: Master,
 }
 
+impl Default for Peers {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 impl Peers {
+    /// Lets no minion send a job or call a runner yet, and lets each withdraw its own key.
+    pub fn new() -> Self {
+        let (publish, run, blacklist, runners, results) = Default::default();
+        Self { publish, run, blacklist, may_revoke: true, runners, runner: None, results }
+    }
+
     /// Reads `peer`, `peer_run`, `allow_minion_key_revoke` and the `modules` of
     /// `publisher_acl_blacklist`.
     pub fn from_config(config: &MasterConfig) -> Result<Self, ConfigError> {
@@ -69,12 +83,41 @@ impl Peers {
             run: Acl::for_minions(options, "peer_run")?.unwrap_or_default(),
             blacklist: Blacklist::read(options)?,
             may_revoke: options.get("allow_minion_key_revoke")?.unwrap_or(true),
-            runner: None,
-            results: Mutex::default(),
+            ..Self::new()
         })
     }
 
-    /// Runs the functions that `peer_run` allows. Its captures are cloned for each call.
+    /// Says which minions may send which jobs, as `peer` does.
+    #[must_use]
+    pub fn allow_jobs(self, publish: Acl) -> Self {
+        Self { publish, ..self }
+    }
+
+    /// Says which minions may call which runners, as `peer_run` does.
+    #[must_use]
+    pub fn allow_runners(self, run: Acl) -> Self {
+        Self { run, ..self }
+    }
+
+    /// Forbids its functions to every minion.
+    #[must_use]
+    pub fn blacklist(self, blacklist: Blacklist) -> Self {
+        Self { blacklist, ..self }
+    }
+
+    /// Sets whether a minion may withdraw its own key.
+    #[must_use]
+    pub fn allow_key_revoke(self, may_revoke: bool) -> Self {
+        Self { may_revoke, ..self }
+    }
+
+    /// Serves these runners, ahead of those that are added later. No minion can call a wheel function.
+    #[must_use]
+    pub fn runners(self, runners: impl RunnerSource) -> Self {
+        Self { runners: self.runners.source(runners), ..self }
+    }
+
+    /// Runs the other functions that `peer_run` allows. Its captures are cloned for each call.
     #[must_use]
     pub fn runner<R: Serialize, F, Fut>(self, runner: F) -> Self
     where
@@ -150,8 +193,20 @@ impl Peers {
             tracing::warn!(function = %Excerpt::of(&call.function), "refused a call: `peer_run` does not allow it");
             return Ok(Value::Map(Default::default()));
         }
+        if call.function == "match.compound_matches" {
+            return compound_matches(&master, call).await;
+        }
+        let mut context = RunnerContext::new(
+            &master,
+            RunnerKind::Runner,
+            &call.function,
+            &format!("peer:{minion}"),
+        );
+        context.minion = Some(minion.clone());
+        if let Some(result) = self.runners.call(context, call.arguments.clone()).await? {
+            return Ok(result);
+        }
         match &self.runner {
-            _ if call.function == "match.compound_matches" => compound_matches(&master, call).await,
             Some(runner) => runner(RunnerCall { minion, call, master }).await,
             None => Err(format!("the application supplies no runner for {}", call.function).into()),
         }

@@ -14,9 +14,13 @@ const FIRST_3006_WITH_LENGTHS: u32 = 26;
 ///
 /// Releases differ in how events are framed and where minion data is cached.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum SaltRelease {
+#[non_exhaustive]
+pub enum SaltRelease {
+    /// 3006.26 or a later 3006.
     V3006,
+    /// Any 3007.
     V3007,
+    /// Any 3008.
     #[default]
     V3008,
 }
@@ -73,8 +77,9 @@ impl Version {
 }
 
 impl SaltRelease {
-    /// Blocks, the first time that it has to look for Salt.
-    pub(super) fn of(config: &MasterConfig) -> Result<Self, ConfigError> {
+    /// The release that `salt_release` names, or else the one that is installed. Blocks, the first
+    /// time that it has to look for Salt.
+    pub fn of(config: &MasterConfig) -> Result<Self, ConfigError> {
         Ok(Version::of(config)?.release)
     }
 

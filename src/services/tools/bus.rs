@@ -1,31 +1,78 @@
-//! Putting events on Salt's event sockets.
+//! Between a master's events and Salt's event sockets.
 
-use jiff::Timestamp;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
 use salt_proto::frame::event;
-use salt_proto::{Map, PackedMap};
+use salt_proto::{BusEvent, PackedMap};
 use salt_transport::EventServer;
+use tokio::sync::mpsc;
 
+use crate::master::MasterEvent;
+use crate::runtime::disk::{self, cannot};
 use crate::services::SaltRelease;
+use crate::services::events::{Sink, Translator};
+use crate::{Events, Failure, Master};
 
-/// Fields of a job's event that Salt's tools trust to come from the master. They say who else is
-/// expected, that the job failed, or which minion returned.
-const RESERVED_FIELDS: [&str; 7] =
-    ["minions", "missing", "error", "resource_id", "syndic", "id", "cmd"];
+/// `salt` looks for this file to tell whether a master is running, and never opens it.
+const RUNNING_MARKER: &str = "publish_pull.ipc";
 
-/// The event sockets, for the listeners of one release.
+/// The event sockets and the marker file, which are removed when this is dropped.
 #[derive(Debug)]
 pub(super) struct Bus {
     pub(super) server: EventServer,
-    pub(super) release: SaltRelease,
+    release: SaltRelease,
+    marker: PathBuf,
 }
 
 impl Bus {
-    /// Stamps an event with the time, and waits until the sockets have capacity for it.
-    pub(super) async fn fire(&self, tag: &str, data: impl Into<PackedMap>) {
-        let offset = if self.release >= SaltRelease::V3008 { "+00:00" } else { "" };
-        let stamp = format!("{}{offset}", Timestamp::now().strftime("%Y-%m-%dT%H:%M:%S%.6f"));
-        let mut data = data.into();
-        data.fields_mut().insert("_stamp", stamp);
+    /// Blocks.
+    pub(super) fn new(
+        server: EventServer,
+        release: SaltRelease,
+        sock_dir: &Path,
+    ) -> Result<Self, Failure> {
+        let marker = sock_dir.join(RUNNING_MARKER);
+        disk::replace_unsynced(&marker, b"", disk::OWNER_FILE)
+            .map_err(|error| cannot("write", &marker, &error))?;
+        Ok(Self { server, release, marker })
+    }
+
+    /// Puts the master's events on the sockets, until the last has been read.
+    pub(super) async fn follow(
+        &self,
+        master: &Master,
+        mut events: Events<MasterEvent>,
+        mut translator: Translator,
+    ) {
+        while let Some(event) = events.next().await {
+            match event {
+                _ if !self.server.has_readers() => {}
+                MasterEvent::Missed(count) => {
+                    tracing::error!(
+                        count,
+                        "the event bus lost events, and disconnects its readers"
+                    );
+                    self.server.report_gap();
+                }
+                event => translator.fire(&event, master, &mut &*self).await,
+            }
+        }
+        self.server.flush().await;
+    }
+}
+
+impl Sink for &Bus {
+    fn release(&self) -> SaltRelease {
+        self.release
+    }
+
+    fn wants(&self, _: &str) -> bool {
+        true
+    }
+
+    async fn take(&mut self, tag: &str, data: PackedMap) {
         match event::pack_load(tag, &data) {
             Ok(body) => self.server.fire(&body).await,
             Err(error) => tracing::warn!(%error, "cannot put an event on the bus"),
@@ -33,10 +80,24 @@ impl Bus {
     }
 }
 
-/// A minion's fields, without those that only a master may set.
-pub(super) fn without_reserved(mut fields: Map) -> Map {
-    for name in RESERVED_FIELDS {
-        fields.remove(name);
+impl Drop for Bus {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.marker);
     }
-    fields
+}
+
+/// The next event that a program has written to the sockets.
+pub(super) async fn next_written(
+    master: &Master,
+    written: &mut mpsc::Receiver<Bytes>,
+) -> Option<BusEvent> {
+    loop {
+        let body = written.recv().await?;
+        match master.pool().sized(body.len(), move || event::unpack(&body)).await {
+            Ok(event) => return Some(event),
+            Err(error) => {
+                tracing::debug!(%error, "cannot read an event that a program has written")
+            }
+        }
+    }
 }

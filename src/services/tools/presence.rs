@@ -6,7 +6,6 @@ use std::time::Duration;
 use salt_proto::{Map, MinionId, Transport, Value};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::bus::Bus;
 use crate::config::{ConfigError, Options};
 use crate::master::{MasterEvent, Presence};
 use crate::{Events, Master};
@@ -23,8 +22,12 @@ pub(super) struct Reporter {
 }
 
 impl Reporter {
+    pub(super) fn new(interval: Duration) -> Self {
+        Self { interval: interval.max(Duration::from_millis(1)), present: BTreeSet::new() }
+    }
+
     /// `None` without `presence_events`.
-    pub(super) fn new(options: &Options) -> Result<Option<Self>, ConfigError> {
+    pub(super) fn configured(options: &Options) -> Result<Option<Self>, ConfigError> {
         let interval = match options.get::<f64>("loop_interval")? {
             None => DEFAULT_LOOP_INTERVAL,
             Some(seconds) => Duration::try_from_secs_f64(seconds)
@@ -33,37 +36,37 @@ impl Reporter {
                 .ok_or_else(|| options.invalid("loop_interval", "a time above zero"))?,
         };
         let is_on = options.get("presence_events")?.unwrap_or(false);
-        Ok(is_on.then(|| Self { interval, present: BTreeSet::new() }))
+        Ok(is_on.then(|| Self::new(interval)))
     }
 
     /// As in Salt, a master on TCP alone reports each link as it comes and goes, and any other
     /// master checks once in each `loop_interval`.
-    pub(super) async fn run(self, master: &Master, events: Events<MasterEvent>, bus: &Bus) {
+    pub(super) async fn run(self, master: &Master, events: Events<MasterEvent>) {
         if master.ports().iter().all(|ports| ports.transport == Transport::Tcp) {
-            self.follow_links(master, events, bus).await;
+            self.follow_links(master, events).await;
         } else {
             drop(events);
-            self.poll(master, bus).await;
+            self.poll(master).await;
         }
     }
 
-    async fn poll(mut self, master: &Master, bus: &Bus) {
+    async fn poll(mut self, master: &Master) {
         loop {
-            self.refresh(master, bus).await;
-            self.fire_list(bus).await;
+            self.refresh(master).await;
+            self.fire_list(master).await;
             if timeout(self.interval, master.closing()).await.is_ok() {
                 return;
             }
         }
     }
 
-    async fn follow_links(mut self, master: &Master, mut events: Events<MasterEvent>, bus: &Bus) {
+    async fn follow_links(mut self, master: &Master, mut events: Events<MasterEvent>) {
         let (mut is_list_due, mut not_before) = (false, Instant::now());
         loop {
             let event = tokio::select! {
                 biased;
                 () = sleep_until(not_before), if is_list_due => {
-                    self.fire_list(bus).await;
+                    self.fire_list(master).await;
                     let count = u32::try_from(self.present.len()).unwrap_or(u32::MAX);
                     (is_list_due, not_before) = (false, Instant::now() + PAUSE_PER_MINION * count);
                     continue;
@@ -74,14 +77,14 @@ impl Reporter {
                 Some(MasterEvent::PresenceChanged { minion, presence }) => {
                     let is_linked = presence == Presence::Connected;
                     if is_linked && self.present.insert(minion.clone()) {
-                        fire_change([&minion], [], bus).await;
+                        fire_change([&minion], [], master).await;
                     } else if !is_linked && self.present.remove(&minion) {
-                        fire_change([], [&minion], bus).await;
+                        fire_change([], [&minion], master).await;
                     } else {
                         continue;
                     }
                 }
-                Some(MasterEvent::Missed(_)) => self.refresh(master, bus).await,
+                Some(MasterEvent::Missed(_)) => self.refresh(master).await,
                 Some(_) => continue,
                 None => return,
             }
@@ -89,26 +92,30 @@ impl Reporter {
         }
     }
 
-    async fn refresh(&mut self, master: &Master, bus: &Bus) {
+    async fn refresh(&mut self, master: &Master) {
         let present = BTreeSet::from_iter(master.present_minions().await);
         if present != self.present {
-            fire_change(present.difference(&self.present), self.present.difference(&present), bus)
-                .await;
+            fire_change(
+                present.difference(&self.present),
+                self.present.difference(&present),
+                master,
+            )
+            .await;
             self.present = present;
         }
     }
 
-    async fn fire_list(&self, bus: &Bus) {
+    async fn fire_list(&self, master: &Master) {
         let present = Value::from_iter(&self.present);
-        bus.fire("salt/presence/present", Map::new().with("present", present)).await;
+        master.fire_event("salt/presence/present", Map::new().with("present", present)).await;
     }
 }
 
 async fn fire_change<'a>(
     new: impl IntoIterator<Item = &'a MinionId>,
     lost: impl IntoIterator<Item = &'a MinionId>,
-    bus: &Bus,
+    master: &Master,
 ) {
     let change = Map::new().with("new", Value::from_iter(new)).with("lost", Value::from_iter(lost));
-    bus.fire("salt/presence/change", change).await;
+    master.fire_event("salt/presence/change", change).await;
 }

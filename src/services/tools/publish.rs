@@ -1,93 +1,110 @@
-//! The `publish` request of Salt's command-line tools.
+//! The `publish` request of Salt's command-line tools, and of an operator.
 
 use salt_proto::{Calls, Excerpt, Jid, Map, Target, Value};
 
-use super::bus::Bus;
-use super::replies::{announced_refusal, failure, lacking, refusal};
-use super::users::Users;
-use crate::access::{EXECUTOR_FIELDS, Rules};
-use crate::master::{ClearRequest, PublishError};
+use super::batches::Starters;
+use super::callers::{Callers, Proof};
+use super::replies::{announced_refusal, failure, refusal};
+use crate::access::{Denied, EXECUTOR_FIELDS, Rules};
+use crate::jobs::{BATCH_OF, JobKind, PING_FOR};
+use crate::master::{ClearRequest, PublishError, Selection};
 use crate::{Failure, Job};
 
 /// The client's options that go on to the minions.
 const OPTIONS: [&str; 5] = ["master_id", "metadata", "ret_config", "ret_kwargs", "start_event"];
 
-pub(super) async fn serve(request: ClearRequest, users: &Users, bus: &Bus) -> Value {
+pub(super) async fn serve(request: ClearRequest, callers: &Callers, starters: &Starters) -> Value {
     let ClearRequest { command, master, peer } = request;
-    let fields = command.fields();
-    let option = |name| {
-        fields.get("kwargs").and_then(|options| options.get(name)).filter(|value| !value.is_nil())
-    };
-    let failed = |error| failure(fields, error, master.config().order_masters, bus);
-    if option("eauth").or(option("token")).is_some() {
-        return announced_refusal(fields, "AuthenticationError", &lacking("eauth"), bus).await;
-    }
-    let Some(caller) =
-        users.authenticate(fields.get("key"), fields.get("user").and_then(Value::as_str))
-    else {
-        tracing::warn!(%peer, "refused a job: its key is not one of this master's");
+    let (fields, no_options) = (command.fields(), Map::new());
+    let options = fields["kwargs"].as_map().unwrap_or(&no_options);
+    let failed = |error| failure(fields, error, &master);
+    let Some(mut user) = callers.identify(fields, options).await else {
+        if Proof::of(options) == Proof::Key {
+            tracing::warn!(%peer, "refused a job: its key is not one of this master's");
+        }
         let message = "Authentication error occurred.";
-        return announced_refusal(fields, "AuthenticationError", message, bus).await;
+        return announced_refusal(fields, "AuthenticationError", message, &master).await;
     };
     // A stock syndic has the master's own key, and passes on the rules of the user above it.
-    let limits = match Rules::delegated(option("auth_list")) {
-        Ok(delegated) => caller.rules.or(delegated),
+    match Rules::delegated(options.get("auth_list")) {
+        Ok(Some(delegated)) if user.rules.is_unlimited() => user.rules = delegated,
+        Ok(_) => {}
         Err(cause) => return failed(PublishError::Refused(cause.into_inner())).await,
-    };
-    let field = |name| fields.get(name).cloned().unwrap_or_default();
-    let kind = fields.get("tgt_type").and_then(Value::as_str).unwrap_or("glob");
-    let delimiter = option("delimiter").and_then(Value::as_str);
-    let mut target = match Target::from_wire(&field("tgt"), kind, delimiter) {
-        Ok(target) => target,
-        Err(cause) => return failed(cause.into()).await,
-    };
-    let read = || -> Result<_, Failure> {
-        let jid = field("jid").decode::<Option<String>>()?.filter(|jid| !jid.is_empty());
-        Ok((Calls::from_wire(field("fun"), field("arg"))?, jid.map(Jid::new).transpose()?))
-    };
-    let (calls, jid) = match read() {
+    }
+
+    // For the ping before an operator's batches, it is the job itself that needs a rule.
+    let pinged_for = options[PING_FOR].as_map();
+    let read = || Ok((read_job(pinged_for.unwrap_or(fields))?, read_jid(fields)?));
+    let ((job, jid), own_jid) = match read() {
         Ok(parts) => parts,
-        Err(cause) => return failed(PublishError::Unsendable(cause.into_inner())).await,
+        Err(error) => return failed(error).await,
     };
-
-    let is_banned = users.is_banned(&caller.name, &calls);
-    let mut allowed = !is_banned;
-    if let Some(rules) = limits.as_ref().filter(|_| allowed) {
-        let selection = master.select(&target).await.unwrap_or_default();
-        match rules.permit(&calls, &target, &selection.matched, &master).await {
-            Some(permitted) => target = permitted,
-            None => allowed = false,
+    let (target, function) = (job.target().to_string(), Excerpt::of(job.calls().fun().to_string()));
+    let job = match callers.authorize(&user, job, &master).await {
+        Ok(job) => job.jid(jid.clone().unwrap_or_else(|| master.new_jid())),
+        Err(Denied::Target(cause)) => return failed(cause.into()).await,
+        Err(denied) => {
+            tracing::warn!(user = %Excerpt::of(&user.name), %function, "refused a job for {target}: {denied}");
+            let (name, message) = ("AuthorizationError", "Authorization error occurred.");
+            // Salt fires no event for its blacklist.
+            return match denied {
+                Denied::Blacklisted => refusal(name, message),
+                _ => announced_refusal(fields, name, message, &master).await,
+            };
         }
-        allowed &= EXECUTOR_FIELDS.into_iter().all(|name| option(name).is_none());
+    };
+    if let Some(jid) = jid {
+        starters.note(jid, user);
     }
-    if !allowed {
-        let (user, function) = (Excerpt::of(&caller.name), Excerpt::of(calls.fun().to_string()));
-        tracing::warn!(%user, %function, "refused a job for {target}: `publisher_acl` or its blacklist forbids it");
-        let (name, message) = ("AuthorizationError", "Authorization error occurred.");
-        // Salt fires no event for its blacklist.
-        return match is_banned {
-            true => refusal(name, message),
-            false => announced_refusal(fields, name, message, bus).await,
-        };
+    let sent = if pinged_for.is_some() {
+        let ping_jid = own_jid.unwrap_or_else(|| master.new_jid());
+        master
+            .ping_for(job, ping_jid.clone())
+            .await
+            .map(|selection| accepted(&ping_jid, &selection))
+    } else {
+        master.publish(job).await.map(|outcomes| accepted(outcomes.jid(), outcomes.selection()))
+    };
+    match sent {
+        Ok(reply) => reply,
+        Err(error) => failed(error).await,
     }
+}
 
-    let mut job = Job::from_calls(target, calls)
-        .jid(jid.unwrap_or_else(|| master.new_jid()))
-        .user(&caller.name);
+/// The job, and apart from it the jid that the caller has chosen. Salt's batches choose theirs.
+fn read_job(fields: &Map) -> Result<(Job, Option<Jid>), PublishError> {
+    let option = |name| fields["kwargs"].get(name).filter(|value| !value.is_nil());
+    let kind = fields["tgt_type"].as_str().unwrap_or("glob");
+    let target =
+        Target::from_wire(&fields["tgt"], kind, option("delimiter").and_then(Value::as_str))?;
+    let calls = Calls::from_wire(fields["fun"].clone(), fields["arg"].clone());
+    let mut job = Job::from_calls(target, calls.map_err(PublishError::unsendable)?);
+    if let (Some(whole), Some(ids)) = (option(BATCH_OF), job.target().listed()) {
+        let batch: Vec<_> = ids.iter().filter_map(|id| id.parse().ok()).collect();
+        let target = whole.clone().decode().map_err(PublishError::unsendable)?;
+        job = Job { target, kind: JobKind::Batch, ..job }.only(batch);
+    }
     let own = ["ret", "to"].into_iter().filter_map(|name| Some((name, fields.get(name)?)));
     let options =
         OPTIONS.into_iter().chain(EXECUTOR_FIELDS).filter_map(|name| Some((name, option(name)?)));
     for (name, value) in own.chain(options) {
         job = job.field(name, value.clone());
     }
-    match master.publish(job).await {
-        Ok(outcomes) => {
-            let load = Map::new()
-                .with("jid", outcomes.jid())
-                .with("minions", outcomes.selection().expected().collect::<Value>())
-                .with("missing", outcomes.selection().missing.clone());
-            Map::new().with("enc", "clear").with("load", load).into()
-        }
-        Err(error) => failed(error).await,
-    }
+    Ok((job.or_probe(), read_jid(fields)?))
+}
+
+fn read_jid(fields: &Map) -> Result<Option<Jid>, PublishError> {
+    let read = || -> Result<_, Failure> {
+        let jid = fields["jid"].clone().decode::<Option<String>>()?;
+        Ok(jid.filter(|jid| !jid.is_empty()).map(Jid::new).transpose()?)
+    };
+    read().map_err(|cause| PublishError::Unsendable(cause.into_inner()))
+}
+
+fn accepted(jid: &Jid, selection: &Selection) -> Value {
+    let load = Map::new()
+        .with("jid", jid)
+        .with("minions", selection.expected().collect::<Value>())
+        .with("missing", selection.missing.clone());
+    Map::new().with("enc", "clear").with("load", load).into()
 }

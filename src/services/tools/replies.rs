@@ -2,9 +2,8 @@
 
 use salt_proto::{Jid, Map, Value};
 
-use super::bus::Bus;
-use crate::Failure;
 use crate::master::PublishError;
+use crate::{Failure, Master};
 
 /// The fields of a request that its error event repeats. The others may hold credentials, or be
 /// taken by a listener for a return.
@@ -27,21 +26,14 @@ pub(super) fn refusal(name: &str, message: &str) -> Value {
     Map::new().with("error", Map::new().with("name", name).with("message", message)).into()
 }
 
-/// The message for a command or an option that only a stock master has.
-pub(super) fn lacking(what: &str) -> String {
-    format!(
-        "This master does not serve `{what}`: it has no runners, wheel, tokens or external authentication."
-    )
-}
-
 /// A [`refusal`] of a job, which also goes to the event bus.
 pub(super) async fn announced_refusal(
     request: &Map,
     name: &str,
     message: &str,
-    bus: &Bus,
+    master: &Master,
 ) -> Value {
-    fire_error(request, name, message, bus).await;
+    fire_error(request, name, message, master).await;
     refusal(name, message)
 }
 
@@ -56,12 +48,7 @@ fn no_match(reason: String) -> Map {
 /// `salt` prints the text of a master's error and then exits with 0. It fails only if no minion
 /// matched, or if that text is empty. So the reason travels beside it, where our operator reads it,
 /// and goes to the log and the event bus.
-pub(super) async fn failure(
-    request: &Map,
-    error: PublishError,
-    has_syndics: bool,
-    bus: &Bus,
-) -> Value {
+pub(super) async fn failure(request: &Map, error: PublishError, master: &Master) -> Value {
     let outcome = match error {
         PublishError::NoMatch => return no_match(error.to_string()).into(),
         PublishError::Target(_) => "invalid_target",
@@ -74,16 +61,16 @@ pub(super) async fn failure(
     let reason = Failure::from(error).to_string();
     tracing::warn!("a job of Salt's tools failed: {reason}");
     // Above syndics, `salt` takes an empty list of minions for a job that went out.
-    let reply = if outcome == "invalid_target" && !has_syndics {
+    let reply = if outcome == "invalid_target" && !master.config().order_masters {
         no_match(reason.clone())
     } else {
-        fire_error(request, "PublishError", &reason, bus).await;
+        fire_error(request, "PublishError", &reason, master).await;
         Map::new().with("error", "")
     };
     reply.with("reason", reason).with("outcome", outcome).into()
 }
 
-async fn fire_error(request: &Map, name: &str, message: &str, bus: &Bus) {
+async fn fire_error(request: &Map, name: &str, message: &str, master: &Master) {
     let pick = |from: &Map, names: &[&'static str]| -> Map {
         let fields = names.iter().filter_map(|name| Some((*name, from.get(name)?)));
         let small = fields.filter(|(_, value)| value.weight() <= MAX_SHOWN_BYTES);
@@ -95,7 +82,7 @@ async fn fire_error(request: &Map, name: &str, message: &str, bus: &Bus) {
     }
     data.insert("error", Map::new().with("name", name).with("message", message));
     match request.get("jid").and_then(Value::as_str).and_then(|jid| Jid::new(jid).ok()) {
-        Some(jid) => bus.fire(&format!("salt/job/{jid}/error"), data).await,
-        None => bus.fire("salt/job/error", data).await,
+        Some(jid) => master.fire_event(format!("salt/job/{jid}/error"), data).await,
+        None => master.fire_event("salt/job/error", data).await,
     }
 }

@@ -1,26 +1,22 @@
 //! The local users who may send jobs, and the key files by which they prove it.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::path::Path;
 
 use salt_crypto::SymmetricKey;
-use salt_proto::{Calls, Value};
-use subtle::ConstantTimeEq;
 use zeroize::Zeroizing;
 
 use crate::Failure;
-use crate::access::{Acl, Blacklist, Rules};
+use crate::access::{Acl, Authenticator, Credentials, Identity, Rules};
 use crate::config::{ConfigError, Options};
 use crate::runtime::accounts;
 use crate::runtime::disk::{self, OWNER_FILE, cannot};
 
 #[derive(Debug)]
 pub(super) struct Policy {
-    master_user: String,
-    acl: Acl,
-    sudo_acl: bool,
-    blacklist: Blacklist,
+    pub(super) master_user: String,
+    pub(super) acl: Acl,
+    pub(super) sudo_acl: bool,
 }
 
 impl Policy {
@@ -29,7 +25,6 @@ impl Policy {
             master_user: options.get("user")?.unwrap_or_else(|| "root".into()),
             acl: Acl::for_users(options)?,
             sudo_acl: options.get("sudo_acl")?.unwrap_or(false),
-            blacklist: Blacklist::read(options)?,
         })
     }
 
@@ -41,7 +36,7 @@ impl Policy {
     }
 }
 
-pub(super) struct Users {
+pub(super) struct KeyFiles {
     policy: Policy,
     keys: Vec<Key>,
 }
@@ -52,16 +47,9 @@ struct Key {
     secret: Zeroizing<String>,
 }
 
-pub(super) struct Caller {
-    /// The name that the job is recorded under.
-    pub(super) name: String,
-    /// `None` may do anything.
-    pub(super) rules: Option<Rules>,
-}
-
-impl Users {
+impl KeyFiles {
     /// Blocks.
-    pub(super) fn issue_keys(policy: Policy, cachedir: &Path) -> Result<Self, Failure> {
+    pub(super) fn issue(policy: Policy, cachedir: &Path) -> Result<Self, Failure> {
         let own: BTreeSet<_> =
             accounts::running_user().into_iter().chain([policy.master_user.clone()]).collect();
         let mut keys = Vec::new();
@@ -86,31 +74,22 @@ impl Users {
         }
         Ok(Self { policy, keys })
     }
+}
 
-    /// The key decides who calls. Only the master's own user may go by another name, as under `sudo`.
-    pub(super) fn authenticate(
-        &self,
-        key: Option<&Value>,
-        claimed: Option<&str>,
-    ) -> Option<Caller> {
-        let presented = key?.as_bytes()?;
-        let key = self.keys.iter().find(|key| key.secret.as_bytes().ct_eq(presented).into())?;
+/// The password is the content of a key file, which decides who calls. Only the master's own user may
+/// go by another name, as under `sudo`.
+impl Authenticator for KeyFiles {
+    async fn authenticate(&self, credentials: &Credentials) -> Result<Option<Identity>, Failure> {
+        let Some(key) = self.keys.iter().find(|key| credentials.password_is(&key.secret)) else {
+            return Ok(None);
+        };
+        let claimed = Some(credentials.username()).filter(|name| !name.is_empty());
         let name = key.limited_to.as_deref().or(claimed).unwrap_or(&self.policy.master_user);
         let under_sudo = name
             .strip_prefix("sudo_")
             .filter(|_| self.policy.sudo_acl && !self.policy.acl.is_empty());
         let limited_to = key.limited_to.as_deref().or(under_sudo);
-        let rules = limited_to.map(|name| self.policy.acl.rules_of(name));
-        Some(Caller { name: name.into(), rules })
-    }
-
-    pub(super) fn is_banned(&self, user: &str, calls: &Calls) -> bool {
-        self.policy.blacklist.bans(user) || self.policy.blacklist.forbids(calls)
-    }
-}
-
-impl fmt::Debug for Users {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Users").field("policy", &self.policy).finish_non_exhaustive()
+        let rules = limited_to.map_or_else(Rules::unlimited, |name| self.policy.acl.rules_of(name));
+        Ok(Some(Identity::new(name).rules(rules)))
     }
 }

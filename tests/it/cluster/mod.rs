@@ -2,6 +2,7 @@
 
 mod data;
 mod founding;
+mod held;
 mod jobs;
 mod key_files;
 mod keys;
@@ -85,7 +86,7 @@ async fn minion(name: &str, requests: &Master, publishes: &Master) -> Minion {
 }
 
 fn echo(target: &str, value: impl Into<Value>) -> Job {
-    Job::new(Target::glob(target), "echo").arg(value).timeout(DEADLINE * 2)
+    Job::new(Target::glob(target), "echo").arg(value.into()).timeout(DEADLINE * 2)
 }
 
 /// Each minion's return, in order of their ids.

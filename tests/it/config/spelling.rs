@@ -26,7 +26,7 @@ fn every_number_may_be_in_quotes() {
     let config = master(
         "keep_jobs_seconds: \"3600\"\nown: {a: {size: ' 5', shares: ['0.5', 1_0], code: 007}}",
     );
-    JobCache::from_config(&config).unwrap();
+    let _ = JobCache::from_config(&config).unwrap();
     assert_eq!(config.options.get::<u32>("keep_jobs_seconds").unwrap(), Some(3600));
     let pools: BTreeMap<String, Pool> = config.options.get("own").unwrap().unwrap();
     assert_eq!(pools["a"], Pool { size: Some(5), shares: vec![0.5, 10.0], code: "007".into() });

@@ -2,6 +2,7 @@
 #![cfg(unix)]
 
 mod omissions;
+mod sources;
 
 use std::fs::{self, File, Permissions};
 use std::net::Ipv4Addr;

@@ -1,9 +1,14 @@
+mod auth;
+mod batches;
 mod bursts;
 mod caches;
 mod clearing;
 mod events;
+mod held;
+mod history;
 mod mine;
 mod peers;
+mod reactions;
 mod tools;
 
 use saltstack_sdk::config::{MasterConfig, MinionConfig};

@@ -37,7 +37,7 @@ pub(super) async fn hear(events: &mut Events<OperatorEvent>, tag: &str) -> Arc<B
 }
 
 #[tokio::test]
-async fn only_the_holder_of_a_key_file_sends_jobs_and_lacking_commands_say_so() {
+async fn only_the_holder_of_a_key_file_sends_jobs() {
     let dir = dir(json!({}));
     let master = start(&dir).await;
     let _web = minion(&master, "web1").await;
@@ -50,9 +50,9 @@ async fn only_the_holder_of_a_key_file_sends_jobs_and_lacking_commands_say_so() 
         let reply = clear(&master, ping.clone().with("key", key)).await;
         assert_eq!(reply["error"]["name"], "AuthenticationError");
     }
-    for name in ["wheel", "runner", "mk_token", "get_token"] {
-        let reply = clear(&master, command(name)).await;
-        assert!(reply["error"]["message"].as_str().unwrap().contains(name), "{reply}");
+    for name in ["wheel", "runner"] {
+        let reply = clear(&master, command(name).with("fun", "key.list_all").with("key", "")).await;
+        assert_eq!(reply["error"]["name"], "UserAuthenticationError");
     }
 }
 
@@ -86,10 +86,13 @@ async fn a_user_in_publisher_acl_is_held_to_its_rules_and_everyone_to_the_blackl
     clear(&master, as_nobody("*", "test.ping")).await;
     clear(&master, as_nobody("G@role:web", "pkg.install")).await;
     let sent = drain(&mut events).into_iter().filter_map(|event| match event {
-        MasterEvent::Published(published) => Some(published.job.target.clone()),
+        MasterEvent::Published(published) => Some(published.sent_target().clone()),
         _ => None,
     });
-    assert_eq!(sent.collect::<Vec<_>>(), [Target::compound("*"), Target::list(["web1"])]);
+    assert_eq!(
+        sent.collect::<Vec<_>>(),
+        [Target::compound("*"), Target::compound("( G@role:web ) and L@web1")]
+    );
 }
 
 #[tokio::test]
@@ -210,8 +213,78 @@ async fn a_batch_runs_on_no_more_minions_than_its_size_under_one_jid() {
     lines.sort();
     assert_eq!(lines, expected);
     let sizes = drain(&mut events).into_iter().filter_map(|event| match event {
-        MasterEvent::Published(published) => Some(published.job.target.listed()?.len()),
+        MasterEvent::Published(published) => Some(published.sent_target().listed()?.len()),
         _ => None,
     });
-    assert_eq!(sizes.collect::<Vec<_>>(), [2, 1, 1, 1]);
+    let sizes = Vec::from_iter(sizes);
+    assert_eq!((sizes[0], sizes.iter().sum()), (2, 5));
+}
+
+#[tokio::test]
+async fn an_operators_batches_are_judged_and_stored_as_one_job() {
+    let dir = dir(json!({"publisher_acl_blacklist": {"modules": ["test.ping", "cmd.*"]}}));
+    let master = start(&dir).await;
+    let _minions = (
+        minion(&master, "web1").await,
+        minion(&master, "web2").await,
+        minion(&master, "db1").await,
+    );
+    let (operator, mut events) = (Operator::connect(load(&dir)).await.unwrap(), master.events());
+    let job =
+        |function| Job::new(Target::grain("role:web"), function).field("metadata", "ticket 7");
+
+    let refused = operator.publish(job("cmd.run").batch(1)).await.unwrap_err();
+    assert!(matches!(refused, saltstack_sdk::master::PublishError::Refused(_)));
+    let outcomes = operator.publish(job("test.arg").batch(1)).await.unwrap();
+    let jid = outcomes.jid().clone();
+    assert_eq!(lines(outcomes).await, ["web1: []", "web2: []"]);
+    let seen = drain(&mut events).into_iter().filter_map(|event| match event {
+        MasterEvent::Published(it) => {
+            Some(json!([it.kind, it.job.target.tgt(), it.selection.matched]))
+        }
+        _ => None,
+    });
+    let expected = json!([
+        ["probe", "role:web", ["web1", "web2"]],
+        ["batch", "role:web", ["web1"]],
+        ["batch", "role:web", ["web2"]]
+    ]);
+    assert_eq!(json!(Vec::from_iter(seen)), expected);
+    let stored = operator.jobs().job(&jid).await.unwrap().unwrap();
+    assert_eq!(
+        (&stored.job.target, &stored.job.fields["metadata"]),
+        (&Target::grain("role:web"), &"ticket 7".into())
+    );
+
+    let narrowed = job("test.arg").only(["web2", "db1"].map(|id| id.parse().unwrap()));
+    assert_eq!(lines(operator.publish(narrowed).await.unwrap()).await, ["web2: []"]);
+    assert!(operator.publish(job("test.arg").hold_for(DEADLINE)).await.is_err());
+}
+
+#[tokio::test]
+async fn the_options_of_an_operators_batches_open_no_way_around_the_rules() {
+    let dir = dir(json!({"publisher_acl": {"nobody": [{"web*": ["pkg.install"]}]}}));
+    let master = start(&dir).await;
+    let _sessions = (session(&master, "web1").await, session(&master, "db1").await);
+    let ask = |target, function| publish(&dir, "nobody", target, function);
+    let with =
+        |request: Map, name, value: Map| request.with("kwargs", Map::new().with(name, value));
+    let mut events = master.events();
+
+    let ping = with(ask("*", "cmd.run"), "ping_for", ask("web*", "pkg.install"));
+    assert_eq!(clear(&master, ping).await["load"]["minions"], json!(["web1"]));
+    let batch = ask("", "pkg.install").with("tgt", vec!["db1", "web1"]).with("tgt_type", "list");
+    let batch = with(batch, "batch_of", Map::new().with("tgt", "web*"));
+    assert_eq!(clear(&master, batch).await["load"]["minions"], json!(["web1"]));
+    let wide = with(ask("web*", "test.ping"), "ping_for", ask("*", "pkg.install"));
+    assert_eq!(clear(&master, wide).await["error"]["name"], "AuthorizationError");
+
+    let sent = drain(&mut events).into_iter().filter_map(|event| match event {
+        MasterEvent::Published(it) => Some(json!([it.job.calls.fun(), it.selection.matched])),
+        _ => None,
+    });
+    assert_eq!(
+        json!(Vec::from_iter(sent)),
+        json!([["test.ping", ["web1"]], ["pkg.install", ["web1"]]])
+    );
 }

@@ -4,7 +4,9 @@ use std::fs;
 use std::process::Command;
 
 use saltstack_sdk::Session;
-use saltstack_sdk::config::MinionConfig;
+use saltstack_sdk::config::{MasterConfig, MinionConfig};
+use saltstack_sdk::master::JobQuery;
+use saltstack_sdk::operator::Operator;
 use testkit::{
     MasterDir, MinionDir, Output, Process, StockMaster, StockMinion, Tools, Transport, Value,
     Version,
@@ -101,6 +103,7 @@ async fn work(version: Version, dir: &MasterDir, is_stock: bool) {
     states(tools, &ca, &web).await;
     mine(tools).await;
     operator(dir, &watcher).await;
+    caches(dir).await;
 
     tools.salt_key(&["-d", "ca"]).await;
     assert_eq!(tools.salt_key(&["-L"]).await["minions"], json!(["web1"]));
@@ -210,6 +213,23 @@ async fn operator(dir: &MasterDir, watcher: &Process) {
     assert!(!failed.status.success() && failed.stdout.starts_with("web1: FAILED"), "{failed}");
     let nobody = run(&["db*", "test.ping"]).await;
     assert!(!nobody.status.success() && nobody.stderr.contains("no accepted minion"), "{nobody}");
+}
+
+/// An operator reads what the day has left in either master's caches.
+async fn caches(dir: &MasterDir) {
+    let operator = Operator::connect(MasterConfig::load(dir.path()).unwrap()).await.unwrap();
+    let (ca, history) = ("ca".parse().unwrap(), operator.jobs());
+    assert_eq!(operator.grains(&ca).await.unwrap().unwrap()["role"], "ca".into());
+    assert_eq!(json!(operator.mine(&ca).await.unwrap()), json!({"open": "hi", "secret": "hi"}));
+
+    let applied =
+        history.list(JobQuery::new().function("state.*").minion(ca.clone())).await.unwrap();
+    let [stored] = applied.jobs.as_slice() else { panic!("{applied:?}") };
+    assert_eq!((stored.job.target.tgt(), stored.job.fields.get("kwargs")), ("ca".into(), None));
+    let returned = history.return_of(&stored.job.jid, &ca).await.unwrap().unwrap();
+    assert_eq!(returned.result.states().unwrap().states().len(), 6);
+    let runners = history.list(JobQuery::new().function("runner.manage.up")).await.unwrap().jobs;
+    assert_eq!(runners.len(), 1);
 }
 
 async fn under_full_master(version: Version) {

@@ -1,4 +1,4 @@
-//! Each minion's latest grains, pillar and service data, on every member.
+//! Each minion's latest grains, pillar, held jobs and service data, on every member.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -12,6 +12,7 @@ use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
 use super::Membership;
+use super::held::{self, SharedHeld};
 use super::jetstream::records::{Datum, Packed, Timestamp};
 use super::jetstream::{Error, RecordReader};
 use crate::Failure;
@@ -29,6 +30,7 @@ const APPLY_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) struct Data {
     pub(super) node: Arc<Node>,
     pub(super) own: Arc<Membership>,
+    pub(super) held: SharedHeld,
     /// Notified when there is something to share or to remove.
     pub(super) changed: Arc<Notify>,
     /// For each minion, the version that is in force in each bank.
@@ -40,7 +42,7 @@ pub(super) struct Data {
 impl Data {
     pub(super) fn new(node: Arc<Node>, own: Arc<Membership>) -> Self {
         let (changed, versions, revoked) = Default::default();
-        Self { node, own, changed, versions, revoked }
+        Self { held: SharedHeld::new(Arc::clone(&node)), node, own, changed, versions, revoked }
     }
 
     pub(super) fn version(&self, bank: &str, minion: &MinionId) -> Option<u64> {
@@ -73,6 +75,15 @@ impl Data {
         self.own.cluster.state.retry(attempt).await
     }
 
+    /// Waits until every value that has been stored is applied here.
+    pub(super) async fn catch_up(&self) -> Result<(), Error> {
+        let attempt = || async {
+            self.own.applied.data.reached(self.own.cluster.data.head().await?).await;
+            Ok(())
+        };
+        self.own.cluster.state.retry(attempt).await
+    }
+
     pub(super) async fn follow(self: Arc<Self>, mut reader: RecordReader) {
         loop {
             self.own.applied.data.set(reader.sequence());
@@ -96,6 +107,9 @@ impl Data {
     }
 
     async fn apply(&self, bank: &str, entry: &MinionEntry, value: &Packed) -> Result<(), Failure> {
+        if bank == held::BANK {
+            return self.held.apply(&entry.id, value);
+        }
         if bank != MINION_DATA {
             let applied = self.node.apply_datum(bank, &entry.id, value.unpack()?);
             return timeout(APPLY_TIMEOUT, applied).await?;
@@ -118,6 +132,7 @@ impl Data {
     /// Schedules the removal of a revoked minion's data from NATS. Readers ignore it even before
     /// that.
     pub(super) fn forget(&self, minion: &MinionId) {
+        self.held.forget(minion);
         self.revoked.lock().insert(minion.clone());
         self.changed.notify_one();
     }

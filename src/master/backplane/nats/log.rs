@@ -20,7 +20,7 @@ use super::storing::{self, ANNOUNCE_FOR, Storing};
 use crate::Failure;
 use crate::master::intake::Pending;
 use crate::master::node::Node;
-use crate::master::{PublishError, Published, Returned, Selection};
+use crate::master::{JobKind, PublishError, Published, Returned, Selection};
 
 /// A job that a member reads later than this does not go out: whoever sent it has given up.
 const JOB_LIFE: Duration = Duration::from_mins(1);
@@ -58,13 +58,18 @@ impl Log {
     /// Each job is a compare-and-swap on the one before, so its serial can be sealed inside it. A copy
     /// that is stored again later has an old serial, and is not published.
     pub(super) async fn submit_job(&self, published: &Published) -> Result<(), PublishError> {
-        let load = Packed::new(&published.job.to_load()).map_err(PublishError::unsendable)?;
+        let load =
+            Packed::new(&published.as_sent().job.to_load()).map_err(PublishError::unsendable)?;
         if load.len() + PUBLISH_OVERHEAD > self.node.context.config.max_message_size {
             return Err(PublishError::unsendable("it is over `max_message_size`"));
         }
         let Selection { matched, uncertain, missing } = published.selection.clone();
         let ticket = jetstream::random_id().map_err(unavailable)?;
-        let job = Job { serial: 0, ticket, load, matched, uncertain, missing };
+        let asked_for = published.sent_target.as_ref().map(|_| Packed::new(&published.job.target));
+        let kind = (published.kind != JobKind::Whole).then(|| Packed::new(&published.kind));
+        let asked_for = asked_for.transpose().map_err(PublishError::unsendable)?;
+        let kind = kind.transpose().map_err(PublishError::unsendable)?;
+        let job = Job { serial: 0, ticket, load, matched, uncertain, missing, asked_for, kind };
         self.prepare_publish_key().await.map_err(unavailable)?;
 
         let (Membership { cluster, applied, .. }, in_doubt) = (&*self.own, AtomicBool::new(false));
@@ -159,7 +164,9 @@ impl Log {
                     // It was submitted before this member started.
                     Body::Job(_) if last_serial == start => storing.defer(span),
                     Body::Job(_) => outcome = Err("it repeats an earlier job".into()),
-                    Body::Return(record) => outcome = storing.take_return(record, sent, span).await,
+                    Body::Return(record) => {
+                        outcome = storing.take_return(record, (member, sent), span).await
+                    }
                     Body::Heartbeat(heartbeat) => {
                         outcome = heartbeats.apply(member, after, heartbeat);
                         if let Some(mut guard) = self.node.publisher.try_lock() {
@@ -197,7 +204,7 @@ impl Log {
         while sent.age() <= JOB_LIFE {
             let mut guard = self.node.publisher.lock().await;
             guard.resend(|key| self.peers.have_replaced(key)).await;
-            match guard.publish(&published, Some(serial)).await {
+            match guard.publish(&published, Some(serial), !is_own).await {
                 // Other members have sent it, so it is too late to refuse it.
                 Err(error @ PublishError::Unavailable(_)) => warn!(%jid, %error, "the job waits"),
                 outcome => return Ok(outcome?),

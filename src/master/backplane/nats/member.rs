@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use salt_crypto::PrivateKey;
-use salt_proto::MinionId;
+use salt_proto::{Jid, MinionId};
 
-use super::data::Data;
+use super::data::{Data, SHARED_AT_ONCE};
 use super::heartbeat::Heartbeats;
 use super::jetstream::Error;
 use super::jetstream::records::Packed;
@@ -16,9 +17,10 @@ use super::key_files::KeyFiles;
 use super::log::{Log, unavailable};
 use super::peers::Peers;
 use super::storing::Storing;
-use super::{Membership, checkpoints, health, seeding, state};
+use super::{Membership, checkpoints, health, held, seeding, state};
 use crate::Failure;
 use crate::master::backplane::interface::{Backplane, NextValue, Readiness};
+use crate::master::held::Held;
 use crate::master::intake::Pending;
 use crate::master::node::Node;
 use crate::master::secrets::{Rotation, Secrets};
@@ -137,6 +139,40 @@ impl Backplane for Nats {
         job: &'a Arc<Published>,
     ) -> BoxFuture<'a, Result<(), PublishError>> {
         Box::pin(self.log.submit_job(job))
+    }
+
+    fn hold<'a>(
+        &'a self,
+        held: &'a Arc<Held>,
+        minions: &'a [MinionId],
+        ticket: u64,
+    ) -> BoxFuture<'a, Result<(), PublishError>> {
+        let hold = move |minion: &'a MinionId| {
+            self.data.store(held::BANK, minion, move || self.data.held.with(minion, held, ticket))
+        };
+        let all = stream::iter(minions).map(Ok).try_for_each_concurrent(SHARED_AT_ONCE, hold);
+        Box::pin(async { all.await.map_err(|error| PublishError::InDoubt(error.into())) })
+    }
+
+    fn release<'a>(
+        &'a self,
+        jid: &'a Jid,
+        minions: &'a [MinionId],
+        ticket: u64,
+    ) -> BoxFuture<'a, Result<Vec<MinionId>, PublishError>> {
+        let shared = &self.data.held;
+        let release = move |minion: &'a MinionId| {
+            self.data.store(held::BANK, minion, move || shared.without(minion, jid, ticket))
+        };
+        let all = stream::iter(minions).map(Ok).try_for_each_concurrent(SHARED_AT_ONCE, release);
+        Box::pin(async move {
+            all.await.map_err(unavailable)?;
+            Ok(minions.iter().filter(|id| shared.was_changed_by(id, ticket)).cloned().collect())
+        })
+    }
+
+    fn catch_up_on_held(&self) -> BoxFuture<'_, Result<(), PublishError>> {
+        Box::pin(async { self.data.catch_up().await.map_err(unavailable) })
     }
 
     fn submit_return<'a>(&'a self, pending: &'a Pending) -> BoxFuture<'a, Result<(), Failure>> {

@@ -9,6 +9,7 @@ mod data;
 mod events;
 mod health;
 mod heartbeat;
+mod held;
 mod jetstream;
 mod join;
 mod key_files;

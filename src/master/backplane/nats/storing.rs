@@ -20,7 +20,8 @@ use tracing::{debug, error, warn};
 use super::Membership;
 use super::jetstream::records::{Body, Entry, Job, Return, Timestamp};
 use crate::Failure;
-use crate::master::intake::Pending;
+use crate::jobs::is_roll_call;
+use crate::master::intake::{Logged, Pending};
 use crate::master::node::Node;
 use crate::master::{MasterEvent, Published, Returned, Selection};
 use crate::runtime::hook;
@@ -104,7 +105,7 @@ impl Storing {
     pub(super) async fn take_return(
         self: &Arc<Self>,
         record: Return,
-        sent: Timestamp,
+        origin: (u64, Timestamp),
         span: Range<u64>,
     ) -> Result<(), Failure> {
         let budget = Arc::clone(&self.live_budget);
@@ -112,7 +113,7 @@ impl Storing {
             self.defer(span);
             return Ok(());
         };
-        let Some(pending) = self.track(record, sent).await? else { return Ok(()) };
+        let Some(pending) = self.track(record, origin).await? else { return Ok(()) };
         let hold = self.hold(span.start);
         self.begin(async move {
             let (Hold(this, _), _permit) = (&hold, permit);
@@ -157,7 +158,7 @@ impl Storing {
 
     async fn backfill_one(
         self: &Arc<Self>,
-        Entry { sent, body, .. }: Entry,
+        Entry { member, sent, body, .. }: Entry,
         span: Range<u64>,
         budget: &Arc<Semaphore>,
         overdue: &mut u64,
@@ -178,7 +179,9 @@ impl Storing {
             }
             Body::Return(record) => {
                 let permit = reserve(record.result.len()).await?;
-                let Some(pending) = self.track(record, sent).await? else { return Ok(()) };
+                let Some(pending) = self.track(record, (member, sent)).await? else {
+                    return Ok(());
+                };
                 let is_overdue = is_live && sent.age() > ANNOUNCE_FOR;
                 *overdue += u64::from(is_overdue);
                 let is_live = is_live && !is_overdue;
@@ -217,6 +220,9 @@ impl Storing {
     }
 
     async fn store_job(&self, published: &Arc<Published>) -> Result<(), Failure> {
+        if is_roll_call(&published.job.jid) {
+            return Ok(());
+        }
         hook::call_all(&self.node.context.hooks()?.store_jobs, published).await
     }
 
@@ -224,13 +230,14 @@ impl Storing {
     async fn track(
         &self,
         record: Return,
-        sent: Timestamp,
+        (member, sent): (u64, Timestamp),
     ) -> Result<Option<Arc<Pending>>, Failure> {
         let Return { minion, result, unprompted, reported, stamp } = record;
         let pool = &self.node.context.pool;
         let result = pool.sized(result.len(), move || PackedReturn::from_bytes(result.0)).await?;
         let returned = Returned { minion, result, unprompted };
-        Ok(self.node.intake.track(returned, reported, stamp.or(Some(sent.0))))
+        let logged = Logged { stamp: stamp.unwrap_or(sent.0), is_relayed: member != self.own.id };
+        Ok(self.node.intake.track(returned, reported, Some(logged)))
     }
 
     fn hold(self: &Arc<Self>, position: u64) -> Hold {
@@ -258,8 +265,14 @@ fn charge(bytes: usize) -> u32 {
 }
 
 pub(super) fn published(
-    Job { load, matched, uncertain, missing, .. }: Job,
+    Job { load, matched, uncertain, missing, asked_for, kind, .. }: Job,
 ) -> Result<Arc<Published>, Failure> {
     let job = Publication::from_load(load.unpack()?)?;
-    Ok(Arc::new(Published { job, selection: Selection { matched, uncertain, missing } }))
+    let mut published = Published::new(job, Selection { matched, uncertain, missing });
+    published.kind = kind.and_then(|kind| kind.unpack().ok()).unwrap_or_default();
+    if let Some(target) = asked_for {
+        published.sent_target =
+            Some(std::mem::replace(&mut published.job.target, target.unpack()?));
+    }
+    Ok(Arc::new(published))
 }

@@ -186,6 +186,13 @@ pub(crate) struct Job {
     pub(crate) matched: Vec<MinionId>,
     pub(crate) uncertain: Vec<MinionId>,
     pub(crate) missing: Vec<String>,
+    /// The target that the job was asked for with, if `load` has a narrower one. Earlier releases
+    /// leave this and `kind` out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) asked_for: Option<Packed>,
+    /// Packed, so that a later release can add kinds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) kind: Option<Packed>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -1,0 +1,101 @@
+//! The held jobs of a master that stands alone: in its `cachedir`, or else in memory only.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+
+use salt_proto::{Jid, MinionId};
+use tokio::sync::Mutex;
+
+use crate::Failure;
+use crate::master::PublishError;
+use crate::master::held::{Held, HeldFiles};
+use crate::master::node::Node;
+use crate::runtime::tasks::blocking;
+
+pub(super) struct LocalHeld {
+    node: Arc<Node>,
+    files: Option<HeldFiles>,
+    /// Held from reading the table until the file and the table have both changed.
+    changing: Mutex<()>,
+}
+
+impl LocalHeld {
+    pub(super) fn new(node: Arc<Node>) -> Self {
+        let files = node.context.config.cachedir.as_deref().map(HeldFiles::new);
+        Self { node, files, changing: Mutex::default() }
+    }
+
+    pub(super) async fn load(&self) {
+        let Some(files) = self.files.clone() else { return };
+        for (held, minions) in blocking(move || files.load()).await {
+            let jid = held.jid.clone();
+            self.node.held.add(&held.into(), &minions);
+            let is_revoked = |id: &MinionId| self.node.keys.accepted(id.as_str()).is_none();
+            self.drop_for(&jid, &Vec::from_iter(minions.into_iter().filter(is_revoked))).await;
+        }
+    }
+
+    pub(super) async fn hold(
+        &self,
+        held: &Arc<Held>,
+        minions: &[MinionId],
+    ) -> Result<(), PublishError> {
+        let _guard = self.changing.lock().await;
+        let is_accepted = |id: &&MinionId| self.node.keys.accepted(id.as_str()).is_some();
+        let mut all = BTreeSet::from_iter(self.node.held.minions_of(&held.jid));
+        all.extend(minions.iter().filter(is_accepted).cloned());
+        if all.is_empty() {
+            return Ok(());
+        }
+        let (job, saved) = (Held::clone(held), all.clone());
+        self.store(move |files| files.save(job, saved)).await?;
+        self.node.held.add(held, &all);
+        Ok(())
+    }
+
+    pub(super) async fn release(
+        &self,
+        jid: &Jid,
+        minions: &[MinionId],
+    ) -> Result<Vec<MinionId>, PublishError> {
+        let (_guard, table) = (self.changing.lock().await, &self.node.held);
+        let released: Vec<_> = minions.iter().filter(|id| table.holds(jid, id)).cloned().collect();
+        if released.is_empty() {
+            return Ok(released);
+        }
+        let (name, list) = (jid.clone(), released.clone());
+        let is_last = released.len() == table.count(jid);
+        self.store(
+            move |files| if is_last { files.remove(&name) } else { files.release(&name, &list) },
+        )
+        .await?;
+        table.remove(jid, &released);
+        Ok(released)
+    }
+
+    /// Drops what is held for a minion whose key is gone, so that its successor does not get it.
+    pub(super) async fn forget(&self, minion: &MinionId) {
+        // A job that is being stored is in the table once the lock is free.
+        drop(self.changing.lock().await);
+        for held in self.node.held.jobs_of(minion) {
+            self.drop_for(&held.jid, std::slice::from_ref(minion)).await;
+        }
+    }
+
+    async fn drop_for(&self, jid: &Jid, minions: &[MinionId]) {
+        if let Err(error) = self.release(jid, minions).await {
+            tracing::warn!(%jid, error = %Failure::from(error), "cannot drop a held job for a removed key");
+            self.node.held.remove(jid, minions);
+        }
+    }
+
+    async fn store(
+        &self,
+        change: impl FnOnce(HeldFiles) -> io::Result<()> + Send + 'static,
+    ) -> Result<(), PublishError> {
+        let Some(files) = self.files.clone() else { return Ok(()) };
+        let stored = self.node.context.pool.io(move || change(files)).await;
+        stored.map_err(|error| PublishError::NotStored(error.into()))
+    }
+}

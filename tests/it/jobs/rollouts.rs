@@ -1,0 +1,93 @@
+use saltstack_sdk::master::Halt;
+
+use super::*;
+
+#[tokio::test(start_paused = true)]
+async fn a_batched_job_runs_to_its_end_though_nobody_reads_its_outcomes() {
+    let (fleet, runs) = fleet(&WEB, |master| master).await;
+    let jid = fleet.master().publish(work().batch(2)).await.unwrap().jid().clone();
+    assert!(fleet.master().rollout(&jid).is_some());
+    sleep(MINUTE * 10).await;
+    assert_eq!(
+        (runs.ids(), runs.minutes()),
+        (WEB.map(String::from).into(), vec![0, 0, 1, 1, 2, 2])
+    );
+    assert!(fleet.master().rollout(&jid).is_none());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_share_counts_the_minions_that_are_up_and_a_pause_follows_each() {
+    let (mut fleet, runs) = fleet(&WEB, |master| master).await;
+    fleet.take_offline("web1").await.unwrap();
+    let job = work().batch_percent(50.0).batch_wait(MINUTE * 2).max_failures(0);
+    assert_eq!(run(&fleet, job).await, "Unresponsive ok ok ok ok ok");
+    assert_eq!(runs.minutes(), [0, 0, 3, 3, 6]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_failure_over_the_limit_halts_the_batches() {
+    let (fleet, runs) = fleet(&WEB, |master| master).await;
+    let job = work().arg("web2").arg("web4").batch(1).max_failures(1);
+    let mut outcomes = fleet.master().publish(job).await.unwrap();
+    assert_eq!(words(&mut outcomes).await, "ok failed ok failed NotSent NotSent");
+    assert!(matches!(outcomes.rollout().halted(), Some(Halt::TooManyFailures)));
+    assert_eq!(runs.ids(), WEB[..4]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_minion_that_dies_at_its_work_counts_as_a_failure() {
+    let (mut fleet, _) = fleet(&WEB[..2], |master| master).await;
+    let mut outcomes = fleet.master().publish(work().batch(1).max_failures(0)).await.unwrap();
+    sleep(MINUTE / 2).await;
+    fleet.take_offline("web1").await.unwrap();
+    assert_eq!(words(&mut outcomes).await, "Unresponsive NotSent");
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_a_stop_the_outcomes_of_those_under_way_still_arrive() {
+    let (mut fleet, runs) = fleet(&WEB, |master| master).await;
+    let mut outcomes = fleet.master().publish(work().batch(2)).await.unwrap();
+    sleep(MINUTE * 3 / 2).await;
+    fleet.master().rollout(outcomes.jid()).unwrap().stop();
+    assert_eq!(words(&mut outcomes).await, "ok ok ok ok NotSent NotSent");
+    assert!(matches!(outcomes.rollout().halted(), Some(Halt::Stopped)));
+
+    // The ping is still waiting for this one.
+    fleet.take_offline("web6").await.unwrap();
+    let mut outcomes = fleet.master().publish(work().batch(2)).await.unwrap();
+    sleep(Duration::from_secs(1)).await;
+    outcomes.stop();
+    assert_eq!(words(&mut outcomes).await, ["NotSent"; 6].join(" "));
+    assert_eq!(runs.ids(), WEB[..4]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deadline_or_a_shutdown_tells_those_that_have_the_job_from_those_that_do_not() {
+    let (fleet, _) = fleet(&WEB[..3], |master| master).await;
+    assert_eq!(run(&fleet, work().batch(1).deadline(MINUTE * 3 / 2)).await, "ok Deadline NotSent");
+    sleep(MINUTE).await;
+
+    let mut outcomes = fleet.master().publish(work().batch(1)).await.unwrap();
+    sleep(MINUTE / 2).await;
+    fleet.master().shutdown(Duration::ZERO).await;
+    assert_eq!(words(&mut outcomes).await, "MasterStopped NotSent NotSent");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_is_resumed_with_the_minions_that_have_it_counted_in() {
+    let (fleet, runs) = fleet(&WEB[..4], |master| master).await;
+    let job = work().jid(fleet.master().new_jid());
+    fleet.master().publish(job.clone().only([id("web1"), id("web2")])).await.unwrap();
+    let (running, queued) = (vec![id("web1"), id("web2")], vec![id("web3"), id("web4")]);
+    let mut outcomes = fleet.master().resume(job.batch(3), running, queued).await;
+    assert_eq!(words(&mut outcomes).await, "ok ok ok ok");
+    assert_eq!(runs.minutes(), [0, 0, 0, 1]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_large_fleet_rolls_out_in_shares() {
+    let fleet = Fleet::start(300, |master| master, |_, minion| minion).await.unwrap();
+    let job = Job::new(Target::glob("minion*"), "test.ping").batch_percent(10.0);
+    let outcomes = fleet.run(job).await.unwrap();
+    assert_eq!(outcomes.values().filter(|outcome| outcome.is_success()).count(), 300);
+}
