@@ -3,12 +3,14 @@
 //! | To | Start at |
 //! |---|---|
 //! | Serve minions and send them jobs | [`Master`], then [`services`] and [`keys`] |
+//! | Extend a master | [`master::Service`], [`master::JobStore`], [`services::FileSource`] |
+//! | Authorise users | [`access`], [`services::ExternalAuth`] |
 //! | Run jobs as a minion | [`Minion`] |
 //! | Only make requests of a master | [`Session`] |
 //! | Run jobs and read events on a running master | [`operator`] |
 //! | Stand between masters and minions | [`proxy`] |
 //! | Read Salt's configuration | [`config`] |
-//! | Test your own handlers and functions | `testing::Pair`, with the feature `testing` |
+//! | Test your own handlers and functions | `testing::Pair` and `testing::Fleet`, with the feature `testing` |
 //!
 //! ```
 //! use saltstack_sdk::config::{MasterConfig, MinionConfig};
@@ -78,11 +80,21 @@ mod manual {
     #[doc = include_str!("../README.md")]
     struct Readme;
 
+    #[doc = include_str!("../docs/access.md")]
+    struct Access;
+
     #[doc = include_str!("../docs/configuration.md")]
     struct Configuration;
 
+    #[cfg(feature = "testing")]
+    #[doc = include_str!("../docs/extending.md")]
+    struct Extending;
+
     #[doc = include_str!("../docs/files.md")]
     struct Files;
+
+    #[doc = include_str!("../docs/jobs.md")]
+    struct Jobs;
 
     #[doc = include_str!("../docs/master.md")]
     struct Master;

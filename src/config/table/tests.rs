@@ -6,9 +6,6 @@ use testkit::{Process, Version};
 
 use super::*;
 use crate::config::{ConfigError, MasterConfig, MinionConfig, Upstream};
-use crate::services::{
-    DataCache, FileServer, JobCache, Mine, Peers, PillarFiles, SaltTools, Syndics,
-};
 use crate::{Master, Minion};
 
 const ROLES: [(&str, &[Row]); 2] = [("master", master::ROWS), ("minion", minion::ROWS)];
@@ -100,16 +97,7 @@ async fn start(role: &str, dir: &Path) -> Result<(), crate::Failure> {
     }
     let config = MasterConfig::load(dir)?;
     Upstream::all_in(&config.options)?;
-    let builder = Master::builder(config.clone())
-        .try_service(FileServer::from_config(&config))
-        .try_service(PillarFiles::from_config(&config))
-        .try_service(DataCache::from_config(&config))
-        .try_service(Mine::from_config(&config))
-        .try_service(Peers::from_config(&config))
-        .try_service(Syndics::from_config(&config))
-        .try_service(JobCache::from_config(&config))
-        .try_service(SaltTools::from_config(&config));
-    Ok(builder.start().await.map(drop)?)
+    Ok(Master::builder(config).standard_services().start().await.map(drop)?)
 }
 
 #[tokio::test]

@@ -101,7 +101,7 @@ impl ExternalAuth {
             grants: Grants::read(options)?,
             blacklist: Blacklist::read(options)?,
             token_lifetime: lifetime(options)?,
-            may_choose_lifetime: options.get("token_expire_user_override")?.unwrap_or_default(),
+            may_choose_lifetime: choosers(options)?,
             ..Self::new()
         };
         let release = SaltRelease::of(config)?;
@@ -257,6 +257,14 @@ fn lifetime(options: &Options) -> Result<Duration, ConfigError> {
     let Some(seconds) = options.get("token_expire")? else { return Ok(DEFAULT_TOKEN_LIFETIME) };
     Duration::try_from_secs_f64(seconds)
         .map_err(|_| options.invalid("token_expire", "a time that is not negative"))
+}
+
+fn choosers(options: &Options) -> Result<Value, ConfigError> {
+    const OPTION: &str = "token_expire_user_override";
+    match options.get(OPTION)?.unwrap_or_default() {
+        valid @ (Value::Nil | Value::Bool(_) | Value::Map(_)) => Ok(valid),
+        _ => Err(options.invalid(OPTION, "true, false, or the users of each authenticator")),
+    }
 }
 
 impl fmt::Debug for ExternalAuth {
