@@ -10,7 +10,8 @@ use crate::Failure;
 /// Checks a user's password, as one of Salt's `external_auth` back ends does.
 ///
 /// Give it to [`ExternalAuth`](crate::services::ExternalAuth) under the name that users pass as
-/// `eauth`. Many calls can be under way at once, and one is given up after 30 seconds.
+/// `eauth`. Many calls can be under way at once, and one is given up after 30 seconds. An empty
+/// name or password is refused without a call.
 ///
 /// ```
 /// use saltstack_sdk::Failure;

@@ -11,7 +11,7 @@ pub enum Denied {
     /// The user or one of the functions is on the blacklist.
     #[error("`publisher_acl_blacklist` forbids the job")]
     Blacklisted,
-    /// It sets a field that no rule covers, or chooses its own jid.
+    /// It sets a field that no rule covers, chooses its own jid, or is to be held.
     #[error("a user who is limited by access rules may not set {0}")]
     Field(Excerpt),
     /// The target is not valid.

@@ -162,14 +162,19 @@ impl Rules {
     ///
     /// If the job relies on a rule for some minions, its target must match only those, and it comes
     /// back [kept](Job::only) to the minions that it matches now. Dropping the future changes nothing.
+    ///
+    /// Only unlimited rules allow a [`jid`](Job::jid) or [`hold_for`](Job::hold_for). To grant either,
+    /// set it on the job that comes back.
     pub async fn authorize(&self, job: Job, fleet: &impl Fleet) -> Result<Job, Denied> {
         if self.is_unlimited {
             return Ok(job);
         }
         // With another job's jid, a user would get its returns and could make minions skip it.
         let jid = job.jid.as_ref().map(|_| "jid");
+        // A held job outlasts the user's rights, and takes places that all users share.
+        let reserved = jid.or(job.hold_for.map(|_| "hold_for"));
         let mut fields = job.fields.iter().map(|(name, _)| name.as_str().unwrap_or_default());
-        if let Some(name) = jid.or(fields.find(|name| !HARMLESS_FIELDS.contains(name))) {
+        if let Some(name) = reserved.or(fields.find(|name| !HARMLESS_FIELDS.contains(name))) {
             return Err(Denied::Field(Excerpt::of(name)));
         }
         let calls = job.calls.as_slice();

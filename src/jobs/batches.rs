@@ -12,7 +12,7 @@ use tracing::{Instrument, warn};
 
 use super::tracker::Tracker;
 use super::{
-    Halt, Job, JobKind, Outcome, PublishError, Rollout, Scope, Selection, Sender, Silence,
+    Halt, Job, JobKind, Outcome, PublishError, Rollout, Scope, Selection, Sender, Silence, narrow,
 };
 use crate::Failure;
 use crate::runtime::tasks::{FOREVER, after};
@@ -69,10 +69,10 @@ impl<S: Sender> Batches<S> {
     /// Runs the job on the minions that answer the ping.
     ///
     /// The task ends soon after the sender is lost, so it needs no owner.
-    pub(super) fn start(mut self, ping: Tracker<S>) -> Rollout {
-        let rollout = self.rollout.clone();
+    pub(super) fn start(mut self, ping: Tracker<S>, pinged: &Selection) -> Rollout {
+        let (rollout, expected) = (self.rollout.clone(), pinged.expected().cloned().collect());
         let task = async move {
-            self.read_ping(ping).await;
+            self.read_ping(ping, expected).await;
             self.run().await;
         };
         tokio::spawn(task.in_current_span());
@@ -80,15 +80,34 @@ impl<S: Sender> Batches<S> {
     }
 
     /// Goes on with a job that the `running` minions have been sent.
-    pub(super) fn resume(mut self, running: Vec<MinionId>, queued: Vec<MinionId>) -> Rollout {
+    pub(super) fn resume(
+        mut self,
+        running: Vec<MinionId>,
+        queued: Vec<MinionId>,
+        catch_up: impl Future<Output = ()> + Send + 'static,
+    ) -> Rollout {
         let rollout = self.rollout.clone();
-        (self.running, self.queued) = (BTreeSet::from_iter(running), BTreeSet::from_iter(queued));
+        let (allowed, others) = queued.into_iter().partition(|id| self.is_in_scope(id));
+        (self.running, self.queued) = (BTreeSet::from_iter(running), allowed);
+        others.into_iter().for_each(|minion| self.tracker.skip(minion, Silence::NotSent));
         self.wait_for(self.running.clone());
-        tokio::spawn(self.run().in_current_span());
+        let task = async move {
+            self.lost.run_until_cancelled(catch_up).await;
+            self.run().await;
+        };
+        tokio::spawn(task.in_current_span());
         rollout
     }
 
-    async fn read_ping(&mut self, mut ping: Tracker<S>) {
+    fn is_in_scope(&self, minion: &MinionId) -> bool {
+        self.job.scope.as_ref().is_none_or(|scope| scope.minions.contains(minion))
+    }
+
+    async fn read_ping(&mut self, mut ping: Tracker<S>, expected: BTreeSet<MinionId>) {
+        let matcher = self.job.target.compile(&self.sender.config().nodegroups).ok();
+        let may_match = |id: &MinionId| {
+            expected.contains(id) || matcher.as_ref().is_some_and(|it| it.may_match(id.as_str()))
+        };
         loop {
             let outcome = self.rollout.stop.run_until_cancelled(ping.next()).await;
             let outcome = outcome.unwrap_or_else(|| {
@@ -99,7 +118,7 @@ impl<S: Sender> Batches<S> {
             let minion = outcome.minion().clone();
             match outcome {
                 // Any minion can answer a ping that was not meant for it.
-                _ if self.job.scope.as_ref().is_some_and(|it| !it.minions.contains(&minion)) => {}
+                _ if !self.is_in_scope(&minion) || !may_match(&minion) => {}
                 Outcome::NoAnswer {
                     reason: reason @ (Silence::Unresponsive(_) | Silence::NotRunning),
                     ..
@@ -118,6 +137,7 @@ impl<S: Sender> Batches<S> {
     }
 
     async fn run(mut self) {
+        narrow::drop_long_list(&mut self.job.target);
         let size = self.job.batch.map_or(1, |size| size.of(self.running.len() + self.queued.len()));
         loop {
             // Every failure that is known must count before the next batch goes out.
@@ -142,7 +162,8 @@ impl<S: Sender> Batches<S> {
     fn record(&mut self, outcome: Outcome) {
         self.queued.remove(outcome.minion());
         if self.running.remove(outcome.minion()) {
-            self.failures += usize::from(!outcome.is_success());
+            let counts = self.job.silence_fails || matches!(outcome, Outcome::Returned(_));
+            self.failures += usize::from(counts && !outcome.is_success());
             self.pauses.push_back(after(self.job.batch_wait));
         }
         let _ = self.outcomes.send(outcome);
@@ -203,9 +224,10 @@ impl<S: Sender> Batches<S> {
     }
 
     fn part(&self, minions: BTreeSet<MinionId>, kind: JobKind) -> Job {
+        let target = narrow::or_list_of(&self.job.target, &minions);
         let scope = Scope { minions: minions.into(), is_proven: kind == JobKind::Batch };
         let hold_for = self.job.hold_for.filter(|_| kind == JobKind::Whole);
-        Job { scope: Some(scope), kind, hold_for, ..self.job.clone() }
+        Job { target, scope: Some(scope), kind, hold_for, ..self.job.clone() }
     }
 
     async fn send(&mut self, mut batch: BTreeSet<MinionId>) {
@@ -214,10 +236,11 @@ impl<S: Sender> Batches<S> {
         let since = self.retry.take().map_or_else(Instant::now, |(since, _)| since);
         match sent {
             Some(Ok(selection)) => {
-                let missing = selection.missing.iter().filter_map(|name| name.parse().ok());
-                for minion in selection.expected().cloned().chain(missing) {
-                    self.running.extend(batch.take(&minion));
-                }
+                self.running.extend(selection.expected().filter_map(|id| batch.take(id)));
+                // The tracker reports these as not accepted, unless they may be below a syndic.
+                let missing = selection.missing.iter().filter_map(|id| batch.take(id.as_str()));
+                let has_syndics = self.sender.config().order_masters;
+                self.running.extend(missing.filter(|_| has_syndics));
                 batch.into_iter().for_each(|minion| self.tracker.skip(minion, Silence::NotSent));
             }
             Some(Err(PublishError::NoMatch)) => {
@@ -256,13 +279,25 @@ impl<S: Sender> Batches<S> {
         let held = match self.lost.run_until_cancelled(held).await {
             Some(Ok(selection)) => selection.expected().cloned().collect(),
             Some(Err(PublishError::NoMatch)) => BTreeSet::new(),
+            // They may yet run it, so they must not be reported as never sent it.
+            Some(Err(error @ (PublishError::InDoubt(_) | PublishError::MasterStopped))) => {
+                return self.halt_in_doubt(error);
+            }
+            None => return self.halt_in_doubt(PublishError::MasterStopped),
             Some(Err(error)) => return self.halt(Halt::Failed(error.into())),
-            None => return,
         };
         for (minion, reason) in std::mem::take(&mut self.absent) {
             let reason = if held.contains(&minion) { Silence::Held } else { reason };
             self.tracker.skip(minion, reason);
         }
+    }
+
+    fn halt_in_doubt(&mut self, error: PublishError) {
+        let is_stopped = matches!(error, PublishError::MasterStopped);
+        let reason = if is_stopped { Silence::MasterStopped } else { Silence::Held };
+        let absent = std::mem::take(&mut self.absent);
+        self.halt(Halt::Failed(error.into()));
+        absent.into_iter().for_each(|(minion, _)| self.tracker.skip(minion, reason));
     }
 }
 

@@ -39,6 +39,8 @@ pub struct Job {
     pub(crate) batch: Option<BatchSize>,
     pub(crate) batch_wait: Duration,
     pub(crate) max_failures: Option<usize>,
+    /// Whether a minion that returns nothing counts towards `max_failures`. For Salt's `failhard` it does not.
+    pub(crate) silence_fails: bool,
     pub(crate) hold_for: Option<Duration>,
     pub(crate) scope: Option<Scope>,
     pub(crate) kind: JobKind,
@@ -107,6 +109,7 @@ impl Job {
             batch: None,
             batch_wait: Duration::ZERO,
             max_failures: None,
+            silence_fails: true,
             hold_for: None,
             scope: None,
             kind: JobKind::Whole,
@@ -200,7 +203,7 @@ impl Job {
     /// Sends no further batch once more than this many minions have failed. Zero stops at the first.
     ///
     /// A minion fails if it was sent the job, and returned a failure or nothing. One that does not
-    /// answer the ping is sent nothing, and does not count.
+    /// answer the ping is sent nothing, and does not count. Without batches, publishing fails.
     pub fn max_failures(self, limit: usize) -> Self {
         Self { max_failures: Some(limit), ..self }
     }
@@ -208,7 +211,9 @@ impl Job {
     /// Keeps the job for this long for the minions that are away, and sends it to each once it has
     /// answered a ping. No minion is sent it twice. Only a [`Master`](crate::Master) can hold a job.
     ///
-    /// A batched job is held after its last batch, and only if nothing halted it.
+    /// A batched job is held after its last batch, and only if nothing halted it. Its limits do not
+    /// apply to the minions that come back. Nothing is held for resources, or for minions below a
+    /// syndic: a job that lists one is refused, and any other target leaves resources out.
     pub fn hold_for(self, time: Duration) -> Self {
         Self { hold_for: Some(time), ..self }
     }

@@ -34,6 +34,6 @@ pub(crate) use rollout::Rollouts;
 pub use rollout::{Halt, Rollout};
 pub use selection::Selection;
 #[cfg(unix)]
-pub(crate) use sender::{BATCH_OF, PING_FOR};
+pub(crate) use sender::{BATCH_OF, ONLY, PING_FOR};
 pub(crate) use sender::{Pinged, Sender};
 pub use store::{JobStore, StoredJob};

@@ -33,6 +33,11 @@ impl Outcomes {
         let mut tracker = Tracker::new(sender, &job);
         let jid = tracker.jid().clone();
         if job.batch.is_none() {
+            if job.max_failures.is_some() || !job.batch_wait.is_zero() {
+                return Err(PublishError::unsendable(
+                    "`max_failures` and `batch_wait` need `batch`",
+                ));
+            }
             let selection = tracker.send(job).await?;
             let next = async |mut tracker: Tracker<S>| Some((tracker.next().await?, tracker));
             let stream = stream::unfold(tracker, next).boxed().fuse().into();
@@ -44,23 +49,26 @@ impl Outcomes {
         job.scope = scope;
         ping.expect(&selection, job.names_its_minions());
         let (outcomes, receiver) = mpsc::unbounded_channel();
-        let rollout = Batches::new(sender, tracker, job, outcomes).start(ping);
+        let rollout = Batches::new(sender, tracker, job, outcomes).start(ping, &selection);
         Ok(Self::of_batches(jid, selection, rollout, receiver))
     }
 
-    /// Goes on with a batched job that somebody else began, without a ping.
+    /// Goes on with a batched job that somebody else began, without a ping. No batch goes out until
+    /// `catch_up` has delivered the returns that came earlier, since their failures count.
     pub(crate) fn resume<S: Sender>(
         sender: &Arc<S>,
         job: Job,
         running: Vec<MinionId>,
         queued: Vec<MinionId>,
+        catch_up: impl Future<Output = ()> + Send + 'static,
     ) -> Self {
         let mut matched = [&running[..], &queued].concat();
         matched.sort_unstable();
         let (tracker, (outcomes, receiver)) =
             (Tracker::new(sender, &job), mpsc::unbounded_channel());
         let jid = tracker.jid().clone();
-        let rollout = Batches::new(sender, tracker, job, outcomes).resume(running, queued);
+        let rollout =
+            Batches::new(sender, tracker, job, outcomes).resume(running, queued, catch_up);
         Self::of_batches(jid, Selection { matched, ..Selection::default() }, rollout, receiver)
     }
 

@@ -15,6 +15,9 @@ pub(crate) const PING_FOR: &str = "ping_for";
 /// Holds the target of the whole job.
 #[cfg(unix)]
 pub(crate) const BATCH_OF: &str = "batch_of";
+/// Holds the target and the minions of [`Job::only`]. Only the master knows which are resources.
+#[cfg(unix)]
+pub(crate) const ONLY: &str = "only";
 
 /// Where jobs are sent from: a master, or the client of one.
 pub(crate) trait Sender: Send + Sync + 'static {

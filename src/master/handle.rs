@@ -12,7 +12,7 @@ use super::context::Context;
 use super::core::{AbortOnDrop, Core};
 use super::node::Node;
 use super::requests::tags;
-use super::{Arrival, HeldJob, JobHistory, Rollout, holding};
+use super::{Arrival, HeldJob, HistoryError, JobHistory, Rollout, holding};
 use super::{Delegated, FiredEvent, Job, MasterEvent, MinionData, Outcomes, Ports, Presence};
 use super::{PublishError, Readiness, ReplaceKeyError, Returned, RotateError, Selection};
 use crate::config::MasterConfig;
@@ -68,21 +68,25 @@ impl Master {
     /// `running` minions have been sent it and have yet to return, and the `queued` ones are next.
     ///
     /// Give the job its [`jid`](Job::jid). No ping is sent, and its target is only shown: every
-    /// queued minion gets the job. The returns that are in the [job store](Self::jobs) count as
-    /// outcomes. If the future is dropped, the batches go on.
-    pub async fn resume(
-        &self,
-        job: Job,
-        running: Vec<MinionId>,
-        queued: Vec<MinionId>,
-    ) -> Outcomes {
-        let outcomes = Outcomes::resume(&self.core, job, running.clone(), queued);
-        for minion in &running {
-            if let Ok(Some(returned)) = self.jobs().return_of(outcomes.jid(), minion).await {
-                self.node().intake.followers.deliver(&Arc::new(returned));
+    /// queued minion gets the job, unless [`only`](Job::only) leaves it out. The returns that are in the
+    /// [job store](Self::jobs) count as outcomes.
+    pub fn resume(&self, job: Job, running: Vec<MinionId>, queued: Vec<MinionId>) -> Outcomes {
+        let jid = job.jid.clone().unwrap_or_else(|| self.new_jid());
+        let (history, followers) = (self.jobs(), self.node().intake.followers.clone());
+        let (job, minions) = (job.jid(jid.clone()), running.clone());
+        let catch_up = async move {
+            for minion in minions {
+                match history.return_of(&jid, &minion).await {
+                    Ok(Some(returned)) => followers.deliver(&Arc::new(returned)),
+                    Ok(None) | Err(HistoryError::NoStore) => {}
+                    Err(error) => {
+                        let error = Failure::from(error);
+                        tracing::warn!(%jid, %minion, %error, "cannot look for an earlier return");
+                    }
+                }
             }
-        }
-        outcomes
+        };
+        Outcomes::resume(&self.core, job, running, queued, catch_up)
     }
 
     /// The handle of a batched job that this master is still running.
@@ -101,7 +105,8 @@ impl Master {
     /// Stops holding a job, and gives the minions that will now never be sent it. There are none if
     /// it was not held.
     ///
-    /// After an error it may be cancelled for some. If the future is dropped, the cancelling goes on.
+    /// In a cluster, it misses the minions to which another member is just sending the job. After an
+    /// error it may be cancelled for some. If the future is dropped, the cancelling goes on.
     pub async fn cancel_held(&self, jid: &Jid) -> Result<Vec<MinionId>, PublishError> {
         holding::cancel(&self.core, jid).await
     }
@@ -163,8 +168,10 @@ impl Master {
     /// Tells when a job that is sent now would reach a minion, whatever its release and transport.
     ///
     /// The first reader hears of each minion that is there, and every reader of each that starts or
-    /// reconnects. One arrival may be reported twice. The master finds out by pinging them, for as
-    /// long as a reader exists. Those pings are not shown to hooks, stores or other readers.
+    /// reconnects. One arrival may be reported twice. A minion of Salt 3006 on ZeroMQ gives no sign of
+    /// a new link to a master that has kept running, and is not reported again for it.
+    ///
+    /// The master finds out by pinging them, for as long as a reader exists. Those pings are not shown to hooks, stores or other readers.
     pub fn arrivals(&self) -> Events<Arrival> {
         self.node().roll_call.add_reader()
     }

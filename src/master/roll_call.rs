@@ -1,10 +1,11 @@
 //! What the parts of a master tell the task that finds which minions are there, and what it finds.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use parking_lot::Mutex;
 use salt_proto::{Jid, MinionId};
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
 use crate::Events;
 use crate::runtime::events::Bus;
@@ -26,7 +27,7 @@ pub(super) struct RollCall {
     /// Notified when the inbox has changed.
     pub(super) changed: Notify,
     /// The minions that have answered, and have yet to be sent what is held for them.
-    present: Mutex<BTreeSet<MinionId>>,
+    present: Mutex<BTreeMap<MinionId, Instant>>,
     has_present: Notify,
 }
 
@@ -72,12 +73,12 @@ impl RollCall {
     }
 
     pub(super) fn mark_present(&self, minion: MinionId) {
-        self.present.lock().insert(minion);
+        self.present.lock().insert(minion, Instant::now());
         self.has_present.notify_one();
     }
 
-    /// Waits for minions that are present, and takes all of them.
-    pub(super) async fn next_present(&self) -> BTreeSet<MinionId> {
+    /// Waits for minions that are present, and takes all of them, with when each answered.
+    pub(super) async fn next_present(&self) -> BTreeMap<MinionId, Instant> {
         self.has_present.notified().await;
         std::mem::take(&mut self.present.lock())
     }

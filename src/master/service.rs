@@ -110,7 +110,8 @@ impl Setup {
     /// A batched or held job is seen as a whole first, and then each part as it goes out. The
     /// `test.ping` before the batches and each `saltutil.find_job` about a slow job are seen too, in
     /// the same user's name. [`Published::kind`] tells all these apart. Allow the
-    /// [probes](super::JobKind::Probe): a minion that may not be asked is given up.
+    /// [probes](super::JobKind::Probe): a minion that may not be asked is given up. Judge every other
+    /// kind, since a client can send a batch without the whole job before it.
     ///
     /// A hook that judges by the selection must [confine](Published::confine) the job to it.
     pub fn before_publish<F, Fut>(&mut self, handler: F) -> &mut Self

@@ -17,7 +17,7 @@ use super::ConnectError;
 use super::bus::{self, BusListener};
 use crate::config::MasterConfig;
 use crate::jobs::{
-    BATCH_OF, Followers, JidSource, JobKind, PING_FOR, Pinged, Presence, PublishError,
+    BATCH_OF, Followers, JidSource, JobKind, ONLY, PING_FOR, Pinged, Presence, PublishError,
 };
 use crate::jobs::{Rollouts, Selection, Sender, narrow};
 use crate::runtime::accounts;
@@ -94,7 +94,11 @@ impl Client {
                     .insert(BATCH_OF, Value::encode(&target).map_err(PublishError::unsendable)?);
                 target = Target::list(&*scope.minions);
             }
-            Some(scope) => target = narrow::to_ids(&target, &scope.minions)?,
+            Some(scope) => {
+                let only = Value::encode(&(&target, &*scope.minions));
+                job.fields.insert(ONLY, only.map_err(PublishError::unsendable)?);
+                target = narrow::to_ids(&target, &scope.minions)?;
+            }
             None => {}
         }
         let mut publication = Publication::new(jid, target, job.calls);

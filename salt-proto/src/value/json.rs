@@ -13,7 +13,8 @@ impl Value {
     /// One line of JSON, with control characters escaped.
     ///
     /// What JSON lacks is approximated: bytes and keys become text, and numbers that are not finite
-    /// become `null`. `serde_json`, [`From`] and [`decode`](Self::decode) give the same JSON.
+    /// become `null`. `serde_json`, [`From`] and [`decode`](Self::decode) give the same JSON, though a
+    /// `serde_json::Value` sorts its keys unless that crate has the feature `preserve_order`.
     pub fn to_json(&self) -> String {
         let mut json = Vec::new();
         // Nothing can fail: every key becomes text, and a `Vec` takes every write.

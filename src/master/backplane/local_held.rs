@@ -1,10 +1,11 @@
 //! The held jobs of a master that stands alone: in its `cachedir`, or else in memory only.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
 use salt_proto::{Jid, MinionId};
+use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
 
 use crate::Failure;
@@ -28,10 +29,12 @@ impl LocalHeld {
 
     pub(super) async fn load(&self) {
         let Some(files) = self.files.clone() else { return };
-        for (held, minions) in blocking(move || files.load()).await {
+        for (held, minions, keys) in blocking(move || files.load()).await {
             let jid = held.jid.clone();
             self.node.held.add(&held.into(), &minions);
-            let is_revoked = |id: &MinionId| self.node.keys.accepted(id.as_str()).is_none();
+            let is_revoked = |id: &MinionId| {
+                self.key_digest(id).is_none_or(|now| keys.get(id).is_some_and(|then| *then != now))
+            };
             self.drop_for(&jid, &Vec::from_iter(minions.into_iter().filter(is_revoked))).await;
         }
     }
@@ -42,15 +45,15 @@ impl LocalHeld {
         minions: &[MinionId],
     ) -> Result<(), PublishError> {
         let _guard = self.changing.lock().await;
-        let is_accepted = |id: &&MinionId| self.node.keys.accepted(id.as_str()).is_some();
-        let mut all = BTreeSet::from_iter(self.node.held.minions_of(&held.jid));
-        all.extend(minions.iter().filter(is_accepted).cloned());
+        let all = self.node.held.minions_of(&held.jid).into_iter().chain(minions.iter().cloned());
+        let all: BTreeMap<_, _> =
+            all.filter_map(|id| self.key_digest(&id).map(|digest| (id, digest))).collect();
         if all.is_empty() {
             return Ok(());
         }
         let (job, saved) = (Held::clone(held), all.clone());
         self.store(move |files| files.save(job, saved)).await?;
-        self.node.held.add(held, &all);
+        self.node.held.add(held, all.keys());
         Ok(())
     }
 
@@ -81,6 +84,12 @@ impl LocalHeld {
         for held in self.node.held.jobs_of(minion) {
             self.drop_for(&held.jid, std::slice::from_ref(minion)).await;
         }
+    }
+
+    /// `None` unless the minion's key is accepted.
+    fn key_digest(&self, minion: &MinionId) -> Option<u64> {
+        let (_, key) = self.node.keys.accepted(minion.as_str())?;
+        Sha256::digest(key.to_pem()).first_chunk().map(|bytes| u64::from_be_bytes(*bytes))
     }
 
     async fn drop_for(&self, jid: &Jid, minions: &[MinionId]) {

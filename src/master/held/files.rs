@@ -4,7 +4,7 @@
 //! that the job was released for some minions. A list is synced before they are sent the job, so a
 //! list that a crash has cut short names nobody who has it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -23,7 +23,13 @@ struct Header {
     version: u32,
     job: Held,
     minions: BTreeSet<MinionId>,
+    /// Their keys. A minion that has no entry may come back with any.
+    #[serde(default)]
+    keys: KeyDigests,
 }
+
+/// Tells whether a key was replaced while the master was stopped.
+pub(in crate::master) type KeyDigests = BTreeMap<MinionId, u64>;
 
 #[derive(Clone)]
 pub(in crate::master) struct HeldFiles(PathBuf);
@@ -35,7 +41,7 @@ impl HeldFiles {
 
     /// Each job, with the minions that it is still held for. A file that cannot be read is left as
     /// it is, with a warning.
-    pub(in crate::master) fn load(&self) -> Vec<(Held, BTreeSet<MinionId>)> {
+    pub(in crate::master) fn load(&self) -> Vec<(Held, BTreeSet<MinionId>, KeyDigests)> {
         let files = fs::read_dir(&self.0).into_iter().flatten().flatten();
         let named =
             files.filter(|file| file.file_name().to_str().is_some_and(|it| Jid::new(it).is_ok()));
@@ -47,9 +53,10 @@ impl HeldFiles {
         named.map(|file| file.path()).filter_map(read).collect()
     }
 
-    pub(in crate::master) fn save(&self, job: Held, minions: BTreeSet<MinionId>) -> io::Result<()> {
+    pub(in crate::master) fn save(&self, job: Held, keys: KeyDigests) -> io::Result<()> {
         let path = self.0.join(job.jid.as_str());
-        let header = Header { version: VERSION, job, minions };
+        let header =
+            Header { version: VERSION, job, minions: keys.keys().cloned().collect(), keys };
         let content = rmp_serde::to_vec_named(&header).map_err(io::Error::other)?;
         disk::create_folder(&self.0, PRIVATE_FOLDER)
             .and_then(|()| disk::replace(&path, &content, OWNER_FILE))
@@ -77,10 +84,10 @@ impl HeldFiles {
     }
 }
 
-fn read(path: &Path) -> Result<(Held, BTreeSet<MinionId>), Failure> {
+fn read(path: &Path) -> Result<(Held, BTreeSet<MinionId>, KeyDigests), Failure> {
     let content = fs::read(path)?;
     let mut rest = content.as_slice();
-    let Header { version, job, mut minions } = rmp_serde::from_read(&mut rest)?;
+    let Header { version, job, mut minions, keys } = rmp_serde::from_read(&mut rest)?;
     if version != VERSION || path.file_name() != Some(job.jid.as_str().as_ref()) {
         return Err(format!("it is not a job of that id in format version {VERSION}").into());
     }
@@ -92,5 +99,5 @@ fn read(path: &Path) -> Result<(Held, BTreeSet<MinionId>), Failure> {
         };
         released.iter().for_each(|minion| _ = minions.remove(minion));
     }
-    Ok((job, minions))
+    Ok((job, minions, keys))
 }

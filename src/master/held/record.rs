@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use crate::Failure;
+use crate::jobs::narrow;
 use crate::runtime::tasks::{FOREVER, after};
 use crate::runtime::timestamp::{Timestamp, as_text};
 
@@ -41,19 +42,23 @@ impl Held {
         job: &Publication,
         time: Duration,
     ) -> Result<Self, msgpack::Error> {
-        let mut load = Vec::new();
+        let (mut job, mut load) = (job.clone(), Vec::new());
+        narrow::drop_long_list(&mut job.target);
         msgpack::pack_map_into(&mut load, &job.to_load(), Style::Bin)?;
         let expires = (SystemTime::now() + time.min(FOREVER)).into();
         Ok(Self { jid: job.jid.clone(), expires, load: load.into(), deadline: Some(after(time)) })
     }
 
-    pub(in crate::master) fn job(&self) -> Result<Publication, Failure> {
+    /// The job, for these minions.
+    pub(in crate::master) fn job(&self, minions: &[MinionId]) -> Result<Publication, Failure> {
         let load = msgpack::unpack(self.load.as_bytes().unwrap_or_default())?;
-        Ok(Publication::from_load(load.decode()?)?)
+        let mut job = Publication::from_load(load.decode()?)?;
+        job.target = narrow::or_list_of(&job.target, minions);
+        Ok(job)
     }
 
     pub(in crate::master) fn describe(&self, minions: Vec<MinionId>) -> Result<HeldJob, Failure> {
-        Ok(HeldJob { job: self.job()?, minions, expires: self.expires.time() })
+        Ok(HeldJob { job: self.job(&minions)?, minions, expires: self.expires.time() })
     }
 
     pub(in crate::master) fn has_expired(&self) -> bool {

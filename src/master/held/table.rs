@@ -16,12 +16,16 @@ const MAX_BYTES_PER_MINION: usize = 4 << 20;
 /// For all minions together. A job counts once, however many it is held for.
 const MAX_JOBS: usize = 100_000;
 const MAX_BYTES: usize = 256 << 20;
+/// A cluster stores a job once for each minion. This is 256 usual jobs for each of 10,000.
+const MAX_COPIED_BYTES: usize = 1 << 30;
 
 /// Only the backplane changes it, once a change is stored.
 #[derive(Default)]
 pub(in crate::master) struct HeldTable {
     state: Mutex<State>,
     is_in_use: watch::Sender<bool>,
+    /// Locked while a job is being sent. It is then not in the table, and returns if the sending fails.
+    pub(in crate::master) sending: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
@@ -29,12 +33,25 @@ struct State {
     jobs: BTreeMap<Jid, (Arc<Held>, BTreeSet<MinionId>)>,
     by_minion: HashMap<MinionId, BTreeSet<Jid>>,
     bytes: usize,
+    copied_bytes: usize,
 }
 
 impl HeldTable {
     /// Says why a new job cannot be held for these minions, if it cannot.
-    pub(in crate::master) fn check(&self, held: &Held, minions: &[MinionId]) -> Result<(), String> {
+    pub(in crate::master) fn check(
+        &self,
+        held: &Held,
+        minions: &[MinionId],
+        is_cluster: bool,
+    ) -> Result<(), String> {
         let state = self.state.lock();
+        let copies = held.size().saturating_mul(minions.len());
+        if is_cluster && state.copied_bytes.saturating_add(copies) > MAX_COPIED_BYTES {
+            let mebibytes = MAX_COPIED_BYTES >> 20;
+            return Err(format!(
+                "a cluster holds at most {mebibytes} MiB, with a copy for each minion"
+            ));
+        }
         if state.jobs.contains_key(&held.jid) {
             return Err(format!("a job with the id {} is held already", held.jid));
         }
@@ -135,11 +152,11 @@ impl State {
     }
 
     fn add(&mut self, held: &Arc<Held>, minion: &MinionId) {
-        let (_, minions) = self.jobs.entry(held.jid.clone()).or_insert_with(|| {
+        let (held, minions) = self.jobs.entry(held.jid.clone()).or_insert_with(|| {
             self.bytes += held.size();
             (Arc::clone(held), BTreeSet::new())
         });
-        minions.insert(minion.clone());
+        self.copied_bytes += if minions.insert(minion.clone()) { held.size() } else { 0 };
         self.by_minion.entry(minion.clone()).or_default().insert(held.jid.clone());
     }
 
@@ -147,7 +164,9 @@ impl State {
         if self.by_minion.get_mut(minion).is_some_and(|jids| jids.remove(jid) && jids.is_empty()) {
             self.by_minion.remove(minion);
         }
-        if self.jobs.get_mut(jid).is_some_and(|(_, rest)| rest.remove(minion) && rest.is_empty()) {
+        let Some((held, rest)) = self.jobs.get_mut(jid) else { return };
+        self.copied_bytes -= if rest.remove(minion) { held.size() } else { 0 };
+        if rest.is_empty() {
             self.bytes -= self.jobs.remove(jid).map_or(0, |(held, _)| held.size());
         }
     }

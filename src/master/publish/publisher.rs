@@ -179,7 +179,12 @@ impl PublishGuard<'_> {
         let announce = || {
             if !is_roll_call(&job.jid) {
                 let event = MasterEvent::Published(Arc::clone(published));
-                context.events.deliver(event, bytes, is_relayed);
+                let asked_for = published.sent_target.as_ref().map(|_| published.job.target.tgt());
+                context.events.deliver(
+                    event,
+                    bytes + asked_for.map_or(0, |it| it.weight()),
+                    is_relayed,
+                );
             }
         };
         self.send_job(&sent, listed.as_deref(), serial, announce).await?;

@@ -85,8 +85,9 @@ impl Anonymous {
             "ping" => responder.send(pack(&Map::new().with("cmd", "ping").into())),
             name if ClearRequest::NAMES.contains(&name) => {
                 let options = load.get("kwargs").and_then(Value::as_map).unwrap_or(load);
-                let has = |name| [load, options].iter().any(|it| !it[name].is_nil());
-                let is_slow = matches!(name, "wheel" | "mk_token") || has("password");
+                let is_login = |it: &Map| !it["eauth"].is_nil() && it["token"].is_nil();
+                let is_slow =
+                    matches!(name, "wheel" | "mk_token") || is_login(load) || is_login(options);
                 self.enqueue(
                     if is_slow { |this| &this.slow_queue } else { |this| &this.command_queue },
                     packed,

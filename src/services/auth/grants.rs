@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use salt_proto::Value;
+use salt_proto::{Map, Value};
 
 use crate::access::{Identity, Rules, User};
 use crate::config::{ConfigError, Options, one_or_more};
@@ -16,6 +16,18 @@ pub(super) struct Grants {
     by_eauth: BTreeMap<String, Vec<(String, Rules)>>,
     /// `permissive_acl`: whether the rules for anyone also go to users who are named.
     is_permissive: bool,
+}
+
+/// A rule for a target with several functions, as one rule for each.
+fn by_function(rule: &Value) -> Vec<Value> {
+    match Vec::from_iter(rule.as_map().into_iter().flatten()).as_slice() {
+        [(target, Value::List(functions))] => {
+            let alone =
+                |it: &Value| Map::from_iter([(Value::clone(target), vec![it.clone()])]).into();
+            functions.iter().map(alone).collect()
+        }
+        _ => vec![rule.clone()],
+    }
 }
 
 impl Grants {
@@ -36,7 +48,7 @@ impl Grants {
                     Rules::new([rule]).map_err(ignore).ok()
                 };
                 let rules = one_or_more(&written).iter().filter(|rule| !rule.is_nil());
-                let rules: Vec<_> = rules.filter_map(read).collect();
+                let rules: Vec<_> = rules.flat_map(by_function).filter_map(read).collect();
                 grants.add(&eauth, &who, rules.iter().collect());
             }
         }

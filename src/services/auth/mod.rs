@@ -154,6 +154,7 @@ impl ExternalAuth {
     }
 
     /// The `wanted` lifetime counts only if `token_expire_user_override` allows it.
+    #[expect(clippy::indexing_slicing, reason = "a missing entry is `Nil`")]
     pub(super) async fn issue_token_for(
         &self,
         credentials: &Credentials,
@@ -215,7 +216,9 @@ impl ExternalAuth {
 
     async fn identify(&self, credentials: &Credentials) -> Result<Identity, AuthError> {
         let (began, eauth) = (Instant::now(), Excerpt::of(credentials.eauth()));
-        let answer = match self.authenticators.get(credentials.eauth()) {
+        // An LDAP server takes a name without a password for an anonymous bind, which succeeds.
+        let is_complete = !credentials.username().is_empty() && !credentials.password().is_empty();
+        let answer = match self.authenticators.get(credentials.eauth()).filter(|_| is_complete) {
             Some(check) => {
                 timeout(AUTHENTICATOR_TIMEOUT, hook::call(check, credentials.clone())).await
             }
@@ -228,11 +231,8 @@ impl ExternalAuth {
                 AuthError::Refused
             }
             Err(failure) => {
-                let mut cause = failure.to_string();
                 // An error may quote the request that failed.
-                if !credentials.password().is_empty() {
-                    cause = cause.replace(credentials.password(), "[password]");
-                }
+                let cause = failure.to_string().replace(credentials.password(), "[password]");
                 warn!(%eauth, error = %Excerpt::of(&cause), "the authenticator failed");
                 AuthError::Unavailable(cause.into())
             }

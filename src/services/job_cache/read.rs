@@ -21,6 +21,7 @@ use crate::runtime::disk::{cannot, if_found};
 /// A stock master stores the whole request, and with it the caller's password or token.
 const NOT_OF_THE_JOB: [&str; 5] = ["cmd", "key", "kwargs", "return", "tok"];
 
+#[expect(clippy::indexing_slicing, reason = "a missing entry is `Nil`")]
 pub(super) fn job(cache: &Layout, jid: &Jid) -> io::Result<Option<StoredJob>> {
     let folder = cache.folder_of(jid);
     let Some(mut load) = value(&folder.join(LOAD_FILE))?.and_then(Value::into_map) else {
@@ -88,6 +89,7 @@ pub(super) fn return_of(
 
 /// Folders are named by hashes, so this reads the id of every job, and then only as many jobs as it
 /// takes to fill the page.
+#[expect(clippy::indexing_slicing, reason = "a missing entry is `Nil`")]
 pub(super) fn list(cache: &Layout, query: &JobQuery) -> io::Result<Vec<StoredJob>> {
     let mut jids = Vec::new();
     for folder in cache.jobs()? {

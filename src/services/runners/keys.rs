@@ -6,6 +6,7 @@ use salt_proto::target::Glob;
 use salt_proto::{Map, MinionId, Value};
 use serde::Deserialize;
 
+use super::flag::Flag;
 use super::source::{RunnerContext, Runners};
 use crate::Failure;
 use crate::config::texts;
@@ -63,7 +64,7 @@ pub(super) fn add(mut runners: Runners, release: SaltRelease) -> Runners {
         .wheel("key.gen", async |call: RunnerContext, it: Generate| {
             Ok(pair(&generate(&call, it.keysize).await?))
         })
-        .wheel("key.gen_accept", generate_and_accept)
+        .wheel("key.gen_accept", async move |call, it| generate_and_accept(call, it, release).await)
 }
 
 /// Globs, in a list or with commas between them, or exact ids by folder.
@@ -125,13 +126,14 @@ fn list(call: &RunnerContext, which: &str) -> Map {
 struct Accept {
     r#match: Selector,
     #[serde(default)]
-    include_rejected: bool,
+    include_rejected: Flag,
     #[serde(default)]
-    include_denied: bool,
+    include_denied: Flag,
 }
 
 async fn accept(call: RunnerContext, it: Accept) -> Result<Map, Failure> {
-    let also = [(KeyState::Rejected, it.include_rejected), (KeyState::Denied, it.include_denied)];
+    let also =
+        [(KeyState::Rejected, it.include_rejected.0), (KeyState::Denied, it.include_denied.0)];
     decide(call.master.keys(), &it.r#match, also, KeyState::Accepted).await
 }
 
@@ -139,13 +141,14 @@ async fn accept(call: RunnerContext, it: Accept) -> Result<Map, Failure> {
 struct Reject {
     r#match: Selector,
     #[serde(default)]
-    include_accepted: bool,
+    include_accepted: Flag,
     #[serde(default)]
-    include_denied: bool,
+    include_denied: Flag,
 }
 
 async fn reject(call: RunnerContext, it: Reject) -> Result<Map, Failure> {
-    let also = [(KeyState::Accepted, it.include_accepted), (KeyState::Denied, it.include_denied)];
+    let also =
+        [(KeyState::Accepted, it.include_accepted.0), (KeyState::Denied, it.include_denied.0)];
     decide(call.master.keys(), &it.r#match, also, KeyState::Rejected).await
 }
 
@@ -212,7 +215,7 @@ struct GenerateAndAccept {
     id_: MinionId,
     keysize: Option<u32>,
     #[serde(default)]
-    force: bool,
+    force: Flag,
 }
 
 async fn generate(call: &RunnerContext, bits: Option<u32>) -> Result<PrivateKey, Failure> {
@@ -223,9 +226,15 @@ async fn generate(call: &RunnerContext, bits: Option<u32>) -> Result<PrivateKey,
     Ok(call.master.pool().compute(move || PrivateKey::generate(bits)).await?)
 }
 
-async fn generate_and_accept(call: RunnerContext, it: GenerateAndAccept) -> Result<Map, Failure> {
+async fn generate_and_accept(
+    call: RunnerContext,
+    it: GenerateAndAccept,
+    release: SaltRelease,
+) -> Result<Map, Failure> {
     let (key, keys) = (generate(&call, it.keysize).await?, call.master.keys());
-    if keys.get(&it.id_).is_some() && !it.force {
+    let gives_way =
+        |old: KeyRecord| old.state() == KeyState::Pending && release < SaltRelease::V3008;
+    if !it.force.0 && !keys.get(&it.id_).is_none_or(gives_way) {
         return Ok(Map::new());
     }
     keys.put(KeyRecord::new(it.id_, KeyState::Accepted, key.public_key().clone())).await?;

@@ -1,5 +1,6 @@
 //! Functions that run on the master: Salt's runners and wheel functions.
 
+mod flag;
 mod jobs;
 mod keys;
 mod source;

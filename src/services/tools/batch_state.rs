@@ -30,6 +30,7 @@ pub(super) struct State {
     job: Map,
 }
 
+#[expect(clippy::indexing_slicing, reason = "a missing entry is `Nil`")]
 impl State {
     /// Whether the master sends the batches, and not a `salt` command that is still running.
     pub(super) fn is_asynchronous(&self) -> bool {
@@ -55,6 +56,7 @@ impl State {
         }
         job.timeout = seconds("timeout");
         job.max_failures = (self.job["failhard"].as_bool() == Some(true)).then_some(0);
+        job.silence_fails = false;
         Ok(job)
     }
 

@@ -68,6 +68,7 @@ impl Batches {
     }
 
     /// Acts on an event that one of Salt's commands has written.
+    #[expect(clippy::indexing_slicing, reason = "a missing entry is `Nil`")]
     pub(super) async fn notice(self: &Arc<Self>, event: &BusEvent) -> Result<(), Failure> {
         let Some((jid, action)) =
             event.tag.strip_prefix("salt/batch/").and_then(|it| it.split_once('/'))
@@ -164,7 +165,7 @@ impl Batches {
         // Held until the rollout exists, so that a stop finds either that or this state.
         let current = shared.lock().await;
         queued.retain(|_| !current.halted);
-        let mut outcomes = self.master.resume(job.jid(jid.clone()), running, queued).await;
+        let mut outcomes = self.master.resume(job.jid(jid.clone()), running, queued);
         drop(current);
         while let Some(first) = outcomes.next().await {
             let mut state = shared.lock().await;

@@ -101,6 +101,7 @@ impl Functions {
     }
 
     /// Fires Salt's events before and after the call, and gives the data of the second.
+    #[expect(clippy::indexing_slicing, reason = "a missing entry is `Nil`")]
     async fn run(
         self: Arc<Self>,
         context: RunnerContext,

@@ -6,7 +6,7 @@ use super::batches::Starters;
 use super::callers::{Callers, Proof};
 use super::replies::{announced_refusal, failure, refusal};
 use crate::access::{Denied, EXECUTOR_FIELDS, Rules};
-use crate::jobs::{BATCH_OF, JobKind, PING_FOR};
+use crate::jobs::{BATCH_OF, JobKind, ONLY, PING_FOR};
 use crate::master::{ClearRequest, PublishError, Selection};
 use crate::{Failure, Job};
 
@@ -40,7 +40,13 @@ pub(super) async fn serve(request: ClearRequest, callers: &Callers, starters: &S
         Err(error) => return failed(error).await,
     };
     let (target, function) = (job.target().to_string(), Excerpt::of(job.calls().fun().to_string()));
-    let job = match callers.authorize(&user, job, &master).await {
+    // As in Salt, the blacklist also binds the local account of someone who gives a password.
+    let account = fields["user"].as_str().filter(|_| Proof::of(options) != Proof::Key);
+    let authorized = match account.filter(|name| callers.blacklist.bans(name)) {
+        Some(_) => Err(Denied::Blacklisted),
+        None => callers.authorize(&user, job, &master).await,
+    };
+    let job = match authorized {
         Ok(job) => job.jid(jid.clone().unwrap_or_else(|| master.new_jid())),
         Err(Denied::Target(cause)) => return failed(cause.into()).await,
         Err(denied) => {
@@ -83,6 +89,11 @@ fn read_job(fields: &Map) -> Result<(Job, Option<Jid>), PublishError> {
         let batch: Vec<_> = ids.iter().filter_map(|id| id.parse().ok()).collect();
         let target = whole.clone().decode().map_err(PublishError::unsendable)?;
         job = Job { target, kind: JobKind::Batch, ..job }.only(batch);
+    }
+    if let Some(only) = option(ONLY) {
+        let (target, minions): (_, Vec<_>) =
+            only.clone().decode().map_err(PublishError::unsendable)?;
+        job = Job { target, ..job }.only(minions);
     }
     let own = ["ret", "to"].into_iter().filter_map(|name| Some((name, fields.get(name)?)));
     let options =

@@ -50,8 +50,7 @@ async fn no_private_key_is_written_in_the_clear_if_a_passphrase_was_asked_for() 
 
 #[test]
 fn lost_features_are_warnings_and_defaults_are_silent() {
-    let options =
-        master("open_mode: true\nuser: no-such-user\nminimum_auth_version: 0").options;
+    let options = master("open_mode: true\nuser: no-such-user\nminimum_auth_version: 0").options;
     let log = warnings(&options, Part::Master);
     for name in ["`open_mode`", "`user`", "`minimum_auth_version`"] {
         assert!(log.contains(name), "{log}");

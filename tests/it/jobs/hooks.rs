@@ -110,9 +110,11 @@ async fn an_authorised_job_stays_with_the_minions_that_were_allowed() {
         assert_eq!(ada.authorize(refused, master).await, Err(why));
     }
     let listing = Job::new(Target::glob("*"), "sys.list_functions");
-    for odd in
-        [listing.clone().jid(master.new_jid()), listing.clone().field("module_executors", "sudo")]
-    {
+    for odd in [
+        listing.clone().jid(master.new_jid()),
+        listing.clone().field("module_executors", "sudo"),
+        listing.clone().hold_for(MINUTE),
+    ] {
         assert!(matches!(ada.authorize(odd, master).await, Err(Denied::Field(_))));
     }
     assert_eq!(ada.authorize(listing.clone().user("root"), master).await, Ok(listing.user("ada")));
@@ -144,4 +146,18 @@ async fn a_batch_outwaits_a_store_that_fails_for_a_while() {
     let mut outcomes = lasting.master().publish(work().batch(1)).await.unwrap();
     assert_eq!(words(&mut outcomes).await, "NotSent NotSent");
     assert!(matches!(outcomes.rollout().halted(), Some(Halt::Failed(_))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_character_in_a_target_takes_an_authorised_job_to_another_minion() {
+    let (fleet, runs) = fleet(&["db1", "web1"], |master| master).await;
+    let ada = User::new("ada", Rules::new(json!([{"web*": ["work"]}])).unwrap());
+    let spaces = [" ", "\t", "\u{1c}", "\u{1f}", "\u{85}", "\u{a0}", "\u{2028}"];
+    for space in spaces {
+        let pattern = "id:web1$|zzz or L@z( ) or * or ( L@z)".replace(' ', space);
+        let job =
+            ada.authorize(Job::new(Target::grain_pcre(pattern), "work"), fleet.master()).await;
+        assert_eq!(run(&fleet, job.unwrap()).await, "ok", "{space:?}");
+    }
+    assert_eq!(runs.ids(), spaces.map(|_| "web1"));
 }

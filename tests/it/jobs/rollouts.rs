@@ -79,7 +79,7 @@ async fn a_job_is_resumed_with_the_minions_that_have_it_counted_in() {
     let job = work().jid(fleet.master().new_jid());
     fleet.master().publish(job.clone().only([id("web1"), id("web2")])).await.unwrap();
     let (running, queued) = (vec![id("web1"), id("web2")], vec![id("web3"), id("web4")]);
-    let mut outcomes = fleet.master().resume(job.batch(3), running, queued).await;
+    let mut outcomes = fleet.master().resume(job.batch(3), running, queued);
     assert_eq!(words(&mut outcomes).await, "ok ok ok ok");
     assert_eq!(runs.minutes(), [0, 0, 0, 1]);
 }
@@ -90,4 +90,66 @@ async fn a_large_fleet_rolls_out_in_shares() {
     let job = Job::new(Target::glob("minion*"), "test.ping").batch_percent(10.0);
     let outcomes = fleet.run(job).await.unwrap();
     assert_eq!(outcomes.values().filter(|outcome| outcome.is_success()).count(), 300);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_resumed_job_stays_within_its_minions() {
+    let (fleet, runs) = fleet(&WEB[..2], |master| master).await;
+    let job = work().batch(1).only([id("web2")]);
+    let mut outcomes = fleet.master().resume(job, Vec::new(), vec![id("web1"), id("web2")]);
+    assert_eq!(words(&mut outcomes).await, "NotSent ok");
+    assert_eq!(runs.ids(), ["web2"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_minion_cannot_join_a_rollout_by_answering_its_ping() {
+    let (mut fleet, runs) = fleet(&["db1", "web1", "web2"], |master| master).await;
+    // The ping stays open while it waits for this one.
+    fleet.take_offline("web2").await.unwrap();
+    let mut events = fleet.master().events();
+    let mut outcomes = fleet.master().publish(work().batch(1)).await.unwrap();
+    let ping = loop {
+        if let Some(saltstack_sdk::master::MasterEvent::Published(ping)) = events.next().await {
+            break ping.job.jid.clone();
+        }
+    };
+    let answer = saltstack_sdk::commands::JobReturn::new(ping, true);
+    fleet.minion("db1").unwrap().session().unwrap().call(answer).await.unwrap();
+    assert_eq!(words(&mut outcomes).await, "ok Unresponsive");
+    assert_eq!(runs.ids(), ["web1"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_limit_without_batches_is_refused() {
+    let (fleet, runs) = fleet(&WEB[..1], |master| master).await;
+    for job in [work().max_failures(0), work().batch_wait(MINUTE)] {
+        let error = saltstack_sdk::Failure::from(fleet.master().publish(job).await.unwrap_err());
+        assert!(error.to_string().contains("need `batch`"), "{error}");
+    }
+    assert!(runs.ids().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_list_is_not_repeated_with_each_batch_or_for_each_absent_minion() {
+    let (mut fleet, runs) = fleet(&WEB[..3], |master| master).await;
+    fleet.take_offline("web3").await.unwrap();
+    let (mut events, ids) = (fleet.master().events(), (1..=300).map(|it| format!("web{it}")));
+    let job = Job::new(Target::list(ids), "work").batch(1).hold_for(MINUTE * 60);
+    assert_eq!(
+        run(&fleet, job).await.replace("NotAccepted ", "").replace(" NotAccepted", ""),
+        "ok ok Held"
+    );
+    fleet.bring_online("web3").await.unwrap();
+    sleep(MINUTE * 3).await;
+    let shown =
+        crate::master::peer::drain(&mut events).into_iter().filter_map(|event| match event {
+            saltstack_sdk::master::MasterEvent::Published(it)
+                if it.job.calls.fun() == "work".into() =>
+            {
+                Some(it.job.target.clone())
+            }
+            _ => None,
+        });
+    assert_eq!(Vec::from_iter(shown), ["web1", "web2", "web3"].map(|id| Target::list([id])));
+    assert_eq!(runs.ids(), WEB[..3]);
 }

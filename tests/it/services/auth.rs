@@ -52,7 +52,7 @@ fn site() -> MasterDir {
         "external_auth": {"ldap": {
             "^url": "a setting of the back end",
             "*": ["test.ping"],
-            "ada": [{"web*": [{"test.arg": {"args": ["ok$"]}}]}, "@jobs", "*"],
+            "ada": [{"web*": [{"test.arg": {"args": ["ok$"]}}, "*"]}, "@jobs", "*"],
             "ops%": ["@runner", {"@wheel": ["key.list", {"key.accept": {"kwargs": {"match": "new.$"}}}]}],
             "keeper": ["@key"],
         }},
@@ -127,6 +127,24 @@ async fn a_password_gives_the_rules_of_the_user_and_the_groups_or_else_those_for
     for reply in futures_util::future::join_all(attempts).await {
         assert_eq!(reply["error"]["name"], "AuthenticationError");
     }
+    let job = command("publish").with("tgt", "*").with("fun", "test.ping").with("user", "eve");
+    let reply = clear(&master, job.with("kwargs", password_of("bob"))).await;
+    assert_eq!(reply["error"]["name"], refused);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_empty_password_never_reaches_an_authenticator() {
+    struct Anyone;
+    impl Authenticator for Anyone {
+        async fn authenticate(&self, given: &Credentials) -> Result<Option<Identity>, Failure> {
+            Ok(Some(Identity::new(given.username())))
+        }
+    }
+    let auth = ExternalAuth::new().authenticator("ldap", Anyone);
+    let sign_in =
+        async |password| auth.authenticate(&Credentials::new("ldap", "ada", password)).await;
+    assert!(matches!(sign_in("").await, Err(AuthError::Refused)));
+    assert!(sign_in("x").await.is_ok());
 }
 
 #[tokio::test]
@@ -234,6 +252,22 @@ async fn runners_report_on_the_bus_and_in_the_job_store_to_those_with_a_rule() {
     let listed =
         call("ada", "jobs.list_jobs", json!({"search_function": "runner.math.a*"})).await.0;
     assert_eq!(listed[started["jid"].as_str().unwrap()]["Arguments"], json!([2, 3]));
+    for (search, count) in [
+        (json!({"search_function": "x, runner.math.*", "start_time": "2020-01-31 12:00"}), 2),
+        (json!({"search_function": ["runner.math.*"], "end_time": "2020, Jan 31 12:00"}), 0),
+        (json!({"search_target": "web*"}), 0),
+        (json!({"search_metadata": {"ticket": 7}}), 0),
+    ] {
+        let (listed, _) = call("ada", "jobs.list_jobs", search.clone()).await;
+        assert_eq!(listed.as_object().map(|jobs| jobs.len()), Some(count), "{search}: {listed}");
+    }
+    let only_missing = json!({"arg": [started["jid"], null, "False", true], "kwarg": {}});
+    assert_eq!(call("ada", "jobs.lookup_jid", only_missing).await.0, json!({}));
+    let unknown = call("ada", "jobs.list_job", json!({"jid": "20200101000000000000"})).await.0;
+    assert_eq!(
+        (&unknown["Function"], &unknown["Result"]),
+        (&json!("unknown-function"), &json!({}))
+    );
 }
 
 #[tokio::test]
@@ -271,9 +305,12 @@ async fn wheel_functions_manage_the_keys_of_any_store_within_the_rules() {
         call("bob_op", "key.list", json!({"match": "un"})).await,
         json!({"minions_pre": ["odd1"]})
     );
-    let rejected =
-        call("keeper", "key.reject", json!({"arg": ["new1"], "kwarg": {"include_accepted": true}}))
-            .await;
+    let rejected = call(
+        "keeper",
+        "key.reject",
+        json!({"arg": ["new1"], "kwarg": {"include_accepted": "True"}}),
+    )
+    .await;
     assert_eq!(rejected, json!({"minions_rejected": ["new1"]}));
     let denied = json!({"match": {"minions_denied": ["odd1"]}});
     assert_eq!(call("keeper", "key.delete_dict", denied).await, json!({"minions_pre": ["odd1"]}));

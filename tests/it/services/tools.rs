@@ -276,6 +276,9 @@ async fn the_options_of_an_operators_batches_open_no_way_around_the_rules() {
     let batch = ask("", "pkg.install").with("tgt", vec!["db1", "web1"]).with("tgt_type", "list");
     let batch = with(batch, "batch_of", Map::new().with("tgt", "web*"));
     assert_eq!(clear(&master, batch).await["load"]["minions"], json!(["web1"]));
+    let only = Value::from(json!([{"tgt": "*"}, ["db1", "web1"]]));
+    let widened = ask("web*", "pkg.install").with("kwargs", Map::new().with("only", only));
+    assert_eq!(clear(&master, widened).await["error"]["name"], "AuthorizationError");
     let wide = with(ask("web*", "test.ping"), "ping_for", ask("*", "pkg.install"));
     assert_eq!(clear(&master, wide).await["error"]["name"], "AuthorizationError");
 

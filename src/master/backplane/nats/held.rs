@@ -113,7 +113,7 @@ mod tests {
     fn reads_and_writes_format_1() {
         let sample = include_bytes!("jetstream/samples/held-1").as_slice();
         let record = read(&Packed(sample.into())).unwrap();
-        let job = record.jobs[0].job().unwrap();
+        let job = record.jobs[0].job(&[]).unwrap();
         assert_eq!((job.user(), job.calls.fun()), (Some("ada"), "pkg.install".into()));
         assert_eq!(Record { tickets: Vec::new(), ..record }.pack(7).unwrap().0, sample);
     }

@@ -152,7 +152,10 @@ impl Resources {
         match assigned.verdict(kind, id.as_str()) {
             // The type and the id are joined into one word of a compound target, which a space
             // would split.
-            _ if [kind, id.as_str()].iter().any(|part| part.contains(char::is_whitespace)) => {
+            _ if [kind, id.as_str()]
+                .iter()
+                .any(|part| part.contains(salt_proto::python::is_space)) =>
+            {
                 Err("its type or id has a space")
             }
             _ if self.minions.keys.accepted(id.as_str()).is_some() => Err("a minion has this id"),

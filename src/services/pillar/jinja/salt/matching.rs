@@ -63,7 +63,8 @@ fn judge(minion: &Minion, function: &str, args: Args) -> Result<Value> {
     let id = id.given().map(Value::to_text).transpose()?.filter(|id| !id.is_empty());
     let id = id.as_ref().map_or(minion.facts.id.as_str(), |id| id.peek());
     let delimiter = delimiter.as_ref().map(Value::read).transpose()?;
-    let is_one_word = target.as_str().is_some_and(|text| !text.contains(char::is_whitespace));
+    let is_one_word =
+        target.as_str().is_some_and(|text| !text.contains(salt_proto::python::is_space));
     let target = Target::from_wire(&target, function.trim_end_matches('_'), delimiter);
     match target.and_then(|target| target.compile(&minion.settings.nodegroups)) {
         Ok(matcher) => match matcher.try_matches(&Subject::new(id).grains(&minion.facts.grains)) {
