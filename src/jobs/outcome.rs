@@ -62,9 +62,9 @@ pub enum Silence {
     /// The master stopped.
     #[error("the master stopped")]
     MasterStopped,
-    /// It is away, and the job is [held](crate::Job::hold_for) for it. Its return will be in the job
-    /// store and among the master's events.
-    #[error("it is away, and the job is held for it")]
+    /// The job is still [held](crate::Job::hold_for) for it, usually because it does not answer. If it
+    /// runs the job later, its return is in the job store and among the master's events.
+    #[error("the job is held for it")]
     Held,
 }
 

@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 
 use super::batches::Batches;
 use super::tracker::Tracker;
-use super::{Job, Outcome, Pinged, PublishError, Rollout, Selection, Sender};
+use super::{BatchSize, Job, Outcome, Pinged, PublishError, Rollout, Selection, Sender};
 
 /// The outcomes of a job, as they come: one for each minion expected, and one for any other that
 /// returns meanwhile. It ends by itself.
@@ -43,11 +43,15 @@ impl Outcomes {
             let stream = stream::unfold(tracker, next).boxed().fuse().into();
             return Ok(Self { jid, selection, rollout: Rollout::default(), stream });
         }
+        if matches!(job.batch, Some(BatchSize::Percent(share)) if !(0.0..=100.0).contains(&share)) {
+            return Err(PublishError::unsendable("a batch's share must be from 0 to 100 percent"));
+        }
         let mut ping = Tracker::new(sender, &job.ping());
         let Pinged { selection, scope } =
             sender.send_ping(ping.jid().clone(), jid.clone(), &job).await?;
         job.scope = scope;
         ping.expect(&selection, job.names_its_minions());
+        // Bounded by the minions, each of which has one outcome. So is that of `resume`.
         let (outcomes, receiver) = mpsc::unbounded_channel();
         let rollout = Batches::new(sender, tracker, job, outcomes).start(ping, &selection);
         Ok(Self::of_batches(jid, selection, rollout, receiver))

@@ -18,14 +18,16 @@ use crate::runtime::tasks::{FOREVER, after};
 /// takes longer than `outage_limit`, which is how long a cluster member holds returns after losing
 /// NATS.
 const MAX_UNSENT_PROBES: u32 = 30;
+/// How many rounds a minion may answer while its job stays held, as when a hook refuses it.
+const MAX_HELD_ROUNDS: u32 = 6;
 
 pub(crate) struct Tracker<S> {
     sender: Arc<S>,
     following: Following,
     user: Option<Value>,
     timeout: Duration,
-    /// The minions for which the job was held, until their first time-out.
-    held: BTreeSet<MinionId>,
+    /// The minions that have not been seen to get a held job, and how many rounds each has answered.
+    held: BTreeMap<MinionId, u32>,
     /// How many consecutive rounds of `saltutil.find_job` could not be sent.
     unsent_probes: u32,
     lost: CancellationToken,
@@ -57,7 +59,7 @@ impl<S: Sender> Tracker<S> {
             following: sender.followers().follow(&jid),
             user: job.fields.get("user").cloned(),
             timeout: job.timeout.unwrap_or(sender.config().timeout),
-            held: BTreeSet::new(),
+            held: BTreeMap::new(),
             unsent_probes: 0,
             lost: sender.lost(),
             waiting: BTreeMap::new(),
@@ -79,7 +81,7 @@ impl<S: Sender> Tracker<S> {
         let (is_held, is_list) = (job.hold_for.is_some(), job.names_its_minions());
         let selection = self.sender.send_job(self.jid().clone(), job).await?;
         if is_held {
-            self.held.extend(selection.expected().cloned());
+            self.held.extend(selection.expected().map(|minion| (minion.clone(), 0)));
         }
         self.expect(&selection, is_list);
         Ok(selection)
@@ -114,6 +116,7 @@ impl<S: Sender> Tracker<S> {
     /// Stops waiting for anyone.
     pub(crate) fn abandon(&mut self, reason: Silence) {
         self.syndic_wait = None;
+        self.settle_held(|_, _| true);
         self.give_up(|_| Some(reason));
     }
 
@@ -177,29 +180,43 @@ impl<S: Sender> Tracker<S> {
     }
 
     fn give_up(&mut self, reason: impl Fn(&MinionId) -> Option<Silence>) {
-        self.settle_held();
         self.waiting.retain(|minion, _| {
             reason(minion).map(|reason| self.ready.push_back((minion.clone(), reason))).is_none()
         });
     }
 
-    /// Gives up on the minions for which the job is still held. The others may have been sent it
-    /// only a moment ago, so their time-out begins again.
-    fn settle_held(&mut self) {
-        for minion in std::mem::take(&mut self.held) {
-            let Some(due) = self.waiting.get_mut(&minion) else { continue };
-            *due = after(self.timeout);
-            if self.sender.is_held(&self.following.jid, &minion) {
-                self.waiting.remove(&minion);
-                self.ready.push_back((minion, Silence::Held));
+    /// Gives up on those for which the job is still held and that are `overdue`. One that has been
+    /// sent it may have got it only a moment ago, so its time-out begins again.
+    fn settle_held(&mut self, overdue: impl Fn(&MinionId, &mut u32) -> bool) {
+        self.held.retain(|minion, rounds| {
+            let Some(due) = self.waiting.get_mut(minion) else { return false };
+            if !self.sender.is_held(&self.following.jid, minion) {
+                *due = after(self.timeout);
+                return false;
             }
-        }
+            if !overdue(minion, rounds) {
+                return true;
+            }
+            self.waiting.remove(minion);
+            self.ready.push_back((minion.clone(), Silence::Held));
+            false
+        });
     }
 
     /// Gives up on the minions that failed the last probe, and sends the next one. A minion that
     /// said it was idle gets until now, because its return may have been in flight.
     async fn probe_again(&mut self) {
-        let (sender, last) = (Arc::clone(&self.sender), self.probe.take());
+        let (sender, mut last) = (Arc::clone(&self.sender), self.probe.take());
+        // What a minion said before it had the job is no reason to give it up.
+        let mut silent = BTreeSet::new();
+        if let Some(probe) = &mut last {
+            probe.idle.retain(|id| !self.held.contains_key(id));
+            silent.extend(probe.unanswered.extract_if(.., |id| self.held.contains_key(id)));
+        }
+        self.settle_held(|minion, rounds| {
+            *rounds += 1;
+            silent.contains(minion) || *rounds > MAX_HELD_ROUNDS
+        });
         let below_a_syndic = sender.config().order_masters.then_some(Presence::Unknown);
         let respondent = |id: &MinionId| sender.host_of(id).unwrap_or_else(|| id.clone());
         self.give_up(|id| {

@@ -100,6 +100,36 @@ impl Folders {
         listing.check_complete(prefix).map(|()| listing)
     }
 
+    /// Describes a file, and reads as much of a range as it has, with one look-up.
+    pub(super) async fn fetch(
+        &self,
+        saltenv: &str,
+        path: &str,
+        range: Range<u64>,
+    ) -> Result<Option<(FileInfo, Vec<u8>)>, Failure> {
+        let (saltenv, path) = (saltenv.to_owned(), path.to_owned());
+        self.io(move |this| {
+            let Some((mut file, status, full_path)) = this.open_file(&saltenv, &path)? else {
+                return Ok(None);
+            };
+            let length = range.end.min(status.len()).saturating_sub(range.start);
+            // Read into spare capacity, which need not be zeroed first.
+            let mut data = Vec::with_capacity(length.try_into()?);
+            if length > 0 {
+                let read = file
+                    .seek(SeekFrom::Start(range.start))
+                    .and_then(|_| file.take(length).read_to_end(&mut data));
+                read.map_err(|error| about(&full_path, &error))?;
+            }
+            let info = FileInfo::on_disk(roots::stat(&status), status.modified().ok(), full_path);
+            let stamp = Stamp::of(&status);
+            let info =
+                if stamp.is_settled() { info.version(format_args!("{stamp:?}")) } else { info };
+            Ok(Some((info, data)))
+        })
+        .await
+    }
+
     /// The file in the first root that has it, with its full path. Blocks.
     fn open_file(
         &self,
@@ -158,31 +188,10 @@ impl FileSource for Folders {
     }
 
     async fn metadata(&self, saltenv: &str, path: &str) -> Result<Option<FileInfo>, Failure> {
-        let (saltenv, path) = (saltenv.to_owned(), path.to_owned());
-        let describe = |(_, status, full_path): (File, Metadata, PathBuf)| {
-            let (info, stamp) = (
-                FileInfo::on_disk(roots::stat(&status), status.modified().ok(), full_path),
-                Stamp::of(&status),
-            );
-            if stamp.is_settled() { info.version(format_args!("{stamp:?}")) } else { info }
-        };
-        Ok(self.io(move |this| this.open_file(&saltenv, &path).map(|it| it.map(describe))).await?)
+        Ok(self.fetch(saltenv, path, 0..0).await?.map(|(info, _)| info))
     }
 
     async fn read(&self, saltenv: &str, path: &str, range: Range<u64>) -> Result<Vec<u8>, Failure> {
-        let (saltenv, path, length) =
-            (saltenv.to_owned(), path.to_owned(), range.end - range.start);
-        self.io(move |this| {
-            let (mut file, _, full_path) =
-                this.open_file(&saltenv, &path)?.ok_or("the file has been removed")?;
-            // Read into spare capacity, which need not be zeroed first.
-            let mut data = Vec::with_capacity(length.try_into()?);
-            let read = file
-                .seek(SeekFrom::Start(range.start))
-                .and_then(|_| file.take(length).read_to_end(&mut data));
-            read.map_err(|error| about(&full_path, &error))?;
-            Ok(data)
-        })
-        .await
+        Ok(self.fetch(saltenv, path, range).await?.ok_or("the file has been removed")?.1)
     }
 }

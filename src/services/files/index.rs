@@ -54,6 +54,8 @@ struct Found {
     saltenv: String,
     path: String,
     info: FileInfo,
+    /// The range that it was located with, if its source reads that in the same step.
+    fetched: Option<Vec<u8>>,
 }
 
 impl Index {
@@ -130,7 +132,7 @@ impl Index {
 
     pub(super) async fn find(&self, saltenv: &str, path: &str) -> Result<FoundFile, Failure> {
         let mut reply = FoundFile::default();
-        if let Some(Found { source, path, info, .. }) = self.locate(saltenv, path).await? {
+        if let Some(Found { source, path, info, .. }) = self.locate(saltenv, path, 0..0).await? {
             reply.path =
                 info.location.as_ref().map_or(path.clone(), |it| it.to_string_lossy().into());
             (reply.rel, reply.stat, reply.back) =
@@ -145,7 +147,7 @@ impl Index {
         path: &str,
     ) -> Result<(HashReply, Option<FileStat>), Failure> {
         for _ in 0..HASH_ATTEMPTS {
-            let Some(file) = self.locate(saltenv, path).await? else {
+            let Some(file) = self.locate(saltenv, path, 0..0).await? else {
                 return Ok((HashReply(None), None));
             };
             let hash = match file.cache_key() {
@@ -189,11 +191,17 @@ impl Index {
 
     pub(super) async fn chunk(&self, request: ServeFile) -> Result<Chunk, Failure> {
         // A missing file is an error: the minion would take an empty chunk for the file's end.
-        let file = self.locate(&request.saltenv, &request.path).await?.ok_or_else(|| {
+        let wanted = request.loc..request.loc.saturating_add(self.buffer_size as u64);
+        let found = self.locate(&request.saltenv, &request.path, wanted.clone()).await?;
+        let mut file = found.ok_or_else(|| {
             format!("no file {} in {}", Excerpt::of(&request.path), Excerpt::of(&request.saltenv))
         })?;
-        let end = file.info.size().min(request.loc.saturating_add(self.buffer_size as u64));
-        let mut chunk = Chunk::new(&file.path, file.read(request.loc..end).await?);
+        let range = wanted.start..wanted.end.min(file.info.size());
+        let data = match file.fetched.take() {
+            Some(data) => file.whole(&range, data)?,
+            None => file.read(range).await?,
+        };
+        let mut chunk = Chunk::new(&file.path, data);
         let Some(level) = request.gzip.filter(|level| *level > 0 && !chunk.data.is_empty()) else {
             return Ok(chunk);
         };
@@ -207,37 +215,58 @@ impl Index {
         Ok(self.pool.compute(compress).await?)
     }
 
-    async fn locate(&self, saltenv: &str, path: &str) -> Result<Option<Found>, Failure> {
+    async fn locate(
+        &self,
+        saltenv: &str,
+        path: &str,
+        wanted: Range<u64>,
+    ) -> Result<Option<Found>, Failure> {
         let Some(Query { saltenv, path, index }) = Query::parse(saltenv, path) else {
             return Ok(None);
         };
         for (position, Source { files, folders }) in self.sources.iter().enumerate() {
-            let source: Arc<dyn DynFileSource> = match (folders, index) {
-                (Some(folders), Some(index)) => Arc::new(folders.at(saltenv, index)?),
-                _ => Arc::clone(files),
+            let narrowed = folders.as_ref().zip(index).map(|(it, index)| it.at(saltenv, index));
+            let narrowed = narrowed.transpose()?;
+            let found = match narrowed.as_ref().or(folders.as_ref()) {
+                Some(folders) => {
+                    let found = ask(folders.fetch(saltenv, &path, wanted.clone())).await?;
+                    found.map(|(info, data)| (info, Some(data)))
+                }
+                None => ask(files.info(saltenv, &path)).await?.map(|info| (info, None)),
             };
-            let Some(info) = ask(source.info(saltenv, &path)).await? else { continue };
+            let Some((info, fetched)) = found else { continue };
+            let source = narrowed.map_or_else(|| Arc::clone(files), |it| Arc::new(it));
             if folders.is_none() && self.hiding.ignores(&path)? {
                 return Err(is_ignored(&path).into());
             }
-            return Ok(Some(Found { source, position, saltenv: saltenv.into(), path, info }));
+            return Ok(Some(Found {
+                source,
+                position,
+                saltenv: saltenv.into(),
+                path,
+                info,
+                fetched,
+            }));
         }
         Ok(None)
     }
 }
 
 impl Found {
-    /// Exactly the bytes of a range. A minion would take fewer for the end of the file.
     async fn read(&self, range: Range<u64>) -> Result<Vec<u8>, Failure> {
-        let changed = || {
-            format!("{} has changed or become shorter while it was read", Excerpt::of(&self.path))
-        };
-        let length = range.end.checked_sub(range.start).ok_or_else(changed)?;
-        if length == 0 {
-            return Ok(Vec::new());
+        if range.is_empty() {
+            return self.whole(&range, Vec::new());
         }
-        let data = ask(self.source.bytes(&self.saltenv, &self.path, range)).await?;
-        if data.len() as u64 == length { Ok(data) } else { Err(changed().into()) }
+        self.whole(&range, ask(self.source.bytes(&self.saltenv, &self.path, range.clone())).await?)
+    }
+
+    /// Demands exactly the bytes of a range. A minion would take fewer for the end of the file.
+    fn whole(&self, range: &Range<u64>, data: Vec<u8>) -> Result<Vec<u8>, Failure> {
+        if range.end.checked_sub(range.start) == Some(data.len() as u64) {
+            return Ok(data);
+        }
+        let path = Excerpt::of(&self.path);
+        Err(format!("{path} has changed or become shorter while it was read").into())
     }
 
     /// `None` if the source cannot say when the file changes. A file on disk is the same under

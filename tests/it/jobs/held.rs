@@ -176,3 +176,16 @@ async fn arrivals_are_those_who_are_there_and_then_each_that_comes_back() {
         assert!(!drain(&mut events).iter().any(is_of_a_job));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_minion_that_is_there_is_waited_for_while_its_held_job_is_slow_to_go_out() {
+    for (delay, expected) in [(MINUTE / 2, "ok Held"), (MINUTE * 4, "Held Held")] {
+        let hook = async move |it: Arc<Published>| {
+            sleep(if it.kind == JobKind::Held { delay } else { Duration::ZERO }).await;
+            Ok(())
+        };
+        let (mut fleet, _) = fleet(&WEB[..2], |master| master.before_publish(hook)).await;
+        fleet.take_offline("web2").await.unwrap();
+        assert_eq!(run(&fleet, work().hold_for(DAY)).await, expected);
+    }
+}

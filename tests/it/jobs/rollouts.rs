@@ -120,11 +120,16 @@ async fn a_minion_cannot_join_a_rollout_by_answering_its_ping() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_limit_without_batches_is_refused() {
+async fn a_limit_that_cannot_be_kept_is_refused() {
     let (fleet, runs) = fleet(&WEB[..1], |master| master).await;
-    for job in [work().max_failures(0), work().batch_wait(MINUTE)] {
+    for (job, why) in [
+        (work().max_failures(0), "need `batch`"),
+        (work().batch_wait(MINUTE), "need `batch`"),
+        (work().batch_percent(150.0), "0 to 100"),
+        (work().batch_percent(f64::NAN), "0 to 100"),
+    ] {
         let error = saltstack_sdk::Failure::from(fleet.master().publish(job).await.unwrap_err());
-        assert!(error.to_string().contains("need `batch`"), "{error}");
+        assert!(error.to_string().contains(why), "{error}");
     }
     assert!(runs.ids().is_empty());
 }
