@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::future::pending;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use salt_proto::{Jid, MinionId, Target, Value};
 use tokio::time::{Instant, sleep_until};
@@ -18,13 +18,14 @@ use crate::runtime::tasks::{FOREVER, after};
 /// takes longer than `outage_limit`, which is how long a cluster member holds returns after losing
 /// NATS.
 const MAX_UNSENT_PROBES: u32 = 30;
-/// How many rounds a minion may answer while its job stays held, as when a hook refuses it.
+/// How many rounds to wait for a minion that is there while its job stays held, as when a hook refuses it.
 const MAX_HELD_ROUNDS: u32 = 6;
 
 pub(crate) struct Tracker<S> {
     sender: Arc<S>,
     following: Following,
     user: Option<Value>,
+    began: SystemTime,
     timeout: Duration,
     /// The minions that have not been seen to get a held job, and how many rounds each has answered.
     held: BTreeMap<MinionId, u32>,
@@ -58,6 +59,7 @@ impl<S: Sender> Tracker<S> {
             sender: Arc::clone(sender),
             following: sender.followers().follow(&jid),
             user: job.fields.get("user").cloned(),
+            began: SystemTime::now(),
             timeout: job.timeout.unwrap_or(sender.config().timeout),
             held: BTreeMap::new(),
             unsent_probes: 0,
@@ -213,9 +215,16 @@ impl<S: Sender> Tracker<S> {
             probe.idle.retain(|id| !self.held.contains_key(id));
             silent.extend(probe.unanswered.extract_if(.., |id| self.held.contains_key(id)));
         }
+        // On a busy fleet, one that has answered the master's ping may be slow to answer this too.
+        let began = self.began;
+        let is_there = |minion| match sender.presence(minion) {
+            Some(Presence::LastSeen(time)) => time > began,
+            other => other == Some(Presence::Connected),
+        };
+        let away: BTreeSet<_> = silent.iter().filter(|minion| !is_there(minion)).collect();
         self.settle_held(|minion, rounds| {
             *rounds += 1;
-            silent.contains(minion) || *rounds > MAX_HELD_ROUNDS
+            away.contains(minion) || *rounds > MAX_HELD_ROUNDS
         });
         let below_a_syndic = sender.config().order_masters.then_some(Presence::Unknown);
         let respondent = |id: &MinionId| sender.host_of(id).unwrap_or_else(|| id.clone());

@@ -73,7 +73,8 @@ async fn salts_commands_sign_in_with_an_authenticator_in_rust(version: Version) 
         master.jobs().list(JobQuery::new().user("ada").function("*.[er]*")).await.unwrap().jobs;
     let [job] = jobs.as_slice() else { panic!("{jobs:?}") };
     // Salt 3007's `salt-run` takes a bare jid for a number, which it then cannot pack.
-    let found = run("salt-run", "1815", &["jobs.lookup_jid", &format!("'{}'", job.job.jid)]).await;
+    let found =
+        run("salt-run", "1815", &["jobs.lookup_jid", &format!("jid='{}'", job.job.jid)]).await;
     assert!(found.stdout.contains(r#""web1": "hi""#), "{found}");
     assert!(run("salt-run", "1815", &["jobs.active"]).await.stdout.contains(r#""for": "ada""#));
     assert_eq!(
