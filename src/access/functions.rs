@@ -42,7 +42,7 @@ impl Function {
     }
 }
 
-pub(super) fn only_entry(value: &Value) -> Option<(&str, &Value)> {
+pub(crate) fn only_entry(value: &Value) -> Option<(&str, &Value)> {
     let (key, value) = value.as_map().filter(|map| map.len() == 1)?.iter().next()?;
     Some((key.as_str()?, value))
 }

@@ -28,5 +28,6 @@ pub use acl::Acl;
 pub use authenticator::{Authenticator, Credentials, Identity};
 pub use blacklist::Blacklist;
 pub use denied::Denied;
+pub(crate) use functions::only_entry;
 pub use rules::{EXECUTOR_FIELDS, Fleet, Rules, RunnerKind};
 pub use user::User;

@@ -182,7 +182,7 @@ impl Rules {
             return Ok(job);
         }
         let mut matched = fleet.matching(&job.target).await?;
-        matched.retain(|id| job.scope.as_ref().is_none_or(|scope| scope.minions.contains(id)));
+        matched.retain(|id| job.is_in_scope(id));
         match self.permit(&job.calls, &job.target, &matched, fleet).await {
             Some(_) => Ok(job.only(matched)),
             None => Err(Denied::NoRule),

@@ -87,7 +87,7 @@ impl<S: Sender> Batches<S> {
         catch_up: impl Future<Output = ()> + Send + 'static,
     ) -> Rollout {
         let rollout = self.rollout.clone();
-        let (allowed, others) = queued.into_iter().partition(|id| self.is_in_scope(id));
+        let (allowed, others) = queued.into_iter().partition(|id| self.job.is_in_scope(id));
         (self.running, self.queued) = (BTreeSet::from_iter(running), allowed);
         others.into_iter().for_each(|minion| self.tracker.skip(minion, Silence::NotSent));
         self.wait_for(self.running.clone());
@@ -97,10 +97,6 @@ impl<S: Sender> Batches<S> {
         };
         tokio::spawn(task.in_current_span());
         rollout
-    }
-
-    fn is_in_scope(&self, minion: &MinionId) -> bool {
-        self.job.scope.as_ref().is_none_or(|scope| scope.minions.contains(minion))
     }
 
     async fn read_ping(&mut self, mut ping: Tracker<S>, expected: BTreeSet<MinionId>) {
@@ -118,7 +114,7 @@ impl<S: Sender> Batches<S> {
             let minion = outcome.minion().clone();
             match outcome {
                 // Any minion can answer a ping that was not meant for it.
-                _ if !self.is_in_scope(&minion) || !may_match(&minion) => {}
+                _ if !self.job.is_in_scope(&minion) || !may_match(&minion) => {}
                 Outcome::NoAnswer {
                     reason: reason @ (Silence::Unresponsive(_) | Silence::NotRunning),
                     ..

@@ -162,9 +162,7 @@ impl Job {
     /// Keeps the job from every minion but these, whatever its target matches. Hooks and the job
     /// store still see the target. A second call narrows the job further.
     pub fn only(self, minions: impl IntoIterator<Item = MinionId>) -> Self {
-        let is_allowed =
-            |id: &MinionId| self.scope.as_ref().is_none_or(|scope| scope.minions.contains(id));
-        let minions = Arc::new(minions.into_iter().filter(is_allowed).collect());
+        let minions = Arc::new(minions.into_iter().filter(|id| self.is_in_scope(id)).collect());
         Self { scope: Some(Scope { minions, is_proven: false }), ..self }
     }
 
@@ -233,6 +231,10 @@ impl Job {
 
     pub(crate) fn check_arguments(&self) -> Result<(), PublishError> {
         self.flaw.clone().map_or(Ok(()), |flaw| Err(PublishError::unsendable(flaw)))
+    }
+
+    pub(crate) fn is_in_scope(&self, minion: &MinionId) -> bool {
+        self.scope.as_ref().is_none_or(|scope| scope.minions.contains(minion))
     }
 
     /// Whether it goes only to ids that are known in advance, and so to no others below a syndic.

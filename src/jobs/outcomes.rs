@@ -51,7 +51,7 @@ impl Outcomes {
             sender.send_ping(ping.jid().clone(), jid.clone(), &job).await?;
         job.scope = scope;
         ping.expect(&selection, job.names_its_minions());
-        // Bounded by the minions, each of which has one outcome. So is that of `resume`.
+        // Bounded by the minions, each of which has one outcome.
         let (outcomes, receiver) = mpsc::unbounded_channel();
         let rollout = Batches::new(sender, tracker, job, outcomes).start(ping, &selection);
         Ok(Self::of_batches(jid, selection, rollout, receiver))
@@ -68,8 +68,9 @@ impl Outcomes {
     ) -> Self {
         let mut matched = [&running[..], &queued].concat();
         matched.sort_unstable();
-        let (tracker, (outcomes, receiver)) =
-            (Tracker::new(sender, &job), mpsc::unbounded_channel());
+        let tracker = Tracker::new(sender, &job);
+        // Bounded by the minions, each of which has one outcome.
+        let (outcomes, receiver) = mpsc::unbounded_channel();
         let jid = tracker.jid().clone();
         let rollout =
             Batches::new(sender, tracker, job, outcomes).resume(running, queued, catch_up);

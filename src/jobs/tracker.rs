@@ -27,7 +27,7 @@ pub(crate) struct Tracker<S> {
     user: Option<Value>,
     began: SystemTime,
     timeout: Duration,
-    /// The minions that have not been seen to get a held job, and how many rounds each has answered.
+    /// The minions that have not been seen to get a held job, and for how many rounds each was awaited.
     held: BTreeMap<MinionId, u32>,
     /// How many consecutive rounds of `saltutil.find_job` could not be sent.
     unsent_probes: u32,

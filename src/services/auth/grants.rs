@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use salt_proto::{Map, Value};
 
-use crate::access::{Identity, Rules, User};
+use crate::access::{Identity, Rules, User, only_entry};
 use crate::config::{ConfigError, Options, one_or_more};
 
 const OPTION: &str = "external_auth";
@@ -20,11 +20,9 @@ pub(super) struct Grants {
 
 /// A rule for a target with several functions, as one rule for each.
 fn by_function(rule: &Value) -> Vec<Value> {
-    match Vec::from_iter(rule.as_map().into_iter().flatten()).as_slice() {
-        [(target, Value::List(functions))] => {
-            let alone =
-                |it: &Value| Map::from_iter([(Value::clone(target), vec![it.clone()])]).into();
-            functions.iter().map(alone).collect()
+    match only_entry(rule) {
+        Some((target, Value::List(functions))) => {
+            functions.iter().map(|it| Map::new().with(target, vec![it.clone()]).into()).collect()
         }
         _ => vec![rule.clone()],
     }
