@@ -1,5 +1,5 @@
-//! A master with every service, set from Salt's configuration. Salt's own `salt`, `salt-key` and
-//! `salt-run` work with it.
+//! A master with every service, set from Salt's configuration. Salt's own `salt`, `salt-key`,
+//! `salt-run` and `salt-api` work with it, and so do the Python plug-ins of the installed Salt.
 
 mod common;
 
@@ -25,6 +25,9 @@ async fn main() -> ExitCode {
 async fn serve(options: &common::Options) -> Result<(), Failure> {
     let stop = common::stop_signal()?;
     let config = MasterConfig::load(&options.config_dir)?;
+    #[cfg(all(unix, feature = "python"))]
+    let master = Master::builder(config).salt_modules().start().await?;
+    #[cfg(not(all(unix, feature = "python")))]
     let master = Master::builder(config).standard_services().start().await?;
     stop.await;
     master.shutdown(common::GRACE).await;

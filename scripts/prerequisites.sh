@@ -11,6 +11,8 @@ command -v cargo >/dev/null || lack "cargo. Install Rust 1.95 or newer: https://
 compiler=${CC:-cc}
 command -v "${compiler%% *}" >/dev/null || lack "a C compiler ($compiler). Install gcc or clang."
 command -v openssl >/dev/null || lack "openssl, which makes the certificates for the tests of TLS."
+command -v git >/dev/null || lack "git, for the tests of gitfs."
+command -v gpg >/dev/null || lack "gpg, for the tests of encrypted pillar."
 
 # Salt 3006 and 3007 need modules that Python 3.12 removed, and the pinned packages need 3.11.
 python=

@@ -41,8 +41,8 @@
 //! ```
 //!
 //! The Cargo features are `aws-lc` (fast RSA) and `jinja` (templates in pillar), both on by default,
-//! and `tls`, `ws` (WebSocket), `nats` (a cluster of masters), `metrics` and `testing`. The manual
-//! is in the package's `docs` folder.
+//! and `tls`, `ws` (WebSocket), `nats` (a cluster of masters), `python` (Salt's own plug-ins),
+//! `metrics` and `testing`. The manual is in the package's `docs` folder.
 
 pub mod access;
 pub mod config;
@@ -101,6 +101,10 @@ mod manual {
 
     #[doc = include_str!("../docs/minion.md")]
     struct Minion;
+
+    #[cfg(all(unix, feature = "python"))]
+    #[doc = include_str!("../docs/moving.md")]
+    struct Moving;
 
     #[doc = include_str!("../docs/pillar.md")]
     struct Pillar;

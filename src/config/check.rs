@@ -50,6 +50,9 @@ impl Options {
     pub(crate) fn with_later_refusals(&self, error: ConfigError, part: Part) -> ConfigError {
         self.refusals(part).fold(error, |error, (owner, refusal)| match owner {
             Part::Master | Part::Minion => error.and(refusal),
+            _ if table::run_by_python().any(|name| refusal.option() == Some(name)) => {
+                error.and(refusal.for_later(Part::Modules))
+            }
             _ => error.and(refusal.for_later(owner)),
         })
     }
@@ -71,7 +74,7 @@ impl Options {
     }
 
     fn holds(&self, name: &str, when: When) -> bool {
-        self.value(name).is_some_and(|value| when.holds(value))
+        !self.implemented.contains(name) && self.value(name).is_some_and(|value| when.holds(value))
     }
 }
 

@@ -31,6 +31,8 @@ pub use minion::{MasterType, MinionConfig};
 pub use options::Options;
 pub use part::Part;
 pub use salt_crypto::{EncryptionAlgorithm, SigningAlgorithm};
+#[cfg(all(unix, feature = "python"))]
+pub(crate) use table::run_by_python;
 pub use upstream::Upstream;
 pub(crate) use values::{is_set, one_or_more, texts};
 

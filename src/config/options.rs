@@ -1,9 +1,9 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use salt_proto::Value;
+use salt_proto::{Map, Value};
 use serde::de::DeserializeOwned;
 
 use super::error::{Cause, ConfigError};
@@ -32,6 +32,9 @@ const NAMES_SHARED_WITH_SALT: [&str; 5] =
 #[derive(Clone, Default)]
 pub struct Options {
     pub(super) entries: BTreeMap<String, Entry>,
+    pub(super) main_file: Option<Arc<Path>>,
+    /// The options that [`check`](Self::check) passes over.
+    pub(super) implemented: BTreeSet<String>,
 }
 
 #[derive(Clone)]
@@ -68,6 +71,26 @@ impl Options {
     pub fn set(&mut self, name: impl Into<String>, value: impl Into<Value>) -> &mut Self {
         self.entries.insert(name.into(), Entry::new(value.into(), None));
         self
+    }
+
+    /// Declares that the application implements these of Salt's options itself, so that
+    /// [`check`](Self::check) neither refuses them nor warns about them.
+    pub fn implement(&mut self, names: impl IntoIterator<Item = impl Into<String>>) -> &mut Self {
+        self.implemented.extend(names.into_iter().map(Into::into));
+        self
+    }
+
+    /// Every option as Salt reads it. An `sdb://` reference stays text, and a null that a file has
+    /// stays null.
+    pub fn to_map(&self) -> Map {
+        let is_there = |entry: &Entry| entry.file.is_some() || !entry.value.is_nil();
+        let entries = self.entries.iter().filter(|(_, entry)| is_there(entry));
+        entries.map(|(name, entry)| (name.as_str(), entry.value.clone())).collect()
+    }
+
+    /// The file that loading began with, which need not exist. `None` if nothing was loaded.
+    pub fn main_file(&self) -> Option<&Path> {
+        self.main_file.as_deref()
     }
 
     /// The last file that set an option.

@@ -20,6 +20,8 @@ pub enum Part {
     Tools,
     /// An `Operator`, beside a master of any kind.
     Operator,
+    /// A master without the service `SaltModules`, which runs Salt's Python plug-ins.
+    Modules,
 }
 
 impl Part {
@@ -35,6 +37,7 @@ impl Part {
             Self::Minion => "a minion runs",
             Self::Tools => "Salt's commands are served",
             Self::Operator => "an operator connects",
+            Self::Modules => "the master lacks the service `SaltModules`",
         }
     }
 }

@@ -61,7 +61,8 @@ impl Published {
         Cow::Owned(sent)
     }
 
-    pub(super) fn to_stored(&self) -> StoredJob {
+    /// The job as a [`JobStore`](super::JobStore) keeps it.
+    pub fn to_stored(&self) -> StoredJob {
         StoredJob::new(self.job.clone(), self.selection.expected().cloned())
     }
 }

@@ -9,6 +9,7 @@ use super::{
     ClearRequest, JobHistory, JobStore, Master, Next, Published, Raw, Replica, Request, Returned,
 };
 use crate::Failure;
+use crate::config::Options;
 use crate::master::hooks::Hooks;
 use crate::master::requests::{Route, Router};
 use crate::runtime::failure::BoxFuture;
@@ -47,11 +48,20 @@ pub struct Setup {
     pub(super) router: Router,
     pub(super) hooks: Hooks,
     pub(super) tasks: Vec<BoxFuture<'static, ()>>,
+    /// The master's options, with those that services implement.
+    pub(super) options: Options,
 }
 
 impl Setup {
     pub(super) fn new(master: Master) -> Self {
-        Self { master, router: Router::default(), hooks: Hooks::default(), tasks: Vec::new() }
+        let options = master.config().options.clone();
+        Self {
+            master,
+            options,
+            router: Router::default(),
+            hooks: Hooks::default(),
+            tasks: Vec::new(),
+        }
     }
 
     /// The master that is starting. This handle and its clones do not keep it running.
@@ -237,6 +247,13 @@ impl Setup {
     /// named, any minion may be one, and so every job goes to every minion.
     pub fn syndics(&mut self, ids: impl IntoIterator<Item = MinionId>) -> &mut Self {
         self.hooks.syndics.get_or_insert_default().extend(ids);
+        self
+    }
+
+    /// Declares that the service implements these of Salt's options, such as `reactor`, so that the
+    /// master does not warn that they are ignored.
+    pub fn implement(&mut self, options: impl IntoIterator<Item = impl Into<String>>) -> &mut Self {
+        self.options.implement(options);
         self
     }
 

@@ -43,11 +43,12 @@ impl MasterBuilder {
         for service in self.services {
             catch_panic(service(&mut setup)).await.map_err(failed)?;
         }
-        let Setup { master, router, hooks, tasks } = setup;
+        let Setup { master, router, hooks, tasks, options } = setup;
+        options.check(Part::Modules)?;
         let mut router = router.overridden_by(self.router);
         router.check().map_err(failed)?;
         if !router.routes.contains_key(PillarRequest::NAME) {
-            config.options.check(Part::Pillar)?;
+            options.check(Part::Pillar)?;
         }
         add_built_in(&mut router);
         let sign_ins = Arc::new(SignIns::new(Arc::clone(&core), self.accept_hook));

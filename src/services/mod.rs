@@ -12,6 +12,8 @@ mod job_cache;
 mod mine;
 mod minion_cache;
 mod minions;
+#[cfg(all(unix, feature = "python"))]
+mod modules;
 mod options;
 mod packed;
 mod peers;
@@ -35,6 +37,8 @@ pub use mine::Mine;
 #[cfg(unix)]
 pub(crate) use minion_cache::MinionCache;
 use minions::is_accepted;
+#[cfg(all(unix, feature = "python"))]
+pub use modules::{PillarCounts, SaltModules};
 use options::cachedir;
 pub use peers::{Peers, RunnerCall};
 pub use pillar::{MergeStrategy, PillarError, PillarErrorKind, PillarFiles};

@@ -70,7 +70,10 @@ impl StandardServices {
 }
 
 /// Both values, or the faults of both.
-fn both<A, B>(a: Result<A, ConfigError>, b: Result<B, ConfigError>) -> Result<(A, B), ConfigError> {
+pub(super) fn both<A, B>(
+    a: Result<A, ConfigError>,
+    b: Result<B, ConfigError>,
+) -> Result<(A, B), ConfigError> {
     match (a, b) {
         (Ok(a), Ok(b)) => Ok((a, b)),
         (Err(first), Err(second)) => Err(first.and(second)),
@@ -78,18 +81,30 @@ fn both<A, B>(a: Result<A, ConfigError>, b: Result<B, ConfigError>) -> Result<(A
     }
 }
 
-impl Service for StandardServices {
-    async fn start(self, setup: &mut Setup) -> Result<(), Failure> {
+impl StandardServices {
+    pub(super) async fn start_with(
+        self,
+        setup: &mut Setup,
+        has_job_cache: bool,
+    ) -> Result<(), Failure> {
         self.files.start(setup).await?;
         self.pillar.start(setup).await?;
         self.data_cache.start(setup).await?;
         self.mine.start(setup).await?;
         self.peers.start(setup).await?;
         self.syndics.start(setup).await?;
-        self.job_cache.start(setup).await?;
+        if has_job_cache {
+            self.job_cache.start(setup).await?;
+        }
         #[cfg(unix)]
         self.tools.start(setup).await?;
         Ok(())
+    }
+}
+
+impl Service for StandardServices {
+    async fn start(self, setup: &mut Setup) -> Result<(), Failure> {
+        self.start_with(setup, true).await
     }
 }
 

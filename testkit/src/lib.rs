@@ -20,6 +20,7 @@
 
 mod dirs;
 mod example;
+mod http;
 mod log;
 mod matrix;
 mod port;
@@ -33,10 +34,11 @@ mod wait;
 
 pub use dirs::{ConfigDir, MasterDir, MinionDir, scratch};
 pub use example::{example, spawn_example};
+pub use http::HttpReply;
 pub use log::Log;
 pub use matrix::block_on;
 pub use port::free_port;
-pub use process::{Output, Process};
+pub use process::{Output, Process, is_running};
 pub use relay::{Direction, Relay};
 pub use serde_json::{Value, json};
 pub use servers::{Haproxy, Nats, http_status};

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Mutex, PoisonError};
 
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group, test_kill_process};
 use serde_json::Value;
 
 use crate::{eventually, eventually_some};
@@ -139,6 +139,12 @@ impl Process {
         self.wait().await
     }
 
+    /// Sends SIGKILL to the program alone, and waits for it to end.
+    pub async fn crash(&self) -> ExitStatus {
+        self.signal(Signal::KILL);
+        self.wait().await
+    }
+
     /// Kills it and its children, with no chance to clean up, and waits for it to end.
     pub async fn kill(&self) -> ExitStatus {
         self.kill_group();
@@ -231,4 +237,10 @@ impl std::fmt::Display for Output {
         let Self { command, status, stdout, stderr } = self;
         write!(f, "`{command}` ended ({status})\n-- stdout\n{stdout}\n-- stderr\n{stderr}")
     }
+}
+
+/// Whether any process has this id. One that has ended and awaits its parent does not count.
+pub fn is_running(id: i32) -> bool {
+    let stat = std::fs::read_to_string(format!("/proc/{id}/stat")).unwrap_or_default();
+    Pid::from_raw(id).is_some_and(|id| test_kill_process(id).is_ok()) && !stat.contains(") Z ")
 }

@@ -50,7 +50,16 @@ impl Version {
 
     /// Runs [`bin`](Self::bin) with no name server, and none of the user's Salt or Python settings.
     pub fn command(self, name: &str) -> Command {
-        let mut command = Command::new(self.bin(name));
+        self.beside(self.bin(name))
+    }
+
+    /// Runs any program in the environment of [`command`](Self::command), and with this release
+    /// first on its `PATH`.
+    pub fn beside(self, program: PathBuf) -> Command {
+        let mut command = Command::new(program);
+        let path = env::var_os("PATH").unwrap_or_default();
+        let folders = std::iter::once(self.bin("")).chain(env::split_paths(&path));
+        command.env("PATH", env::join_paths(folders).expect("a valid PATH"));
         for (variable, _) in env::vars_os() {
             let text = variable.to_string_lossy();
             if ["SALT_", "PYTHON", "SUDO_"].iter().any(|prefix| text.starts_with(prefix)) {

@@ -162,6 +162,7 @@ mod measured {
             include_str!("../../src/runtime/events.rs"),
             include_str!("../../src/master/metrics.rs"),
             include_str!("../../src/minion/metrics.rs"),
+            include_str!("../../src/services/modules/metrics.rs"),
             include_str!("../../src/proxy/broker/requests.rs"),
             include_str!("../../salt-transport/src/acceptor.rs"),
             include_str!("../../salt-transport/src/capacity.rs"),

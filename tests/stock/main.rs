@@ -11,6 +11,7 @@ mod extended;
 mod files;
 mod master;
 mod minion;
+mod modules;
 mod pillar;
 mod services;
 mod syndic;

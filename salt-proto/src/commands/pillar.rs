@@ -25,6 +25,9 @@ pub struct PillarRequest {
     /// The external pillar that `pillar.ext` asks to have merged in, for this request alone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ext: Option<Value>,
+    /// Whether a master with `pillar_cache` is to compile the pillar anew.
+    #[serde(deserialize_with = "nil_as_default", skip_serializing_if = "std::ops::Not::not")]
+    pub clean_cache: bool,
 }
 
 impl PillarRequest {

@@ -34,6 +34,8 @@ pub(super) fn load(location: &Location) -> Result<Options, ConfigError> {
         read_options(main)?
     };
 
+    options.main_file = std::path::absolute(main).ok().map(Arc::from);
+
     // Even if the main file is elsewhere, Salt looks for its includes in the folder.
     let main = dir.join(role);
     let default = options.read("default_include", read::texts)?;
@@ -80,7 +82,7 @@ fn read_options(path: &Path) -> Result<Options, ConfigError> {
         }
         entries.insert(name, Entry::new(value, Some(file.clone())));
     }
-    Ok(Options { entries })
+    Ok(Options { entries, ..Options::default() })
 }
 
 struct Includes {

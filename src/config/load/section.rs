@@ -59,7 +59,7 @@ pub(super) fn transport_ssl(
     value: &Value,
 ) -> Result<TransportSsl, ConfigError> {
     let entry = Entry::new(value.clone(), options.file("transport_opts").map(Into::into));
-    let alone = Options { entries: [(path.to_owned(), entry)].into() };
+    let alone = Options { entries: [(path.to_owned(), entry)].into(), ..Options::default() };
     Ok(ssl(&alone, path)?.map_or(TransportSsl::Off, TransportSsl::Own))
 }
 

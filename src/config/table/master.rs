@@ -3,10 +3,10 @@
 use super::row::When::{Below, Enabled, False, NoId, Not, OtherUser, Set};
 use super::row::{
     ALWAYS_AES, NO_FIPS, NO_ID_FUNCTION, NO_PYTHON, NO_TELEMETRY, Row, SAME_USER, error, forwarded,
-    implemented, loaded, warning,
+    implemented, loaded, python, warning,
 };
 use crate::config::Part::{
-    Files, Master, MasterKeys, Operator, Pillar, PillarFiles, Services, Tools,
+    Files, Master, MasterKeys, Modules, Operator, Pillar, PillarFiles, Services, Tools,
 };
 
 const ONLY_UNIX_SOCKETS: &str = "the event bus is only on Unix sockets; remove the option, and \
@@ -36,9 +36,8 @@ pub(super) const ROWS: &[Row] = &[
         "protocol 2 is always refused; minions need Salt 3006.12, 3007.4 or newer"),
     warning(Master, "auth_mode", Not(&["1"]), "sign-ins always use mode 1"),
     warning(Master, "disable_aes_with_tls", Set, ALWAYS_AES),
-    warning(Master, "reactor engines schedule event_return ext_job_cache discovery enable_ssh_minions",
-        Set, NO_PYTHON),
-    warning(Master, "master_job_cache", Not(&["local_cache"]), NO_PYTHON),
+    warning(Master, "discovery", Set, "the master does not announce itself; give minions its address"),
+    warning(Master, "enable_ssh_minions", Set, "jobs do not go to the hosts of `salt-ssh`"),
     warning(Master, "cache pillar.cache_driver", Not(&["localfs"]),
         "minions' data is kept only in `cachedir`, so `salt-run` finds none or old data"),
     warning(Master, "key_cache", Set,
@@ -61,7 +60,7 @@ pub(super) const ROWS: &[Row] = &[
         "private keys are read and written without a passphrase"),
 
     error(Pillar, "ext_pillar", Set,
-        "minions would get pillar without this data; supply a pillar source in code"),
+        "minions would get pillar without this data; add `SaltModules`, or supply a pillar source in code"),
     warning(Pillar, "pillar_roots", Not(&[r#"{"base": ["/srv/pillar", "/srv/spm/pillar"]}"#]),
         "minions get empty pillar unless the application supplies it"),
 
@@ -71,9 +70,10 @@ pub(super) const ROWS: &[Row] = &[
         jinja_sls_env jinja_trim_blocks jinja_lstrip_blocks fileserver_followsymlinks
         allow_undefined pillar_raise_on_missing pillar_safe_render_error"),
     error(PillarFiles, "ext_pillar", Set,
-        "minions would get pillar without this data; merge it in with a pillar source in code"),
-    error(PillarFiles, "renderer_whitelist renderer_blacklist", Set, "renderers would not be restricted"),
-    error(PillarFiles, "decrypt_pillar", Set, "minions would get the ciphertext"),
+        "minions would get pillar without this data; add `SaltModules`, or merge it in with a pillar source in code"),
+    error(PillarFiles, "renderer_whitelist renderer_blacklist", Set,
+        "renderers would not be restricted; add `SaltModules`"),
+    error(PillarFiles, "decrypt_pillar", Set, "minions would get the ciphertext; add `SaltModules`"),
     warning(PillarFiles, "pillar_opts", Set, "the master's configuration is never sent as pillar"),
     warning(PillarFiles, "on_demand_ext_pillar", Not(&["libvirt", "virtkey"]), NO_PYTHON),
 
@@ -84,12 +84,13 @@ pub(super) const ROWS: &[Row] = &[
         top_file_merging_strategy env_order default_top renderer failhard state_top
         state_top_saltenv state_auto_order state_events state_aggregate jinja_env jinja_sls_env
         jinja_lstrip_blocks jinja_trim_blocks"),
-    error(Files, "fileserver_backend", Not(&["roots"]), "files of back ends other than `roots` would be missing"),
-    error(Files, "master_tops", Set, "highstates would lack the states that it assigns"),
+    error(Files, "fileserver_backend", Not(&["roots"]), 
+        "files of back ends other than `roots` would be missing; add `SaltModules`"),
+    error(Files, "master_tops", Set, "highstates would lack the states that it assigns; add `SaltModules`"),
     warning(Files, "fileserver_events", Set, "no event is fired when files change"),
 
     implemented(Services, "
-        salt_release job_cache keep_jobs keep_jobs_seconds mine_get peer peer_run
+        salt_release salt_python job_cache keep_jobs keep_jobs_seconds mine_get peer peer_run
         allow_minion_key_revoke syndics preserve_minion_cache enforce_mine_cache
         job_cache_store_endtime"),
 
@@ -99,13 +100,22 @@ pub(super) const ROWS: &[Row] = &[
         token_expire_user_override"),
     error(Tools, "ipc_mode", Not(&["ipc"]), ONLY_UNIX_SOCKETS),
     error(Tools, "master_job_cache", Not(&["local_cache"]),
-        "`salt` would look for its jobs there, and show no returns; remove the option"),
+        "`salt` would look for its jobs there, and show no returns; add `SaltModules`, or remove the option"),
     warning(Tools, "auth_events_autosign_grains", Set, "events of sign-ins carry no grains"),
     warning(Tools, "eauth_acl_module", Set, "rules come only from `external_auth` and from authenticators"),
     warning(Tools, "eauth_tokens eauth_tokens.cache_driver", Not(&["localfs"]), "tokens are kept only in files"),
     warning(Tools, "runner_returns", False, "the results of runners are always stored"),
     warning(Tools, "client_acl_verify", False, "only users that this host knows get a key"),
     warning(Tools, "max_event_size", Not(&["1048576"]), "events are never trimmed"),
+
+    python("
+        ext_pillar decrypt_pillar pillar_opts pillar_cache on_demand_ext_pillar renderer_whitelist
+        renderer_blacklist fileserver_backend fileserver_events master_tops reactor engines schedule
+        event_return master_job_cache ext_job_cache eauth_acl_module eauth_tokens
+        eauth_tokens.cache_driver worker_threads salt_module_timeout salt_runner_timeout
+        salt_helper_idle_timeout"),
+    warning(Modules, "reactor engines schedule event_return ext_job_cache", Set, NO_PYTHON),
+    warning(Modules, "master_job_cache", Not(&["local_cache"]), NO_PYTHON),
 
     error(Operator, "ipc_mode", Not(&["ipc"]), ONLY_UNIX_SOCKETS),
 ];

@@ -20,3 +20,8 @@ pub(super) fn of_role(part: Part) -> &'static [Row] {
 pub(super) fn bears_on_master(name: &str) -> bool {
     master::ROWS.iter().flat_map(Row::names).any(|listed| listed == name)
 }
+
+/// The options that the service `SaltModules` leaves to Salt's own code.
+pub(crate) fn run_by_python() -> impl Iterator<Item = &'static str> {
+    master::ROWS.iter().filter(|row| matches!(row.class, Class::Python)).flat_map(Row::names)
+}

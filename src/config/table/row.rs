@@ -16,6 +16,8 @@ pub(crate) enum Class {
     Implemented,
     /// Implemented by sending it to minions, which apply it to their states.
     Forwarded,
+    /// Implemented by `SaltModules`. Without that service, the other rows that name it apply.
+    Python,
     /// Ignoring it loses a feature, or keeps a rule that it would relax.
     Warning(When, &'static str),
     /// Ignoring it would widen access or serve wrong data.
@@ -56,6 +58,10 @@ pub(super) const fn implemented(part: Part, names: &'static str) -> Row {
 
 pub(super) const fn forwarded(part: Part, names: &'static str) -> Row {
     Row { part, names, class: Class::Forwarded }
+}
+
+pub(super) const fn python(names: &'static str) -> Row {
+    Row { part: Part::Modules, names, class: Class::Python }
 }
 
 pub(super) const fn warning(

@@ -30,6 +30,9 @@ fn markdown(role: &str, rows: &[Row]) -> String {
             Class::Loaded => "Implemented, on loading".to_owned(),
             Class::Implemented => "Implemented".to_owned(),
             Class::Forwarded => "Implemented: sent to minions for their states".to_owned(),
+            Class::Python => {
+                "Implemented by [`SaltModules`](moving.md). No other row then applies".to_owned()
+            }
             Class::Warning(when, reason) => format!("Warning {}: {reason}", condition(when)),
             Class::Error(when, reason) => format!("**Error** {}: {reason}", condition(when)),
         };

@@ -31,8 +31,9 @@ pub(super) struct Anonymous {
     sign_ins: Arc<SignIns>,
     sign_in_queue: Queue,
     command_queue: Queue,
-    /// For the commands that can take long, so that they delay no job that is sent with a key or token.
-    slow_queue: Queue,
+    /// These commands can take long, and must delay no job that is sent with a key or a token.
+    login_queue: Queue,
+    wheel_queue: Queue,
 }
 
 /// Requests wait here still packed, since unpacked they can take thirty times the memory.
@@ -51,8 +52,9 @@ impl Anonymous {
         };
         let sign_in_queue = queue("sign_ins", MAX_WAITING_SIGN_INS, MAX_ACTIVE_SIGN_INS);
         let command_queue = queue("tools", MAX_WAITING_COMMANDS, MAX_ACTIVE_COMMANDS);
-        let slow_queue = queue("logins", MAX_WAITING_COMMANDS, MAX_ACTIVE_COMMANDS);
-        Self { master, router, sign_ins, sign_in_queue, command_queue, slow_queue }
+        let login_queue = queue("logins", MAX_WAITING_COMMANDS, MAX_ACTIVE_COMMANDS);
+        let wheel_queue = queue("wheel", MAX_WAITING_COMMANDS, MAX_ACTIVE_COMMANDS);
+        Self { master, router, sign_ins, sign_in_queue, command_queue, login_queue, wheel_queue }
     }
 
     pub(super) fn receive(
@@ -86,20 +88,19 @@ impl Anonymous {
             name if ClearRequest::NAMES.contains(&name) => {
                 let options = load.get("kwargs").and_then(Value::as_map).unwrap_or(load);
                 let is_login = |it: &Map| !it["eauth"].is_nil() && it["token"].is_nil();
-                let is_slow =
-                    matches!(name, "wheel" | "mk_token") || is_login(load) || is_login(options);
-                self.enqueue(
-                    if is_slow { |this| &this.slow_queue } else { |this| &this.command_queue },
-                    packed,
-                    responder,
-                    async move |this, envelope, responder| {
-                        let reply = this.serve_tool(envelope, &responder).await;
-                        responder.send(reply.map_or_else(
-                            |error| plain_error(&error.to_string()),
-                            |reply| pack(&reply),
-                        ));
-                    },
-                );
+                let queue: fn(&Self) -> &Queue = match name {
+                    _ if is_login(load) || is_login(options) => |this| &this.login_queue,
+                    "mk_token" => |this| &this.login_queue,
+                    "wheel" => |this| &this.wheel_queue,
+                    _ => |this| &this.command_queue,
+                };
+                self.enqueue(queue, packed, responder, async move |this, envelope, responder| {
+                    let reply = this.serve_tool(envelope, &responder).await;
+                    responder.send(reply.map_or_else(
+                        |error| plain_error(&error.to_string()),
+                        |reply| pack(&reply),
+                    ));
+                });
             }
             name => {
                 tracing::warn!(%peer, command = %Excerpt::of(name), "refused a request that is not encrypted");

@@ -28,6 +28,16 @@ fn by_function(rule: &Value) -> Vec<Value> {
     }
 }
 
+/// As in Salt, a rule that cannot be read allows nothing, and the others still count.
+pub(in crate::services) fn read_rules(eauth: &str, who: &str, written: &Value) -> Rules {
+    let read = |rule| {
+        let ignore = |error| tracing::warn!(eauth, who, %error, "ignoring a rule of `{OPTION}`");
+        Rules::new([rule]).map_err(ignore).ok()
+    };
+    let rules = one_or_more(written).iter().filter(|rule| !rule.is_nil());
+    rules.flat_map(by_function).filter_map(read).collect::<Vec<_>>().iter().collect()
+}
+
 impl Grants {
     pub(super) fn read(options: &Options) -> Result<Self, ConfigError> {
         let is_permissive = options.get("permissive_acl")?.unwrap_or(false);
@@ -39,15 +49,7 @@ impl Grants {
             for (who, written) in
                 users.into_iter().flatten().filter(|(who, _)| !who.starts_with('^'))
             {
-                // As in Salt, a rule that cannot be read allows nothing, and the others still count.
-                let read = |rule| {
-                    let ignore =
-                        |error| tracing::warn!(eauth, who, %error, "ignoring a rule of `{OPTION}`");
-                    Rules::new([rule]).map_err(ignore).ok()
-                };
-                let rules = one_or_more(&written).iter().filter(|rule| !rule.is_nil());
-                let rules: Vec<_> = rules.flat_map(by_function).filter_map(read).collect();
-                grants.add(&eauth, &who, rules.iter().collect());
+                grants.add(&eauth, &who, read_rules(&eauth, &who, &written));
             }
         }
         Ok(grants)

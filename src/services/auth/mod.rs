@@ -1,6 +1,7 @@
 //! Salt's `external_auth`: users who sign in with a password, their rules, and their tokens.
 
 mod grants;
+mod store;
 mod tokens;
 
 use std::collections::BTreeMap;
@@ -14,14 +15,20 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tracing::warn;
 
 use self::grants::Grants;
+#[cfg(all(unix, feature = "python"))]
+pub(super) use self::grants::read_rules;
+use self::store::OnPool;
+pub(super) use self::store::TokenStore;
 pub use self::tokens::Token;
 use self::tokens::Tokens;
+#[cfg(all(unix, feature = "python"))]
+pub(super) use self::tokens::is_secret;
 use super::SaltRelease;
 use crate::access::{Authenticator, Blacklist, Credentials, Denied, Fleet, Identity, Rules, User};
 use crate::config::{ConfigError, MasterConfig, Options};
 use crate::runtime::failure::BoxError;
 use crate::runtime::hook::{self, Hook, hook};
-use crate::{Job, Pool};
+use crate::{Failure, Job};
 
 const DEFAULT_TOKEN_LIFETIME: Duration = Duration::from_hours(12);
 const AUTHENTICATOR_TIMEOUT: Duration = Duration::from_secs(30);
@@ -53,11 +60,10 @@ pub struct ExternalAuth {
     authenticators: BTreeMap<String, Arc<Hook<Credentials, Option<Identity>>>>,
     grants: Grants,
     blacklist: Blacklist,
-    tokens: Arc<Tokens>,
+    tokens: Arc<dyn TokenStore>,
     token_lifetime: Duration,
     /// `token_expire_user_override`: true, or the users by authenticator.
     may_choose_lifetime: Value,
-    pool: Pool,
 }
 
 /// Why a password or a token was not accepted.
@@ -85,10 +91,9 @@ impl ExternalAuth {
             authenticators: BTreeMap::new(),
             grants: Grants::default(),
             blacklist: Blacklist::default(),
-            tokens: Arc::default(),
+            tokens: Arc::new(OnPool::new(Tokens::default())),
             token_lifetime: DEFAULT_TOKEN_LIFETIME,
             may_choose_lifetime: Value::Nil,
-            pool: Pool::new(),
         }
     }
 
@@ -140,7 +145,11 @@ impl ExternalAuth {
 
     /// Keeps tokens in a folder as that release of Salt does, so that they outlive a restart.
     pub fn keep_tokens_in(self, folder: impl Into<PathBuf>, release: SaltRelease) -> Self {
-        Self { tokens: Arc::new(Tokens::in_folder(folder.into(), release)), ..self }
+        self.token_store(OnPool::new(Tokens::in_folder(folder.into(), release)))
+    }
+
+    pub(super) fn token_store(self, store: impl TokenStore) -> Self {
+        Self { tokens: Arc::new(store), ..self }
     }
 
     /// The user whose password this is. A refusal takes at least a second.
@@ -166,13 +175,13 @@ impl ExternalAuth {
             || named.contains(&identity.name.as_str().into());
         let lifetime = wanted.filter(|_| may_choose).unwrap_or(self.token_lifetime);
         let token = Token::new(eauth, identity, lifetime);
-        self.with_tokens(move |tokens| tokens.store(&token).map(|()| token)).await
+        self.tokens.store(token).await.map_err(unavailable)
     }
 
     /// The token that has this secret, if it is still valid.
     pub async fn token(&self, secret: &str) -> Result<Token, AuthError> {
-        let secret = zeroize::Zeroizing::new(secret.to_owned());
-        let token = self.with_tokens(move |tokens| tokens.find(&secret)).await?;
+        let token = self.tokens.find(secret).await.map_err(unavailable)?;
+        let token = token.filter(|token| token.secret() == secret && token.is_valid());
         token.filter(|it| self.authenticators.contains_key(it.eauth())).ok_or(AuthError::Refused)
     }
 
@@ -186,8 +195,7 @@ impl ExternalAuth {
 
     /// Makes a token invalid at once. It is no error if it is so already.
     pub async fn revoke_token(&self, secret: &str) -> Result<(), AuthError> {
-        let secret = zeroize::Zeroizing::new(secret.to_owned());
-        self.with_tokens(move |tokens| tokens.remove(&secret)).await
+        self.tokens.remove(secret).await.map_err(unavailable)
     }
 
     /// As [`User::authorize`], after checking the blacklist.
@@ -240,17 +248,11 @@ impl ExternalAuth {
         sleep_until(began + REFUSAL_TIME).await;
         Err(error)
     }
+}
 
-    async fn with_tokens<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Tokens) -> std::io::Result<T> + Send + 'static,
-    ) -> Result<T, AuthError> {
-        let tokens = Arc::clone(&self.tokens);
-        self.pool.io(move || work(&tokens)).await.map_err(|error| {
-            warn!(%error, "cannot use the store of tokens");
-            AuthError::Unavailable(error.into())
-        })
-    }
+fn unavailable(error: Failure) -> AuthError {
+    warn!(%error, "cannot use the store of tokens");
+    AuthError::Unavailable(error.into_inner())
 }
 
 fn lifetime(options: &Options) -> Result<Duration, ConfigError> {

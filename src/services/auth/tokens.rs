@@ -85,7 +85,7 @@ impl Token {
         Ok(identity)
     }
 
-    fn is_valid(&self) -> bool {
+    pub(super) fn is_valid(&self) -> bool {
         now() < self.expire
     }
 }
@@ -155,7 +155,7 @@ impl Tokens {
                 either.map_err(|error| cannot("read a token in", folder, &error))?
             }
         };
-        Ok(token.filter(|token| token.token == secret && token.is_valid()))
+        Ok(token)
     }
 
     pub(super) fn remove(&self, secret: &str) -> io::Result<()> {
@@ -198,7 +198,7 @@ impl Tokens {
     }
 }
 
-fn is_secret(text: &str) -> bool {
+pub(in crate::services) fn is_secret(text: &str) -> bool {
     SECRET_LENGTHS.contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 

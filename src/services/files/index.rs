@@ -37,6 +37,13 @@ pub(super) struct Source {
     pub(super) folders: Option<Folders>,
 }
 
+impl Source {
+    /// Roots apply the filters by themselves.
+    fn needs_filters(&self) -> bool {
+        self.folders.is_none() && self.files.takes_filters()
+    }
+}
+
 pub(super) struct Index {
     sources: Vec<Source>,
     hiding: Hiding,
@@ -100,7 +107,7 @@ impl Index {
         prefix: &str,
     ) -> Result<BTreeMap<String, String>, Failure> {
         let (prefix, mut all) = (prefix.trim_matches('/'), BTreeMap::new());
-        let is_wanted = |source: &&Source| source.folders.is_some() || !self.hiding.ignore_symlinks;
+        let is_wanted = |source: &&Source| !(source.needs_filters() && self.hiding.ignore_symlinks);
         for source in self.sources.iter().filter(is_wanted).collect::<Vec<_>>() {
             for (path, target) in ask(source.files.link_targets(saltenv, prefix)).await? {
                 if self.shows(source, prefix, &path)? {
@@ -127,7 +134,7 @@ impl Index {
             )
             .into());
         }
-        Ok(!self.hiding.ignores(path)?)
+        Ok(!(source.needs_filters() && self.hiding.ignores(path)?))
     }
 
     pub(super) async fn find(&self, saltenv: &str, path: &str) -> Result<FoundFile, Failure> {
@@ -236,7 +243,7 @@ impl Index {
             };
             let Some((info, fetched)) = found else { continue };
             let source = narrowed.map_or_else(|| Arc::clone(files), |it| Arc::new(it));
-            if folders.is_none() && self.hiding.ignores(&path)? {
+            if folders.is_none() && files.takes_filters() && self.hiding.ignores(&path)? {
                 return Err(is_ignored(&path).into());
             }
             return Ok(Some(Found {

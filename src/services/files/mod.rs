@@ -104,6 +104,18 @@ impl FileServer {
         self
     }
 
+    /// Puts sources in the place of the roots, which stay only where `None` stands for them.
+    #[cfg(all(unix, feature = "python"))]
+    pub(super) fn back_ends(mut self, sources: Vec<Option<impl FileSource>>) -> Self {
+        let at = self.back_ends.iter().position(|it| matches!(it, BackEnd::Roots(_)));
+        let mut roots = at.map(|at| self.back_ends.remove(at));
+        let other = |source| BackEnd::Other(Arc::new(source));
+        let new = sources.into_iter().filter_map(|it| it.map(other).or_else(|| roots.take()));
+        let at = at.unwrap_or(self.back_ends.len());
+        self.back_ends.splice(at..at, new);
+        self
+    }
+
     /// Serves `file_roots` as Salt's options say. Blocks, to expand wildcards in them.
     pub fn from_config(config: &MasterConfig) -> Result<Self, ConfigError> {
         let options = &config.options;

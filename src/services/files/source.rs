@@ -50,6 +50,11 @@ pub trait FileSource: Send + Sync + 'static {
         range: Range<u64>,
     ) -> impl Future<Output = Result<Vec<u8>, Failure>> + Send;
 
+    /// Whether the server's ignore patterns and `ignore_symlinks` apply to it. By default they do.
+    fn is_filtered(&self) -> bool {
+        true
+    }
+
     /// As [`files`](Self::files), for folders. The default gives those that hold a file.
     fn folders(
         &self,
@@ -163,6 +168,7 @@ type Reply<'a, T> = BoxFuture<'a, Result<T, Failure>>;
 /// Any [`FileSource`], with its type erased.
 pub(super) trait DynFileSource: Send + Sync {
     fn back_end(&self) -> &str;
+    fn takes_filters(&self) -> bool;
     fn names(&self) -> Reply<'_, Vec<String>>;
     fn paths<'a>(&'a self, kind: Kind, saltenv: &'a str, prefix: &'a str)
     -> Reply<'a, Vec<String>>;
@@ -183,6 +189,10 @@ pub(super) trait DynFileSource: Send + Sync {
 impl<S: FileSource> DynFileSource for S {
     fn back_end(&self) -> &str {
         self.name()
+    }
+
+    fn takes_filters(&self) -> bool {
+        self.is_filtered()
     }
 
     fn names(&self) -> Reply<'_, Vec<String>> {

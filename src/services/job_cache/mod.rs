@@ -16,6 +16,8 @@ use tokio::sync::OnceCell;
 #[cfg(unix)]
 pub(super) use self::layout::FILE_MODE;
 pub(super) use self::layout::Layout;
+#[cfg(all(unix, feature = "python"))]
+pub(super) use self::read::job_of_load;
 use self::write::Store;
 use super::HashType;
 use crate::config::{ConfigError, MasterConfig};

@@ -21,18 +21,11 @@ use crate::runtime::disk::{cannot, if_found};
 /// A stock master stores the whole request, and with it the caller's password or token.
 const NOT_OF_THE_JOB: [&str; 5] = ["cmd", "key", "kwargs", "return", "tok"];
 
-#[expect(clippy::indexing_slicing, reason = "a missing entry is `Nil`")]
 pub(super) fn job(cache: &Layout, jid: &Jid) -> io::Result<Option<StoredJob>> {
     let folder = cache.folder_of(jid);
-    let Some(mut load) = value(&folder.join(LOAD_FILE))?.and_then(Value::into_map) else {
+    let Some(load) = value(&folder.join(LOAD_FILE))?.and_then(Value::into_map) else {
         return Ok(None);
     };
-    let unprompted = load["cmd"].as_str() != Some("publish");
-    for name in ["delimiter", "metadata"] {
-        let option = load["kwargs"].get(name).filter(|value| !value.is_nil()).cloned();
-        load.extend(option.map(|value| (name, value)));
-    }
-    NOT_OF_THE_JOB.into_iter().for_each(|name| drop(load.remove(name)));
 
     // A stock master keeps a further list for each syndic, as `.minions.<syndic>.p`.
     let mut minions = BTreeSet::new();
@@ -46,10 +39,25 @@ pub(super) fn job(cache: &Layout, jid: &Jid) -> io::Result<Option<StoredJob>> {
             );
         }
     }
-    let mut stored = StoredJob::new(publication(jid, load), minions);
+    let mut stored = job_of_load(jid, load, minions);
     stored.time = time_of(jid).or_else(|| created(&folder)).unwrap_or(stored.time);
-    stored.unprompted = unprompted;
     Ok(Some(stored))
+}
+
+/// A job from what Salt's returners call its load.
+#[expect(clippy::indexing_slicing, reason = "a missing entry is `Nil`")]
+pub(in crate::services) fn job_of_load(
+    jid: &Jid,
+    mut load: Map,
+    minions: impl IntoIterator<Item = MinionId>,
+) -> StoredJob {
+    let unprompted = load["cmd"].as_str() != Some("publish");
+    for name in ["delimiter", "metadata"] {
+        let option = load["kwargs"].get(name).filter(|value| !value.is_nil()).cloned();
+        load.extend(option.map(|value| (name, value)));
+    }
+    NOT_OF_THE_JOB.into_iter().for_each(|name| drop(load.remove(name)));
+    StoredJob { unprompted, ..StoredJob::new(publication(jid, load), minions) }
 }
 
 /// The load of a runner, or of a job that is known only from a return, lacks some of its fields.

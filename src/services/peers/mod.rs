@@ -130,6 +130,12 @@ impl Peers {
         }
     }
 
+    /// Whether the application has supplied any runner.
+    #[cfg(all(unix, feature = "python"))]
+    pub(super) fn has_runners(&self) -> bool {
+        self.runner.is_some() || !self.runners.is_empty()
+    }
+
     async fn publish(self: Arc<Self>, request: Request<PeerPublish>) -> Result<PeerJob, Failure> {
         let (master, minion) = (request.master().clone(), request.minion().clone());
         let (rules, function) =

@@ -30,13 +30,18 @@ const MAX_GRAINS_BYTES: usize = 4 << 20;
 const MAX_NAME_BYTES: usize = 1024;
 
 /// What could be compiled, and why the rest could not.
-pub(super) struct Compiled {
+pub(in crate::services) struct Compiled {
     pub(super) data: Map,
-    pub(super) errors: Vec<PillarError>,
+    pub(in crate::services) errors: Vec<PillarError>,
 }
 
 impl Compiled {
-    pub(super) fn into_pillar(self) -> Map {
+    pub(in crate::services) fn logged(self, minion: &MinionId) -> Self {
+        self.errors.iter().for_each(|error| error.log(minion));
+        self
+    }
+
+    pub(in crate::services) fn into_pillar(self) -> Map {
         if self.errors.is_empty() {
             return self.data;
         }
@@ -55,7 +60,6 @@ pub(super) fn pillar(
     let PillarRequest { grains, saltenv, pillarenv, pillar_override, ext, .. } = request;
     if grains.weight() > MAX_GRAINS_BYTES {
         let error = format!("The minion's grains take over {} MiB.", MAX_GRAINS_BYTES >> 20);
-        tracing::warn!(%minion, "pillar error: {error}");
         return Compiled { data: Map::new(), errors: vec![PillarError::new(Kind::Limit, error)] };
     }
     let (mut grains, pillar_override) = (as_dictionary(grains), as_dictionary(pillar_override));
@@ -72,7 +76,6 @@ pub(super) fn pillar(
     };
     let mut run = Run {
         settings,
-        minion,
         templates: Templates::new(settings, facts),
         errors: Vec::new(),
         steps: 0,
@@ -87,7 +90,6 @@ pub(super) fn pillar(
     }
     if ext.as_ref().is_some_and(is_set) {
         let error = "An external pillar on demand (`pillar.ext`) is not supported.";
-        tracing::warn!(%minion, "pillar error: {error}");
         run.errors.push(PillarError::new(Kind::Unsupported, error.into()));
     }
     let top = run.top(&scope);
@@ -104,7 +106,6 @@ pub(super) fn pillar(
 
 struct Run<'a> {
     settings: &'a Settings,
-    minion: &'a MinionId,
     templates: Templates,
     errors: Vec<PillarError>,
     steps: usize,
@@ -140,12 +141,12 @@ impl Run<'_> {
         let error = PillarError::new(
             problem.kind,
             if self.settings.safe_render_error { brief } else { full.clone() },
-        );
+        )
+        .logged_as(full);
         // Callers act on the kinds of errors, so the first of each kind is kept even past the
         // limit.
         let is_new_kind = self.errors.iter().all(|known| known.kind() != problem.kind);
         if is_new_kind || (self.errors.len() < MAX_ERRORS && !self.errors.contains(&error)) {
-            tracing::warn!(minion = %self.minion, "pillar error: {full}");
             self.errors.push(error);
         }
     }

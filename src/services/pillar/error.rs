@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use salt_proto::Excerpt;
+use salt_proto::{Excerpt, MinionId};
 
 /// Why a part of a pillar could not be compiled. It prints as its entry in `_errors`.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -10,6 +10,8 @@ use salt_proto::Excerpt;
 pub struct PillarError {
     kind: PillarErrorKind,
     message: String,
+    /// The message with an excerpt of the file, if only the master's log may show that.
+    for_log: Option<String>,
 }
 
 /// Who or what is at fault in a [`PillarError`].
@@ -34,7 +36,15 @@ pub enum PillarErrorKind {
 
 impl PillarError {
     pub(super) fn new(kind: PillarErrorKind, message: String) -> Self {
-        Self { kind, message }
+        Self { kind, message, for_log: None }
+    }
+
+    pub(super) fn logged_as(self, for_log: String) -> Self {
+        Self { for_log: Some(for_log), ..self }
+    }
+
+    pub(super) fn log(&self, minion: &MinionId) {
+        tracing::warn!(%minion, "pillar error: {}", self.for_log.as_ref().unwrap_or(&self.message));
     }
 
     /// Who or what is at fault.

@@ -110,8 +110,18 @@ impl PillarFiles {
     }
 
     async fn compile_owned(&self, minion: MinionId, request: PillarRequest) -> Compiled {
+        self.compile_quietly(&self.pool, minion.clone(), request).await.logged(&minion)
+    }
+
+    /// Logs none of the errors.
+    pub(super) async fn compile_quietly(
+        &self,
+        pool: &Pool,
+        minion: MinionId,
+        request: PillarRequest,
+    ) -> Compiled {
         let settings = Arc::clone(&self.settings);
-        self.pool.compute(move || compile::pillar(&settings, &minion, request)).await
+        pool.compute(move || compile::pillar(&settings, &minion, request)).await
     }
 }
 

@@ -22,15 +22,32 @@ pub(super) fn render(
     crate::runtime::text::check_indents(text).map_err(|cause| Problem::new(path, cause))?;
     let first_line = text.lines().next().unwrap_or_default();
     let pipe = first_line.strip_prefix("#!").filter(|pipe| !pipe.starts_with('/'));
-    let Renderer { is_template, format } = match pipe {
-        Some(pipe) => Renderer::named(pipe).ok_or_else(|| {
+    let render = |renderer| render_as(renderer, pipe.is_some(), settings, templates, page);
+    let Some(pipe) = pipe else { return render(settings.renderer) };
+    if let Some(renderer) = Renderer::named(pipe) {
+        return render(renderer);
+    }
+    // Salt may be asked next, so the grains are checked for the start of a pipe like `jinja|yaml|gpg`.
+    let start = pipe.rsplit_once('|').and_then(|(start, _)| Renderer::named(start));
+    match start.map(render) {
+        Some(Err(problem)) if problem.kind == Kind::UnsafeGrain => Err(problem),
+        _ => {
             let cause = format!("line 1: the renderer {} is not supported", Excerpt::of(pipe));
-            Problem::of_kind(Kind::Unsupported, path, cause)
-        })?,
-        None => settings.renderer,
-    };
+            Err(Problem::of_kind(Kind::Unsupported, path, cause))
+        }
+    }
+}
+
+fn render_as(
+    Renderer { is_template, format }: Renderer,
+    has_pipe: bool,
+    settings: &Settings,
+    templates: &Templates,
+    page: &Page<'_>,
+) -> Result<Rendered<Map>, Problem> {
+    let Source { path, text, .. } = page.source;
     let syntax = if page.sls.is_empty() { &settings.top_syntax } else { &settings.sls_syntax };
-    let script = is_template.then(|| script(page.source, pipe.is_some(), syntax)).transpose()?;
+    let script = is_template.then(|| script(page.source, has_pipe, syntax)).transpose()?;
     let Rendered { data, taint, text } = match script.filter(Script::needs_jinja) {
         Some(script) => templates.render(page, script, format)?,
         None => {

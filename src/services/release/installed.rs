@@ -1,4 +1,4 @@
-//! Finds the version of the Salt on this host, without running it.
+//! Finds the Salt on this host, its version and its Python, without running it.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -25,17 +25,34 @@ pub(super) fn command(path: &OsStr, usual_folders: &[&str]) -> Option<PathBuf> {
 /// The version of the Salt that a command runs, such as `3006.29`. Blocks.
 pub(super) fn version(command: &Path) -> Option<String> {
     let command = command.canonicalize().ok()?;
-    let python = interpreter(&command);
     // Salt's own packages keep `salt` in the prefix, and all others in its `bin`.
-    let prefixes = command.ancestors().skip(1).take(2);
-    let mut prefixes = prefixes.chain(python.as_deref().and_then(|path| path.ancestors().nth(2)));
-    prefixes.find_map(|prefix| {
-        let mut files = expand_wildcards(prefix, VERSION_FILE).ok()?;
-        // An upgrade may leave the folder of an older Python behind.
-        files.sort_by_key(|file| file.metadata().and_then(|metadata| metadata.modified()).ok());
-        let text = files.iter().rev().find_map(crate::runtime::text::read_lossy)?;
-        Some(text.trim().to_owned())
-    })
+    let mut prefixes = command.ancestors().skip(1).take(2);
+    prefixes.find_map(version_in).or_else(|| version_for(&interpreter(&command)?))
+}
+
+/// The version of the Salt that a Python has. Blocks.
+pub(super) fn version_for(python: &Path) -> Option<String> {
+    version_in(python.ancestors().nth(2)?)
+}
+
+fn version_in(prefix: &Path) -> Option<String> {
+    let mut files = expand_wildcards(prefix, VERSION_FILE).ok()?;
+    // An upgrade may leave the folder of an older Python behind.
+    files.sort_by_key(|file| file.metadata().and_then(|metadata| metadata.modified()).ok());
+    let text = files.iter().rev().find_map(crate::runtime::text::read_lossy)?;
+    Some(text.trim().to_owned())
+}
+
+/// The Python that runs a command. Blocks.
+#[cfg(all(unix, feature = "python"))]
+pub(super) fn python(command: &Path, path: &OsStr) -> Option<PathBuf> {
+    let command = command.canonicalize().ok()?;
+    let folder = command.parent()?;
+    // Salt's own packages, and `pip` for a long path, start their Python through a shell.
+    let beside = [folder.join("bin/python3"), folder.join("python3")];
+    let on_path = std::env::split_paths(path).map(|folder| folder.join("python3"));
+    let mut candidates = interpreter(&command).into_iter().chain(beside).chain(on_path);
+    candidates.find(|python| python.is_absolute() && python.is_file())
 }
 
 fn interpreter(script: &Path) -> Option<PathBuf> {
@@ -81,6 +98,26 @@ mod tests {
             let link = root.join("salt");
             std::os::unix::fs::symlink(root.join(script), &link).unwrap();
             assert_eq!(version(&link).as_deref(), Some("3006.9"), "{script}");
+        }
+    }
+
+    #[test]
+    #[cfg(feature = "python")]
+    fn the_python_is_found_in_every_usual_layout() {
+        for (script, first_line, python) in [
+            ("opt/saltstack/salt/salt", "#!/bin/sh", "opt/saltstack/salt/bin/python3"),
+            ("venv/bin/salt", "#!/bin/sh", "venv/bin/python3"),
+            ("usr/local/bin/salt", "#!ROOT/usr/bin/python3.11 -s", "usr/bin/python3.11"),
+            ("home/bin/salt", "#!/usr/bin/env python3", "path/python3"),
+        ] {
+            let dir = tempfile::tempdir().unwrap();
+            let root = &dir.path().canonicalize().unwrap();
+            write(root, script, &first_line.replace("ROOT", root.to_str().unwrap()));
+            write(root, python, "");
+            write(root, "path/python3", "");
+            let link = root.join("salt");
+            std::os::unix::fs::symlink(root.join(script), &link).unwrap();
+            assert_eq!(super::python(&link, root.join("path").as_ref()), Some(root.join(python)));
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod installed;
 
+use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use crate::config::{ConfigError, MasterConfig};
@@ -38,8 +39,10 @@ impl Version {
     fn of(config: &MasterConfig) -> Result<Self, ConfigError> {
         // Looked for once, so that all services agree.
         static INSTALLED: OnceLock<Version> = OnceLock::new();
+        let python = chosen_python(config)?;
         let Some(version) = config.options.get::<String>("salt_release")? else {
-            return Ok(*INSTALLED.get_or_init(Self::installed));
+            let chosen = python.and_then(|python| Self::parse(&installed::version_for(&python)?));
+            return Ok(chosen.unwrap_or_else(|| *INSTALLED.get_or_init(Self::installed)));
         };
         let expected = "3006, 3007 or 3008, or a whole version such as 3006.25";
         Self::parse(&version).ok_or_else(|| config.options.invalid("salt_release", expected))
@@ -76,7 +79,32 @@ impl Version {
     }
 }
 
+/// The option `salt_python`. Blocks.
+fn chosen_python(config: &MasterConfig) -> Result<Option<PathBuf>, ConfigError> {
+    match config.options.get::<PathBuf>("salt_python")? {
+        Some(python) if !python.is_absolute() || !python.is_file() => {
+            Err(config.options.invalid("salt_python", "the absolute path of a Python that exists"))
+        }
+        python => Ok(python),
+    }
+}
+
+/// The Python that `salt_python` names, or else that of the installed Salt. Blocks.
+#[cfg(all(unix, feature = "python"))]
+pub(super) fn python(config: &MasterConfig) -> Result<Option<PathBuf>, ConfigError> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let of_salt =
+        || installed::python(&installed::command(&path, &installed::USUAL_FOLDERS)?, &path);
+    Ok(chosen_python(config)?.or_else(of_salt))
+}
+
 impl SaltRelease {
+    /// The release of a version such as `3007.16`.
+    #[cfg(all(unix, feature = "python"))]
+    pub(super) fn of_version(text: &str) -> Option<Self> {
+        Some(Version::parse(text)?.release)
+    }
+
     /// The release that `salt_release` names, or else the one that is installed. Blocks, the first
     /// time that it has to look for Salt.
     pub fn of(config: &MasterConfig) -> Result<Self, ConfigError> {

@@ -1,6 +1,8 @@
 //! The wheel functions that manage keys, with the arguments and results of Salt's `key` module.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::{fs, io};
 
 use salt_proto::target::Glob;
 use salt_proto::{Map, MinionId, Value};
@@ -11,6 +13,7 @@ use super::source::{RunnerContext, Runners};
 use crate::Failure;
 use crate::config::texts;
 use crate::keys::{FingerprintForm, KeyRecord, KeyState, Keys, PrivateKey};
+use crate::runtime::disk::if_found;
 use crate::services::SaltRelease;
 
 /// Salt's name for each state, which is that of its folder.
@@ -44,8 +47,8 @@ pub(super) fn add(mut runners: Runners, release: SaltRelease) -> Runners {
             .wheel(&format!("key.delete{suffix}"), delete);
     }
     runners
-        .wheel("key.list", async |call: RunnerContext, it: Listing| Ok(list(&call, &it.r#match)))
-        .wheel("key.list_all", async |call: RunnerContext, ()| Ok(list(&call, "all")))
+        .wheel("key.list", async move |call, it: Listing| list(call, &it.r#match, release).await)
+        .wheel("key.list_all", async move |call, ()| list(call, "all", release).await)
         .wheel("key.finger", async move |call: RunnerContext, it: Finger| {
             check_hash(it.hash_type)?;
             let finger =
@@ -100,7 +103,7 @@ struct Listing {
     r#match: String,
 }
 
-fn list(call: &RunnerContext, which: &str) -> Map {
+async fn list(call: RunnerContext, which: &str, release: SaltRelease) -> Result<Map, Failure> {
     let is_wanted = |state: KeyState| {
         let prefixes: &[&str] = match state {
             KeyState::Accepted => &["all", "acc"],
@@ -117,9 +120,28 @@ fn list(call: &RunnerContext, which: &str) -> Map {
     let wanted = FOLDERS.into_iter().filter(|(state, _)| is_wanted(*state));
     let mut lists: Map = wanted.map(|(state, folder)| (folder, ids(state))).collect();
     if which.starts_with("all") {
-        lists.insert("local", vec!["master.pem", "master.pub"]);
+        let pki_dir = call.master.config().pki_dir.clone();
+        lists.insert("local", call.master.pool().io(move || own_files(pki_dir, release)).await?);
     }
-    lists
+    Ok(lists)
+}
+
+/// The names of the master's own key files. Salt 3008 leaves out its links to them. Blocks.
+fn own_files(pki_dir: Option<PathBuf>, release: SaltRelease) -> io::Result<Vec<String>> {
+    let Some(entries) = pki_dir.map(|dir| if_found(fs::read_dir(dir))).transpose()?.flatten()
+    else {
+        return Ok(vec!["master.pem".into(), "master.pub".into()]);
+    };
+    let mut names = Vec::new();
+    for entry in entries {
+        let (name, kind) = entry.and_then(|it| Ok((it.file_name(), it.file_type()?)))?;
+        let is_listed = kind.is_file() || (kind.is_symlink() && release < SaltRelease::V3008);
+        let is_key =
+            |name: &String| is_listed && (name.ends_with(".pem") || name.ends_with(".pub"));
+        names.extend(name.into_string().ok().filter(is_key));
+    }
+    names.sort_by_key(|name| name.to_lowercase());
+    Ok(names)
 }
 
 #[derive(Deserialize)]

@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use salt_proto::{Arguments, Jid, MinionId, Value};
 use serde::Serialize;
@@ -39,13 +40,33 @@ pub struct RunnerContext {
     pub minion: Option<MinionId>,
     /// The master. This handle and its clones do not keep it running.
     pub master: Master,
+    has_failed: Arc<AtomicBool>,
 }
 
 impl RunnerContext {
     /// A user's call, with a new jid. With it you can call a function yourself, as in a test.
     pub fn new(master: &Master, kind: RunnerKind, function: &str, user: &str) -> Self {
         let (function, user, master) = (function.into(), user.into(), master.clone());
-        Self { kind, function, jid: master.new_jid(), user, minion: None, master }
+        Self {
+            kind,
+            function,
+            jid: master.new_jid(),
+            user,
+            minion: None,
+            master,
+            has_failed: Arc::default(),
+        }
+    }
+
+    /// Has the call count as failed although it gives a result, as an orchestration with a failed
+    /// state does.
+    pub fn report_failure(&self) {
+        self.has_failed.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether [`report_failure`](Self::report_failure) was called, on this or on a clone.
+    pub fn has_failed(&self) -> bool {
+        self.has_failed.load(Ordering::Relaxed)
     }
 }
 
@@ -124,6 +145,13 @@ impl Runners {
         });
         self.named.insert((kind, name.to_owned()), Arc::new(call));
         self
+    }
+}
+
+#[cfg(all(unix, feature = "python"))]
+impl Runners {
+    pub(in crate::services) fn is_empty(&self) -> bool {
+        self.named.is_empty() && self.sources.is_empty()
     }
 }
 

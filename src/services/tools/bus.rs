@@ -8,6 +8,7 @@ use salt_proto::frame::event;
 use salt_proto::{BusEvent, PackedMap};
 use salt_transport::EventServer;
 use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 
 use crate::master::MasterEvent;
 use crate::runtime::disk::{self, cannot};
@@ -15,15 +16,15 @@ use crate::services::SaltRelease;
 use crate::services::events::{Sink, Translator};
 use crate::{Events, Failure, Master};
 
-/// `salt` looks for this file to tell whether a master is running, and never opens it.
-const RUNNING_MARKER: &str = "publish_pull.ipc";
+/// `salt` and `salt-api` look for these files to tell whether a master is running, and never open them.
+const RUNNING_MARKERS: [&str; 2] = ["publish_pull.ipc", "workers.ipc"];
 
-/// The event sockets and the marker file, which are removed when this is dropped.
+/// The event sockets and the marker files, which are removed when this is dropped.
 #[derive(Debug)]
 pub(super) struct Bus {
     pub(super) server: EventServer,
     release: SaltRelease,
-    marker: PathBuf,
+    markers: [PathBuf; 2],
 }
 
 impl Bus {
@@ -33,18 +34,22 @@ impl Bus {
         release: SaltRelease,
         sock_dir: &Path,
     ) -> Result<Self, Failure> {
-        let marker = sock_dir.join(RUNNING_MARKER);
-        disk::replace_unsynced(&marker, b"", disk::OWNER_FILE)
-            .map_err(|error| cannot("write", &marker, &error))?;
-        Ok(Self { server, release, marker })
+        let bus =
+            Self { server, release, markers: RUNNING_MARKERS.map(|name| sock_dir.join(name)) };
+        for marker in &bus.markers {
+            disk::replace_unsynced(marker, b"", disk::OWNER_FILE)
+                .map_err(|error| cannot("write", marker, &error))?;
+        }
+        Ok(bus)
     }
 
-    /// Puts the master's events on the sockets, until the last has been read.
+    /// Puts the master's events on the sockets, until the last has been read and `may_close`.
     pub(super) async fn follow(
         &self,
         master: &Master,
         mut events: Events<MasterEvent>,
         mut translator: Translator,
+        may_close: Option<CancellationToken>,
     ) {
         while let Some(event) = events.next().await {
             match event {
@@ -58,6 +63,9 @@ impl Bus {
                 }
                 event => translator.fire(&event, master, &mut &*self).await,
             }
+        }
+        if let Some(may_close) = may_close {
+            may_close.cancelled().await;
         }
         self.server.flush().await;
     }
@@ -82,7 +90,7 @@ impl Sink for &Bus {
 
 impl Drop for Bus {
     fn drop(&mut self) {
-        let _ = fs::remove_file(&self.marker);
+        self.markers.iter().for_each(|marker| drop(fs::remove_file(marker)));
     }
 }
 

@@ -117,7 +117,7 @@ impl Functions {
         master.fire_event(format!("{tag}/new"), data.clone()).await;
 
         let (kind, function) = (context.kind, context.function.clone());
-        let result = match catch_panic(self.runners.call(context, arguments)).await {
+        let result = match catch_panic(self.runners.call(context.clone(), arguments)).await {
             Ok(Some(value)) => Ok(value),
             Ok(None) => Err(format!("'{function}' is not available.")),
             Err(error) => {
@@ -125,7 +125,7 @@ impl Functions {
             }
         };
         let data = match result {
-            Ok(value) => data.with("return", value).with("success", true),
+            Ok(value) => data.with("return", value).with("success", !context.has_failed()),
             Err(message) => data.with("return", message).with("success", false).with("retcode", 1),
         };
         let mut public = data.clone();

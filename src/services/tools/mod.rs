@@ -17,6 +17,7 @@ use futures_util::future::OptionFuture;
 use salt_proto::Excerpt;
 use salt_transport::EventServer;
 use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 
 use self::batch_state::Files;
 use self::batches::Batches;
@@ -62,10 +63,13 @@ pub struct SaltTools {
     hash_type: HashType,
     policy: Policy,
     blacklist: Blacklist,
-    external: ExternalAuth,
+    pub(super) external: ExternalAuth,
     runners: Runners,
     translator: Translator,
     presence: Option<Reporter>,
+    /// On a shutdown the event sockets stay open until this is cancelled. Salt's listeners drop the
+    /// events that they have yet to deal with when their socket closes.
+    pub(super) may_close: Option<CancellationToken>,
 }
 
 impl SaltTools {
@@ -87,6 +91,7 @@ impl SaltTools {
             runners: Runners::new(),
             translator: Translator::new(),
             presence: None,
+            may_close: None,
         }
     }
 
@@ -196,7 +201,7 @@ impl Service for SaltTools {
             let report = presence.map(|(reporter, events)| reporter.run(&master, events));
             tokio::select! {
                 () = take_written(&master, written, &batches) => {}
-                _ = futures_util::future::join(bus.follow(&master, events, self.translator), OptionFuture::from(report)) => {}
+                _ = futures_util::future::join(bus.follow(&master, events, self.translator, self.may_close), OptionFuture::from(report)) => {}
             }
             functions.tasks.finished().await;
         });

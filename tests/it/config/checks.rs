@@ -82,7 +82,7 @@ fn all_refused_options_of_a_file_are_in_one_message() {
     assert_eq!(Vec::from_iter(error.options()), ["fileserver_backend", "fips_mode", "ext_pillar"]);
     let message = error.to_string();
     assert!(message.contains("`fips_mode`: not supported"), "{message}");
-    assert!(message.contains("`ext_pillar` (if pillar is not supplied in code)"), "{message}");
+    assert!(message.contains("`ext_pillar` (if the master lacks the service"), "{message}");
 
     let error = minion("sudo_user: a\npub_ret: false").options.check(Part::Minion).unwrap_err();
     assert_eq!(Vec::from_iter(error.options()), ["sudo_user", "pub_ret"]);

@@ -1,9 +1,7 @@
 use std::process::Command;
 
 use sha2::{Digest, Sha256};
-use testkit::Process;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
-use tokio::net::TcpStream;
+use testkit::{HttpReply, Process};
 
 use super::*;
 
@@ -12,9 +10,10 @@ struct Client {
     token: String,
 }
 
-struct Reply {
-    status: u16,
-    body: Lines<BufReader<TcpStream>>,
+/// The next minion, and whether it succeeded or why it has no return.
+async fn outcome(reply: &mut HttpReply) -> Value {
+    let line = reply.line().await;
+    json!([line["minion"], line.pointer("/result/retcode").unwrap_or(&line["reason"])])
 }
 
 impl Client {
@@ -27,36 +26,9 @@ impl Client {
         client
     }
 
-    /// Speaks HTTP/1.0, in which a streamed body has no framing.
-    async fn send(&self, request: &str, body: Value) -> Reply {
-        let (mut link, body) = (TcpStream::connect(&self.address).await.unwrap(), body.to_string());
-        let headers = format!(
-            "authorization: Bearer {}\r\ncontent-type: application/json\r\ncontent-length: {}",
-            self.token,
-            body.len()
-        );
-        link.write_all(format!("{request} HTTP/1.0\r\n{headers}\r\n\r\n{body}").as_bytes())
-            .await
-            .unwrap();
-        let mut lines = BufReader::new(link).lines();
-        let mut next = async || within("a reply", lines.next_line()).await.unwrap().unwrap();
-        let status = next().await.split(' ').nth(1).unwrap().parse().unwrap();
-        while !next().await.is_empty() {}
-        Reply { status, body: lines }
-    }
-}
-
-impl Reply {
-    /// Null after the last.
-    async fn line(&mut self) -> Value {
-        let line = within("a line", self.body.next_line()).await.unwrap();
-        line.map_or(Value::Null, |line| serde_json::from_str(&line).unwrap())
-    }
-
-    /// The minion, and whether it succeeded or why it has no return.
-    async fn outcome(&mut self) -> Value {
-        let line = self.line().await;
-        json!([line["minion"], line.pointer("/result/retcode").unwrap_or(&line["reason"])])
+    async fn send(&self, request: &str, body: Value) -> HttpReply {
+        let header = format!("authorization: Bearer {}", self.token);
+        HttpReply::of(&self.address, request, &header, &body).await
     }
 }
 
@@ -104,11 +76,11 @@ async fn fleet_api_serves_its_users() {
         .await;
     let sent = reply.line().await;
     assert_eq!(
-        (&sent["minions"], &reply.outcome().await[1]),
+        (&sent["minions"], &outcome(&mut reply).await[1]),
         (&json!(["web1", "web2"]), &json!(0))
     );
     dir.write(&gate, "");
-    assert_eq!((&reply.outcome().await[1], reply.line().await), (&json!(0), Value::Null));
+    assert_eq!((&outcome(&mut reply).await[1], reply.line().await), (&json!(0), Value::Null));
 
     let look_up = format!("GET /jobs/{}", sent["jid"].as_str().unwrap());
     for user in [&ada, &bob] {
@@ -129,7 +101,7 @@ async fn fleet_api_serves_its_users() {
     let mut reply = ada.send("POST /jobs", failing).await;
     reply.line().await;
     assert_eq!(
-        json!([reply.outcome().await, reply.outcome().await]),
+        json!([outcome(&mut reply).await, outcome(&mut reply).await]),
         json!([["web1", 1], ["web2", "not_sent"]])
     );
 
@@ -143,9 +115,9 @@ async fn fleet_api_serves_its_users() {
         (bob.send(&stop, Value::Null).await.status, ada.send(&stop, Value::Null).await.status),
         (404, 200)
     );
-    assert_eq!(reply.outcome().await, json!(["web2", "not_sent"]));
+    assert_eq!(outcome(&mut reply).await, json!(["web2", "not_sent"]));
     dir.write(&gate, "");
-    assert_eq!(reply.outcome().await, json!(["web1", 0]));
+    assert_eq!(outcome(&mut reply).await, json!(["web1", 0]));
     assert!(service.terminate().await.success());
 }
 

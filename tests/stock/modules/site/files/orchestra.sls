@@ -1,0 +1,5 @@
+echo:
+  salt.function:
+    - name: test.echo
+    - tgt: web1
+    - arg: [played]

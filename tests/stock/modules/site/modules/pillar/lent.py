@@ -1,0 +1,2 @@
+def ext_pillar(minion_id, pillar, what):
+    return {"lent": what}

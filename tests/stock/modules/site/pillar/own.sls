@@ -1,0 +1,1 @@
+doubled: {{ salt['shop.double'](21) }}

@@ -1,0 +1,3 @@
+#!py
+def run():
+    return {"scripted": [__grains__["id"], 1.5, None]}

@@ -1,0 +1,2 @@
+base:
+  '*': [from_git]

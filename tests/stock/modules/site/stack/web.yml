@@ -1,0 +1,1 @@
+stacked: {{ minion_id }} after {{ pillar.doubled }}

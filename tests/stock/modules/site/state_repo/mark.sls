@@ -1,0 +1,4 @@
+mark:
+  file.managed:
+    - name: {{ opts.root_dir }}/marked
+    - contents: '{{ pillar.word | json }}'
