@@ -39,7 +39,8 @@ fn site(version: Version) -> MasterDir {
         MasterDir::new(if version == Version::V3006 { Transport::Tcp } else { Transport::ZeroMq });
     copy(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stock/modules/site"), dir.path());
     let modules = dir.path().join("modules");
-    dir.with(json!({"extension_modules": modules, "salt_release": null, "timeout": 60}))
+    // Salt 3007's `salt` may see a quick return only once its `timeout` has passed.
+    dir.with(json!({"extension_modules": modules, "salt_release": null, "gather_job_timeout": 60}))
 }
 
 /// Starts `full_master`, which has to find Salt on its `PATH`.

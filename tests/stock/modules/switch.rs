@@ -54,6 +54,7 @@ async fn whole_site(version: Version) -> MasterDir {
         // On TCP, a stock master's schedule fails with a RecursionError under Python 3.11.
         "transport": "zeromq",
         "worker_threads": 3,
+        "timeout": 60,
         "gpg_keydir": encrypt(&dir).await,
         "decrypt_pillar": ["sealed"],
         "on_demand_ext_pillar": ["lent"],
@@ -103,13 +104,10 @@ async fn observe(
     let mut seen = Vec::new();
 
     salt(&["mine.send", "test.echo", "text=mined"]).await;
-    seen.push((
-        "pillar",
-        salt(&["pillar.items", "unmask=True"][..if version == Version::V3008 { 2 } else { 1 }])
-            .await,
-    ));
+    let unmask = if version == Version::V3008 { &["unmask=True"][..] } else { &[] };
+    seen.push(("pillar", salt(&[&["pillar.items"], unmask].concat()).await));
     for (name, ext) in [("lent", "{lent: book}"), ("not lent", "{inventory: {rack: other}}")] {
-        let pillar = salt(&["pillar.ext", ext]).await;
+        let pillar = salt(&[&["pillar.ext", ext], unmask].concat()).await;
         seen.push((name, json!([pillar["lent"], pillar["inventory"]["rack"]])));
     }
     for function in ["cp.list_master", "cp.list_master_dirs", "state.show_top"] {
@@ -165,8 +163,7 @@ async fn observe(
 
 async fn a_site_gives_the_same_under_both_masters(version: Version) {
     let dir = whole_site(version).await;
-    let web1 =
-        dir.minion("web1").with(json!({"grains": {"role": "web"}, "pillar_mask_output": false}));
+    let web1 = dir.minion("web1").with(json!({"grains": {"role": "web"}}));
     let stock = StockMaster::start(version, dir.clone()).await;
     let expected = observe(version, &dir, &web1).await;
     stock.process().terminate().await;
