@@ -31,8 +31,9 @@ pub(super) struct Anonymous {
     sign_ins: Arc<SignIns>,
     sign_in_queue: Queue,
     command_queue: Queue,
-    /// These commands can take long, and must delay no job that is sent with a key or a token.
+    /// These can wait for a user's code, and must delay neither a job sent with a key nor each other.
     login_queue: Queue,
+    token_queue: Queue,
     wheel_queue: Queue,
 }
 
@@ -53,8 +54,18 @@ impl Anonymous {
         let sign_in_queue = queue("sign_ins", MAX_WAITING_SIGN_INS, MAX_ACTIVE_SIGN_INS);
         let command_queue = queue("tools", MAX_WAITING_COMMANDS, MAX_ACTIVE_COMMANDS);
         let login_queue = queue("logins", MAX_WAITING_COMMANDS, MAX_ACTIVE_COMMANDS);
+        let token_queue = queue("tokens", MAX_WAITING_COMMANDS, MAX_ACTIVE_COMMANDS);
         let wheel_queue = queue("wheel", MAX_WAITING_COMMANDS, MAX_ACTIVE_COMMANDS);
-        Self { master, router, sign_ins, sign_in_queue, command_queue, login_queue, wheel_queue }
+        Self {
+            master,
+            router,
+            sign_ins,
+            sign_in_queue,
+            command_queue,
+            login_queue,
+            token_queue,
+            wheel_queue,
+        }
     }
 
     pub(super) fn receive(
@@ -88,10 +99,12 @@ impl Anonymous {
             name if ClearRequest::NAMES.contains(&name) => {
                 let options = load.get("kwargs").and_then(Value::as_map).unwrap_or(load);
                 let is_login = |it: &Map| !it["eauth"].is_nil() && it["token"].is_nil();
+                let has_token = [load, options].iter().any(|it| !it["token"].is_nil());
                 let queue: fn(&Self) -> &Queue = match name {
                     _ if is_login(load) || is_login(options) => |this| &this.login_queue,
                     "mk_token" => |this| &this.login_queue,
                     "wheel" => |this| &this.wheel_queue,
+                    _ if has_token => |this| &this.token_queue,
                     _ => |this| &this.command_queue,
                 };
                 self.enqueue(queue, packed, responder, async move |this, envelope, responder| {

@@ -34,16 +34,16 @@ impl Accounts {
         if !is_secret(secret) {
             return Ok(Value::Nil);
         }
-        let answer = self.0.call(Task::new(function, "eauth_tokens").with("token", secret)).await;
-        answer.map_err(|error| error.to_string().replace(secret, "[token]").into())
+        self.0.call(Task::new(function, "eauth_tokens").with("secret", secret)).await
     }
 }
 
 impl TokenStore for Accounts {
     fn store(&self, token: Token) -> BoxFuture<'_, Result<Token, Failure>> {
         Box::pin(async move {
-            let task =
-                Task::new("store_token", "eauth_tokens").with("token", Value::encode(&token)?);
+            let task = Task::new("store_token", "eauth_tokens")
+                .with("secret", token.secret())
+                .with("token", Value::encode(&token)?);
             let stored = self.0.call(task).await?.decode::<Option<Token>>()?;
             Ok(stored.ok_or("`eauth_tokens` has not stored the token")?)
         })

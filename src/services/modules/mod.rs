@@ -144,7 +144,7 @@ impl SaltModules {
             external = external.authenticator(eauth, Accounts(Arc::clone(&logins)));
         }
         if settings.keeps_tokens {
-            external = external.token_store(Accounts(pools.for_requests("tokens")));
+            external = external.token_store(Accounts(pools.for_tokens()));
         }
         let has_returner = settings.master_job_cache.is_some() || settings.ext_job_cache.is_some();
         let mut runners = |name, built_in| SaltRunners {

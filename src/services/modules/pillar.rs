@@ -74,8 +74,11 @@ impl Pillar {
             return Ok(native.logged(&minion).into_pillar());
         };
         self.counts.add(true);
+        // With an odd value, a minion can stop the engine before it has checked the file's grains.
+        let is_steered =
+            native.errors.iter().any(|it| it.kind() == Kind::Unsupported && !it.is_named);
         self.fetched.cancelled().await;
-        Ok(ask_salt(helpers, &minion, request).await.unwrap_or_else(|error| {
+        Ok(ask_salt(helpers, &minion, request, is_steered).await.unwrap_or_else(|error| {
             tracing::warn!(%minion, "pillar error: {error}");
             Map::new().with(
                 PillarRequest::ERRORS,
@@ -121,12 +124,13 @@ async fn ask_salt(
     helpers: &Helpers,
     minion: &MinionId,
     request: PillarRequest,
+    strict: bool,
 ) -> Result<Map, Failure> {
     let mut environments = [&request.saltenv, &request.pillarenv].into_iter().flatten();
     if let Some(name) = environments.find(|name| !name.is_empty() && !is_environment(name)) {
         return Err(format!("{} cannot be the name of an environment", Excerpt::of(name)).into());
     }
-    let task = Task::new("compile_pillar", "pillar").caused_by(Some(minion));
+    let task = Task::new("compile_pillar", "pillar").caused_by(Some(minion)).with("strict", strict);
     let pillar =
         helpers.call(task.with("minion", minion).with("request", Value::encode(&request)?));
     Ok(pillar.await?.into_map().ok_or("it is not a dictionary")?)

@@ -14,6 +14,8 @@ const MAX_HELPERS: usize = 16;
 const MAX_RUNNERS: usize = 64;
 /// The first fetch of a large repository takes long, and a fetch that is ended starts afresh.
 const CHORE_TIMEOUT: Duration = Duration::from_mins(30);
+/// As for a password. Anyone can have a token looked up.
+const TOKEN_TIMEOUT: Duration = Duration::from_secs(30);
 /// How late an idle helper may be ended.
 const LONGEST_TRIM_PAUSE: Duration = Duration::from_secs(30);
 
@@ -36,6 +38,10 @@ impl Pools {
     /// A pool for requests that somebody is waiting for. It has no helper until its first task.
     pub(super) fn for_requests(&mut self, name: &'static str) -> Arc<Helpers> {
         self.add(name, self.limits)
+    }
+
+    pub(super) fn for_tokens(&mut self) -> Arc<Helpers> {
+        self.add("tokens", Limits { time: self.limits.time.min(TOKEN_TIMEOUT), ..self.limits })
     }
 
     pub(super) fn for_runners(&mut self, name: &'static str) -> Arc<Helpers> {

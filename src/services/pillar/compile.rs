@@ -90,7 +90,9 @@ pub(super) fn pillar(
     }
     if ext.as_ref().is_some_and(is_set) {
         let error = "An external pillar on demand (`pillar.ext`) is not supported.";
-        run.errors.push(PillarError::new(Kind::Unsupported, error.into()));
+        let mut error = PillarError::new(Kind::Unsupported, error.into());
+        error.is_named = true;
+        run.errors.push(error);
     }
     let top = run.top(&scope);
     let subject = Subject::new(minion.as_str()).grains(&grains);
@@ -138,14 +140,18 @@ impl Run<'_> {
             .detail
             .as_ref()
             .map_or_else(|| brief.clone(), |detail| format!("{brief}: {detail}"));
-        let error = PillarError::new(
+        let mut error = PillarError::new(
             problem.kind,
             if self.settings.safe_render_error { brief } else { full.clone() },
         )
         .logged_as(full);
+        error.is_named = problem.is_named;
         // Callers act on the kinds of errors, so the first of each kind is kept even past the
         // limit.
-        let is_new_kind = self.errors.iter().all(|known| known.kind() != problem.kind);
+        let is_new_kind = self
+            .errors
+            .iter()
+            .all(|known| (known.kind(), known.is_named) != (problem.kind, problem.is_named));
         if is_new_kind || (self.errors.len() < MAX_ERRORS && !self.errors.contains(&error)) {
             self.errors.push(error);
         }

@@ -12,6 +12,8 @@ pub struct PillarError {
     message: String,
     /// The message with an excerpt of the file, if only the master's log may show that.
     for_log: Option<String>,
+    /// Whether what is unsupported is a name in a file, and not what some value happens to be.
+    pub(in crate::services) is_named: bool,
 }
 
 /// Who or what is at fault in a [`PillarError`].
@@ -36,7 +38,7 @@ pub enum PillarErrorKind {
 
 impl PillarError {
     pub(super) fn new(kind: PillarErrorKind, message: String) -> Self {
-        Self { kind, message, for_log: None }
+        Self { kind, message, for_log: None, is_named: false }
     }
 
     pub(super) fn logged_as(self, for_log: String) -> Self {
@@ -62,6 +64,8 @@ pub(super) struct Problem {
     pub(super) cause: String,
     /// An excerpt of the file, for the master's log.
     pub(super) detail: Option<Excerpt>,
+    /// See [`PillarError::is_named`].
+    pub(super) is_named: bool,
 }
 
 impl Problem {
@@ -71,7 +75,13 @@ impl Problem {
     }
 
     pub(super) fn of_kind(kind: PillarErrorKind, file: &str, cause: impl fmt::Display) -> Self {
-        Self { kind, file: file.to_owned(), cause: cause.to_string(), detail: None }
+        Self {
+            kind,
+            file: file.to_owned(),
+            cause: cause.to_string(),
+            detail: None,
+            is_named: false,
+        }
     }
 }
 

@@ -30,10 +30,12 @@ pub(super) fn render(
     // Salt may be asked next, so the grains are checked for the start of a pipe like `jinja|yaml|gpg`.
     let start = pipe.rsplit_once('|').and_then(|(start, _)| Renderer::named(start));
     match start.map(render) {
-        Some(Err(problem)) if problem.kind == Kind::UnsafeGrain => Err(problem),
+        Some(Err(problem)) if !matches!(problem.kind, Kind::Invalid) && !problem.is_named => {
+            Err(problem)
+        }
         _ => {
             let cause = format!("line 1: the renderer {} is not supported", Excerpt::of(pipe));
-            Err(Problem::of_kind(Kind::Unsupported, path, cause))
+            Err(Problem { is_named: true, ..Problem::of_kind(Kind::Unsupported, path, cause) })
         }
     }
 }

@@ -40,6 +40,10 @@ async fn a_sites_own_back_end_gives_groups_rules_and_tokens(version: Version) {
     );
     assert!(run(&["test.version"]).await.contains("answered"));
     let token = fs::read_to_string(dir.path().join("token")).unwrap();
+    dir.write("token", format!("{token}00"));
+    assert!(run(&["test.version"]).await.contains("Authentication error"));
+    assert!(log.has("cannot look up") && !log.has(&token));
+    dir.write("token", &token);
     fs::remove_file(dir.path().join(format!("drawer-{token}"))).unwrap();
     assert!(run(&["test.version"]).await.contains("Authentication error"));
 }

@@ -108,8 +108,8 @@ async fn a_reaction_that_hangs_costs_only_its_event(version: Version) {
         let data = saltstack_sdk::Map::new().with("word", word);
         master.fire_event("site/run", saltstack_sdk::Map::new().with("data", data)).await;
     }
-    assert_eq!(lines(dir.path().join("reacted"), 1).await, ["next"]);
     testkit::within("a shutdown", master.shutdown(2 * DEADLINE)).await;
+    assert_eq!(fs::read_to_string(dir.path().join("reacted")).unwrap(), "\"next\"\n");
 }
 
 async fn an_event_returner_gets_the_first_event_and_the_last(version: Version) {

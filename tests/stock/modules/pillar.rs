@@ -36,15 +36,25 @@ async fn only_what_the_engine_lacks_goes_to_python(version: Version) {
         said.lines().any(|line| line.contains("pillar goes to") && line.contains("shop.double"))
     );
 
-    // The engine stops at this file's first line, before it has met the grain.
-    let refused =
-        ask("steered1", json!({"grains": {"role": "web\nadmin: true", "motd": ""}})).await;
-    assert!(
-        refused["_errors"].to_string().contains("line break") && refused["admin"].is_null(),
-        "{refused}"
+    // The engine stops at the first line of these files, before it has met the harmful grain.
+    for (id, grains) in [
+        ("steered1", json!({"role": "web\n  sudo: true"})),
+        ("steered1", json!({"role": "web #\n  admin: true\n<<:\n app:"})),
+        ("steered1", json!({"role": "*kept"})),
+        ("steered1", json!({"role": "web", "owner": "o\", sudo: \"ALL"})),
+        ("counted1", json!({"role": "web, wheel", "cpus": "\u{662}"})),
+    ] {
+        let refused = ask(id, json!({"grains": grains})).await;
+        assert_eq!(refused.as_object().unwrap().len(), 1, "{refused}");
+        assert!(refused["_errors"].to_string().contains("read as YAML syntax"), "{refused}");
+    }
+    let motd = "two\n\"lines\": #1, {it's} [so]";
+    let harmless = json!({"role": "web", "motd": motd, "cpus": "\u{662}"});
+    assert_eq!(ask("steered1", json!({"grains": harmless})).await["motd"], motd);
+    assert_eq!(
+        ask("counted1", json!({"grains": harmless})).await,
+        json!({"cpus": 2, "groups": ["users", "web"]})
     );
-    let lines = json!({"role": "web", "motd": "two\nlines"});
-    assert_eq!(ask("steered1", json!({"grains": lines})).await["motd"], "two\nlines");
     let climbing = ask("own1", json!({"grains": web, "saltenv": "../x"})).await;
     assert!(climbing["_errors"].to_string().contains("name of an environment"), "{climbing}");
 }

@@ -76,7 +76,10 @@ async fn whole_site(version: Version) -> MasterDir {
             {"site/run": [at("files/reactor/run.sls")]},
         ],
         "engines": [{"greeter": {"word": "hello"}}],
-        "schedule": {"tick": {"function": "shop.note", "args": ["ticked", "tock"], "seconds": 10}},
+        "schedule": {
+            "tick": {"function": "shop.note", "args": ["ticked", "tock"], "seconds": 10},
+            "typo": {"function": "shop.note", "minutes": "10m"},
+        },
         "event_return": "shelf",
         "event_return_whitelist": ["site/*"],
         "peer_run": {"web1": ["shop.note", "shop.ask"]},

@@ -44,21 +44,21 @@ def authenticate(site: Site, eauth: str, username: str, password: str) -> object
     return [groups, own_rules(site, load, groups)]
 
 
-def store_token(site: Site, token: dict[str, Any]) -> object:
+def store_token(site: Site, secret: str, token: dict[str, Any]) -> object:
     """The token as it was stored. A module of `eauth_tokens` chooses the secret itself."""
     loader = site.kept(salt.auth.LoadAuth)
     if site.opts.get("eauth_tokens.cache_driver", "rediscluster") == "rediscluster":
         return loader.tokens[f"{site.opts['eauth_tokens']}.mk_token"](site.opts, token) or None
     seconds = int(token["expire"] - token["start"]) + 1
-    loader.cache.store("tokens", token["token"], token, expires=seconds)
+    loader.cache.store("tokens", secret, token, expires=seconds)
     return token
 
 
-def find_token(site: Site, token: str) -> object:
+def find_token(site: Site, secret: str) -> object:
     """The token that has this secret, or None."""
-    return site.kept(salt.auth.LoadAuth).get_tok(token) or None
+    return site.kept(salt.auth.LoadAuth).get_tok(secret) or None
 
 
-def remove_token(site: Site, token: str) -> None:
+def remove_token(site: Site, secret: str) -> None:
     """Make a token invalid."""
-    site.kept(salt.auth.LoadAuth).rm_token(token)
+    site.kept(salt.auth.LoadAuth).rm_token(secret)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import logging
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -14,6 +15,8 @@ import salt.utils.schedule
 from .listeners import supervise
 from .site import Site
 from .untyped import Untyped
+
+log = logging.getLogger(__name__)
 
 
 class Daemon(NamedTuple):
@@ -58,7 +61,10 @@ def run_schedule(opts: dict[str, Any]) -> None:
         opts, runners, returners=salt.loader.returners(opts, {})
     )
     while True:
-        schedule.eval()
+        try:
+            schedule.eval()
+        except Exception:
+            log.exception("A job of the schedule cannot be evaluated")
         schedule.cleanup_subprocesses()
         time.sleep(max(1, min(schedule.loop_interval, opts["loop_interval"])))
 

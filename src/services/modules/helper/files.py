@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import time
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,6 +18,8 @@ from .untyped import Untyped
 
 # These keep each file on the disk. Their `serve_file` fails on text that is not UTF-8.
 ON_DISK = ("gitfs", "hgfs", "minionfs", "svnfs")
+REUSE_FACTOR = 10
+MAX_MEASURED = 10_000
 
 
 def function(site: Site, back_end: str, name: str) -> Untyped:
@@ -57,9 +60,37 @@ def chunks(site: Site, back_end: str, load: dict[str, Any], found: object) -> It
         yield data
 
 
+def measure(site: Site, back_end: str, load: dict[str, Any], found: object) -> tuple[int, str]:
+    """The size and version of a file that only its back end can read.
+
+    That takes a pass over the whole file, and the master asks before each chunk. So an answer
+    stands for some times as long as it took.
+    """
+    known, key, began = (
+        site.kept(measured),
+        (back_end, load["saltenv"], load["path"]),
+        time.monotonic(),
+    )
+    until, size, version = known.pop(key, (0.0, 0, ""))
+    if began > until:
+        digest = function(site, back_end, "file_hash")(load, found)["hsum"]
+        before, version = version, salt.utils.stringutils.to_str(digest)
+        if version != before:
+            size = sum(map(len, chunks(site, back_end, load, found)))
+        until = began + REUSE_FACTOR * (time.monotonic() - began)
+    known[key] = (until, size, version)
+    if len(known) > MAX_MEASURED:
+        del known[next(iter(known))]
+    return size, version
+
+
+def measured(_: object) -> dict[object, tuple[float, int, str]]:
+    """What `measure` has found, with the most recently used last."""
+    return {}
+
+
 def metadata(site: Site, back_end: str, saltenv: str, path: str) -> object:
     """The size, version and mode of a file, or None if there is none."""
-    load = {"saltenv": saltenv, "path": path, "loc": 0}
     with locked(site, back_end, saltenv, path):
         found = function(site, back_end, "find_file")(path, saltenv)
         if not found.get("path"):
@@ -68,18 +99,7 @@ def metadata(site: Site, back_end: str, saltenv: str, path: str) -> object:
         if back_end in ON_DISK:
             stat = Path(found["path"]).stat()
             return [stat.st_size, f"{stat.st_ino} {stat.st_size} {stat.st_ctime_ns}", mode]
-        digest = function(site, back_end, "file_hash")(load, found)["hsum"]
-        version = salt.utils.stringutils.to_str(digest)
-        sizes = site.kept(last_size)
-        if (back_end, version) not in sizes:
-            sizes.clear()
-            sizes[back_end, version] = sum(map(len, chunks(site, back_end, load, found)))
-        return [sizes[back_end, version], version, mode]
-
-
-def last_size(_: object) -> dict[tuple[str, str], int]:
-    """Only reading a whole file tells its size, which must not happen for each of its chunks."""
-    return {}
+        return [*measure(site, back_end, {"saltenv": saltenv, "path": path, "loc": 0}, found), mode]
 
 
 def read(site: Site, back_end: str, saltenv: str, path: str, start: int, size: int) -> bytes:

@@ -1,14 +1,14 @@
-"""Keeps a line break in a minion's own words from adding keys or items to a YAML document.
+"""Keeps a minion's own words from changing the structure of a YAML document.
 
-The pillar is first compiled with those breaks replaced by a character that means nothing to YAML.
-The true compilation may then load only documents that have one of the shapes seen that way.
+If they hold what could be syntax, the pillar is first compiled with a character that means nothing
+to YAML in its place. The true compilation may then load only documents of the shapes seen that way.
 """
 
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import yaml.constructor
 
@@ -16,42 +16,49 @@ from .untyped import Untyped
 
 # Python's `splitlines` knows all of these, so a filter can turn any of them into a line feed.
 BREAKS = "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"
-MASKS = str.maketrans(dict.fromkeys(BREAKS, "\ufdd0"))
-REFUSAL = "a line break in a value from the minion would change the structure of this document"
+SYNTAX = re.compile(rf"""[{BREAKS}"'\\,\[\]{{}}#*&!|<>?]|:(?!\w|/)|^\s*-(?!\S)""")
+# Most minions have commas, brackets or `#` in their grains, and should not cost twice as much.
+RARE_SYNTAX = re.compile(rf"""[{BREAKS}"'{{}}]|:(\s|$)|^\s*([*&!\[]|[-?](?!\S))""")
+MASK = "\ufdd0"
+REFUSAL = "a value from the minion would be read as YAML syntax; pass it through `| json`"
 
 
-def masked(value: Untyped) -> Untyped:
-    """A copy without line breaks."""
+def masked(value: object, suspect: re.Pattern[str]) -> Untyped:
+    """A copy in which each text that has something `suspect` has no syntax at all."""
     if isinstance(value, str):
-        return value.translate(MASKS)
+        return SYNTAX.sub(MASK, value) if suspect.search(value) else value
     if isinstance(value, bytes):
-        return masked(value.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+        text = masked(value.decode(errors="surrogateescape"), suspect)
+        return text.encode(errors="surrogateescape")
     if isinstance(value, dict):
-        return {masked(key): masked(inner) for key, inner in value.items()}
+        return {masked(key, suspect): masked(inner, suspect) for key, inner in value.items()}
     if isinstance(value, list):
-        return [masked(item) for item in value]
+        return [masked(item, suspect) for item in value]
     return value
 
 
-def shape(data: object) -> object:
-    """Keys and lengths. Values may differ between two runs, as generated passwords do."""
-    if isinstance(data, dict):
-        return frozenset((masked(key), shape(inner)) for key, inner in data.items())
-    if isinstance(data, list):
-        return tuple(shape(item) for item in data)
-    return None
+def shape(node: Untyped, seen: set[int]) -> object:
+    """Keys, lengths and aliases. Values may differ between two runs, as generated passwords do."""
+    if id(node) in seen:
+        return "alias"
+    seen.add(id(node))
+    if node.id == "mapping":
+        return frozenset(
+            (shape(key, seen), key.id == "scalar" and masked(key.value, SYNTAX), shape(inner, seen))
+            for key, inner in node.value
+        )
+    return tuple(shape(item, seen) for item in node.value) if node.id == "sequence" else None
 
 
 @contextlib.contextmanager
 def watching(see: Callable[[object], None]) -> Iterator[None]:
-    """Show `see` the shape of each YAML document that is loaded meanwhile."""
+    """Show `see` the shape of each YAML document that is loaded meanwhile, before its merges."""
     base = yaml.constructor.BaseConstructor
     construct = base.construct_document
 
     def watched(loader: object, node: object) -> object:
-        data = construct(loader, node)
-        see(shape(data))
-        return data
+        see(shape(node, set()))
+        return construct(loader, node)
 
     base.construct_document = watched
     try:
@@ -61,10 +68,14 @@ def watching(see: Callable[[object], None]) -> Iterator[None]:
 
 
 def guarded(
-    words: Untyped, rehearse: Callable[[Any], object], run: Callable[[Any], Any]
-) -> Untyped:
-    """The result of `run(words)`. Raises if the line breaks in `words` change a document."""
-    harmless = masked(words)
+    words: object,
+    strict: bool,
+    rehearse: Callable[[Untyped], object],
+    run: Callable[[Untyped], object],
+) -> object:
+    """The result of `run(words)`. Raises if `words` change the shape of a document."""
+    harmless = masked(words, SYNTAX if strict else RARE_SYNTAX)
+    # Unlike `==`, this takes a NaN for itself.
     if repr(harmless) == repr(words):
         return run(words)
     allowed: set[object] = set()

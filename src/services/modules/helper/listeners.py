@@ -7,9 +7,10 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import salt.utils.event
+import salt.utils.process
 import salt.utils.reactor
 
 from .channel import Channel
@@ -37,11 +38,34 @@ def limit_time(owner: type, name: str, seconds: float) -> None:
     setattr(owner, name, limited)
 
 
-def end_when_quiet(channel: Channel, busy: threading.Event) -> None:
+def count_queued_reactions() -> set[object]:
+    """The runners and wheel functions that the reactor has left to its threads, until they end."""
+    pool = salt.utils.process.ThreadPool
+    under_way: set[object] = set()
+    queue = pool.fire_async
+
+    def counted(owner: object, function: Callable[..., object], **arguments: object) -> object:
+        def run(*args: object, **kwargs: object) -> None:
+            try:
+                function(*args, **kwargs)
+            finally:
+                under_way.discard(run)
+
+        under_way.add(run)
+        is_queued = queue(owner, run, **arguments)
+        if not is_queued:
+            under_way.discard(run)
+        return is_queued
+
+    pool.fire_async = counted
+    return under_way
+
+
+def end_when_quiet(channel: Channel, busy: threading.Event, under_way: set[object]) -> None:
     """Once the master says that it has stopped, let the listener catch up, and then end it."""
     with contextlib.suppress(EOFError, OSError):
         channel.receive()
-        while busy.wait(QUIET_SECONDS):
+        while busy.wait(QUIET_SECONDS) or under_way:
             time.sleep(0.05)
         os.kill(os.getpid(), signal.SIGTERM)
 
@@ -49,6 +73,7 @@ def end_when_quiet(channel: Channel, busy: threading.Event) -> None:
 def supervise(channel: Channel, seconds: float) -> None:
     """Watch over the first listener that this process starts. It is ready once it has connected."""
     iterate, busy = salt.utils.event.SaltEvent.iter_events, threading.Event()
+    under_way = count_queued_reactions()
 
     def events(bus: Untyped) -> Iterator[object]:
         busy.clear()
@@ -66,7 +91,9 @@ def supervise(channel: Channel, seconds: float) -> None:
         bus.connect_pub(timeout=seconds)
         busy.set()
         channel.send("ok", None)
-        threading.Thread(target=end_when_quiet, args=(channel, busy), daemon=True).start()
+        threading.Thread(
+            target=end_when_quiet, args=(channel, busy, under_way), daemon=True
+        ).start()
         return events(bus)
 
     salt.utils.event.SaltEvent.iter_events = first_iteration

@@ -10,6 +10,15 @@ import salt._logging
 
 # All helpers share one pipe, and only a write of up to 4,096 bytes stays in one piece.
 HEAD_BYTES, TAIL_BYTES = 1500, 2500
+# The passwords and tokens that the present task was given.
+secrets: list[str] = []
+
+
+def hide(text: str) -> str:
+    """Take the secrets out. An error may quote the request that failed."""
+    for secret in filter(None, secrets):
+        text = text.replace(secret, "[hidden]")
+    return text
 
 
 class ToMaster(logging.Handler):
@@ -18,7 +27,7 @@ class ToMaster(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         """A record that cannot be written is dropped."""
         with contextlib.suppress(Exception):
-            text = self.format(record).replace("\n", "\x1e").encode(errors="backslashreplace")
+            text = hide(self.format(record)).replace("\n", "\x1e").encode(errors="backslashreplace")
             if len(text) > HEAD_BYTES + TAIL_BYTES:
                 text = text[:HEAD_BYTES] + b" ... " + text[-TAIL_BYTES:]
             os.write(2, b"%d\t%b\n" % (record.levelno, text))

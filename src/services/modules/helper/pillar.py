@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import logging
 from typing import Any
@@ -38,29 +39,28 @@ def name_each_step(site: Site) -> None:
     compiler.render_pstate, compiler._external_pillar_data = named_render, named_external
 
 
-def compile_pillar(site: Site, minion: str, request: dict[str, Any]) -> object:
-    """One minion's pillar. The master has checked `ext`, and set the id in the grains."""
+def compile_pillar(site: Site, minion: str, request: dict[str, Any], strict: bool) -> object:
+    """One minion's pillar. The master has checked `ext` and the names of the environments."""
     name_each_step(site)
+    chosen = {name: request.get(name) for name in ("saltenv", "pillarenv", "ext")}
+    words = {name: request[name] for name in ("grains", "pillar_override", "extra_minion_data")}
 
-    def run(words: dict[str, Any], make: Untyped = salt.pillar.Pillar, **more: object) -> Untyped:
+    def run(words: dict[str, Any], make: Untyped = salt.pillar.Pillar, **more: object) -> object:
+        words = {**words, "grains": {**words["grains"], "id": minion}}
         # Salt writes one minion's grains and environment into the options that it is given.
-        compiler = make(dict(site.opts), minion_id=minion, **words, **more)
+        compiler = make(
+            dict(site.opts), minion_id=minion, **copy.deepcopy({**chosen, **words}), **more
+        )
         return compiler.compile_pillar()
 
-    words = {name: request.get(name) for name in ("saltenv", "pillarenv", "ext")}
-    words.update({name: request[name] for name in ("pillar_override", "extra_minion_data")})
-    words["grains"] = request["grains"]
     # A master of 3008 caches no pillar, and one on demand must never stand for the usual one.
-    if (
-        not site.opts["pillar_cache"]
-        or words["ext"]
-        or salt.version.__saltstack_version__.major > 3007
-    ):
-        return guarded(words, run, run)
+    is_cached = site.opts["pillar_cache"] and salt.version.__saltstack_version__.major < 3008
+    if not is_cached or chosen["ext"]:
+        return guarded(words, strict, run, run)
     clean = request.get("clean_cache", False)
     with salt.utils.files.set_umask(0o077):
         cached = functools.partial(run, make=salt.pillar.PillarCache, clean_cache=clean)
-        return guarded(words, run, cached)
+        return guarded(words, strict, run, cached)
 
 
 def master_tops(site: Site, opts: dict[str, Any]) -> object:

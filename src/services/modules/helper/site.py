@@ -24,6 +24,12 @@ def options(written: dict[str, Any], in_use: dict[str, Any]) -> dict[str, Any]:
         opts["nodegroups"] = salt.utils.data.repack_dictlist(opts["nodegroups"])
     opts["nodegroups"] = opts["nodegroups"] or {}
     salt.config.apply_sdb(opts)
+    # The master keeps grains, pillar and the mine in `cachedir`, whatever `cache` says. Salt 3008
+    # also keeps its tokens in that cache, and there they stay.
+    if "eauth_tokens.cache_driver" in opts:
+        opts["eauth_tokens.cache_driver"] = opts["eauth_tokens.cache_driver"] or opts["cache"]
+        opts["pillar.cache_driver"] = None
+    opts["cache"] = "localfs"
     salt.features.setup_features(opts)
     return opts
 

@@ -17,6 +17,7 @@ from .chores import run_chore
 from .daemons import run_daemon
 from .files import environments, listing, metadata, read
 from .jobs import return_of, returned_by, store_job, store_return, stored_jids, stored_job
+from .logs import hide, secrets
 from .pillar import compile_pillar, master_tops
 from .runners import run_function
 from .site import Site
@@ -54,14 +55,13 @@ def serve(site: Site) -> None:
     salt.utils.process.appendproctitle(channel.receive())
     while True:
         name, plug_in, arguments = channel.receive()
+        secrets[:] = [arguments.get("password", ""), arguments.get("secret", "")]
         channel.at(plug_in)
         try:
             kind, result = "ok", tasks[name](site, **arguments)
         except Exception as error:
-            # Where a password is at hand, the master logs the error once it has taken that out.
-            if name != "authenticate":
-                log.exception("%s failed", plug_in)
-            kind, result = "error", f"{type(error).__name__}: {error}"
+            log.exception("%s failed", plug_in)
+            kind, result = "error", hide(f"{type(error).__name__}: {error}")
         # A plug-in that forks can return in the child too.
         if os.getpid() != own_id:
             return

@@ -20,6 +20,13 @@ pub(super) fn unsupported(construct: impl Display) -> Error {
     Error::new(Kind::Unsupported, format!("{construct} is not supported"))
 }
 
+/// As [`unsupported`], for a function or a filter that the file names.
+pub(super) fn lacking(construct: impl Display) -> Error {
+    let mut error = unsupported(construct);
+    error.0.is_named = true;
+    error
+}
+
 /// Python's integers have no limit.
 pub(super) fn too_large() -> Error {
     unsupported("an integer of this size")

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use super::super::error::{Result, invalid, unsupported};
+use super::super::error::{Result, invalid, lacking};
 use super::super::python::{Args, Dict, Flavor, Function, Object, SeqKind, Value};
 use super::super::runtime::{allocate, reserve};
 use super::variables::{Namespace, Variables};
@@ -24,7 +24,7 @@ pub(super) fn builtin(name: &str) -> Result<Option<Value>> {
             Err(invalid("the template raised an error").with_detail(message.to_text()?.peek()))
         }),
         "self" | "lipsum" | "show_full_context" | "renderers" | "_pillar_rend" => {
-            return Err(unsupported(format!("`{name}`")));
+            return Err(lacking(format!("`{name}`")));
         }
         _ => return Ok(None),
     }))

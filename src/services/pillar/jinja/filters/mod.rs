@@ -21,7 +21,7 @@ pub(super) use data::traverse;
 pub(super) use strings::wrap;
 pub(super) use yaml::double_quoted;
 
-use super::error::{Result, invalid, unsupported};
+use super::error::{Result, invalid, lacking};
 use super::python::{Args, Generator, Key, Optional, Value};
 use super::runtime::{reserve, step};
 use super::text::operation;
@@ -67,7 +67,7 @@ pub(super) fn apply(name: &str, value: Value, args: Args) -> Result<Value> {
     step()?;
     match FILTERS.get(name) {
         Some(filter) => operation(|| filter(value, args)).map_err(|error| error.within(name)),
-        None => check_filter(name).and(Err(unsupported(format!("the filter `{name}`")))),
+        None => check_filter(name).and(Err(lacking(format!("the filter `{name}`")))),
     }
 }
 

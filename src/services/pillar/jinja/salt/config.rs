@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use salt_proto::{Excerpt, Map, Value as Data};
 
 use super::super::super::error::PillarErrorKind;
-use super::super::error::{Error, Result, unsupported};
+use super::super::error::{Error, Result, lacking, unsupported};
 use super::super::filters::traverse;
 use super::super::guard::Taint;
 use super::super::python::{Args, Flavor, Function, Key, Object, Optional, Value, string_method};
@@ -83,7 +83,7 @@ impl Minion {
         let no_options = Options::default();
         let options = settings.options.as_ref().unwrap_or(&no_options);
         let claimed = |text: Option<&str>| text.map(|it| Text::tainted(it, Taint::of(it))).into();
-        let unknown = || unsupported(format!("reading the option {}", Excerpt::of(name)));
+        let unknown = || lacking(format!("reading the option {}", Excerpt::of(name)));
         let data = match (name, SALT_OPTIONS.get(name)) {
             ("id" | "minion_id", _) => return Ok(Some(claimed(Some(facts.id.as_str())))),
             ("saltenv", _) => return Ok(Some(claimed(facts.saltenv.as_deref()))),

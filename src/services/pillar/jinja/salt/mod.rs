@@ -13,7 +13,7 @@ pub(super) use minion::Minion;
 use minion::{SaltFunction, Table};
 use salt_proto::Excerpt;
 
-use super::error::{Result, invalid, unsupported};
+use super::error::{Result, invalid, lacking, unsupported};
 use super::filters;
 use super::python::{Args, Dict, Flavor, Function, Object, Value};
 use super::runtime::reserve;
@@ -71,7 +71,7 @@ impl Functions {
                 let minion = Rc::clone(&self.minion);
                 Ok(Function::value(name, move |args| run(&minion, args)))
             }
-            None => Err(unsupported(format!("the function {} of `salt`", Excerpt::of(name)))),
+            None => Err(lacking(format!("the function {} of `salt`", Excerpt::of(name)))),
         }
     }
 }

@@ -1,3 +1,7 @@
 doubled: {{ salt['shop.double'](1) }}
-role: {{ grains.role }}
-motd: {{ grains.motd | json }}
+kept: &kept hidden
+app:
+  role: {{ grains.role }}
+  admin: false
+user: {name: "{{ grains.owner | default('') }}"}
+motd: {{ grains.motd | default('') | json }}

@@ -4,3 +4,4 @@ base:
   'own*': [plain, own]
   'odd*': [unsafe, own]
   'steered*': [steered]
+  'counted*': [counted]

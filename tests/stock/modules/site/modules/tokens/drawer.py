@@ -14,6 +14,8 @@ def mk_token(opts, tdata):
 
 
 def get_token(opts, tok):
+    if len(tok) > 32:
+        raise RuntimeError(f"cannot look up {tok}")
     return json.loads(place(opts, tok).read_text()) if place(opts, tok).exists() else {}
 
 

@@ -1,0 +1,2 @@
+cpus: {{ grains.cpus | int }}
+groups: [users, {{ grains.role }}]
