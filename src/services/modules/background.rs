@@ -29,8 +29,8 @@ const DAEMONS: &str = "daemons";
 /// What `helper/check.py` has found.
 #[derive(Default, Deserialize)]
 pub(super) struct Plan {
-    /// The name of each, its pause in seconds, and whether it fetches files.
-    chores: Vec<(String, f64, bool)>,
+    /// The name of each, its pause in seconds, and what it fetches.
+    chores: Vec<(String, f64, Option<String>)>,
     daemons: Vec<Daemon>,
 }
 
@@ -49,8 +49,14 @@ pub(super) struct Background {
     pub(super) plan: Plan,
     pub(super) keeps_tokens: bool,
     pub(super) timeout: Duration,
-    /// Cancelled once the first fetches have ended, or have taken too long.
-    pub(super) fetched: CancellationToken,
+    pub(super) fetched: Fetched,
+}
+
+/// Each is cancelled once the first fetches of its kind have ended, or have taken too long.
+#[derive(Clone, Default)]
+pub(super) struct Fetched {
+    pub(super) files: CancellationToken,
+    pub(super) pillar: CancellationToken,
 }
 
 impl Background {
@@ -73,8 +79,10 @@ impl Background {
             let chores = async {
                 tokio::select! {
                     () = self.do_chores() => {}
-                    () = self.master.closing() => self.fetched.cancel(),
+                    () = self.master.closing() => {}
                 }
+                self.fetched.files.cancel();
+                self.fetched.pillar.cancel();
             };
             join(join_all(daemons), chores).await;
             served(&self.master).await;
@@ -84,11 +92,8 @@ impl Background {
     async fn do_chores(&self) {
         let fetches = self.plan.chores.iter().map(|_| CancellationToken::new()).collect::<Vec<_>>();
         let chores = (0_u32..).zip(&self.plan.chores).zip(&fetches);
-        let chores = chores.map(async |((index, (name, seconds, fetches)), fetched)| {
+        let chores = chores.map(async |((index, (name, seconds, _)), fetched)| {
             let pause = Duration::try_from_secs_f64(*seconds).unwrap_or_default();
-            if !fetches {
-                fetched.cancel();
-            }
             loop {
                 let task = Task::new("run_chore", name).with("index", index);
                 if let Err(error) =
@@ -100,11 +105,22 @@ impl Background {
                 sleep(pause.clamp(SHORTEST_PAUSE, FOREVER)).await;
             }
         });
-        let first = async {
-            let _ = timeout(FIRST_FETCH, join_all(fetches.iter().map(|it| it.cancelled()))).await;
-            self.fetched.cancel();
+        let first = async |kind: &str, all_fetched: &CancellationToken| {
+            let own = self
+                .plan
+                .chores
+                .iter()
+                .zip(&fetches)
+                .filter(|(it, _)| it.2.as_deref() == Some(kind));
+            if timeout(FIRST_FETCH, join_all(own.map(|(_, it)| it.cancelled()))).await.is_err() {
+                warn!(
+                    "the first fetch of {kind} has taken {FIRST_FETCH:?}; serving what is cached"
+                );
+            }
+            all_fetched.cancel();
         };
-        join(join_all(chores), first).await;
+        let Fetched { files, pillar } = &self.fetched;
+        join(join_all(chores), join(first("files", files), first("pillar", pillar))).await;
     }
 
     async fn launch(&self, daemon: &Daemon) -> Result<Helper, Failure> {

@@ -20,7 +20,7 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
 use self::auth::Accounts;
-use self::background::{Background, Plan};
+use self::background::{Background, Fetched, Plan};
 use self::files::BackEnd;
 use self::helpers::Task;
 use self::jobs::Returner;
@@ -125,7 +125,7 @@ impl SaltModules {
             plan = checked.await.map_err(failed)?.decode()?;
         }
         let python = Arc::clone(&pools.python);
-        let (timeout, fetched) = (self.settings.module_timeout, CancellationToken::new());
+        let (timeout, fetched) = (self.settings.module_timeout, Fetched::default());
         Ok(Background { master, python, chores, plan, keeps_tokens, timeout, fetched })
     }
 
@@ -212,7 +212,9 @@ impl Service for SaltModules {
         let fetched = background.fetched.clone();
         let may_close = CancellationToken::new();
         self.standard.tools.may_close = Some(may_close.clone());
-        self.extend(&mut pools, &fetched).serve(setup, Some(&mut pools), fetched).await?;
+        self.extend(&mut pools, &fetched.files)
+            .serve(setup, Some(&mut pools), fetched.pillar)
+            .await?;
 
         let background = background.start().await?;
         setup.spawn(async move {

@@ -23,10 +23,14 @@ impl RunnerSource for SaltRunners {
         arguments: Arguments,
     ) -> Result<Option<Value>, Failure> {
         let RunnerContext { kind, function, jid, user, minion, .. } = &context;
-        if !(self.has_returner && function.starts_with("jobs."))
-            && let Some(result) = self.built_in.call(context.clone(), arguments.clone()).await?
-        {
-            return Ok(Some(result));
+        let reads_jobs = function.starts_with("jobs.");
+        if !(self.has_returner && reads_jobs) {
+            match self.built_in.call(context.clone(), arguments.clone()).await {
+                Ok(None) => {}
+                // Salt's own take more arguments, such as an `ext_source` or a time in any format.
+                Err(_) if reads_jobs => {}
+                answer => return answer,
+            }
         }
         let low =
             Map::new().with("fun", &**function).with("__jid__", jid).with("__user__", &**user);

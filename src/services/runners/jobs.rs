@@ -6,15 +6,17 @@ use futures_util::TryStreamExt;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use salt_proto::target::Glob;
-use salt_proto::{Arguments, Call, Calls, Jid, Map, Publication, Target, Value};
+use salt_proto::{Jid, Map, Value};
 use serde::Deserialize;
 
 use super::flag::Flag;
 use super::source::{RunnerContext, Runners};
 use crate::Failure;
 use crate::config::texts;
+use crate::jobs::time_of;
 use crate::master::{JobQuery, StoredJob};
 
+const NO_SUCH_JOB: &str = "Cannot contact returner or no job with this jid";
 const JID_STEP: Duration = Duration::from_micros(1);
 
 pub(super) fn add(runners: Runners) -> Runners {
@@ -79,11 +81,9 @@ struct OneJob {
 async fn list_job(call: RunnerContext, OneJob { jid, .. }: OneJob) -> Result<Map, Failure> {
     let history = call.master.jobs();
     let Some(stored) = history.job(&jid).await? else {
-        // `salt-api` reads `Result` from this.
-        let call = Calls::One(Call::new("unknown-function", Arguments::default()));
-        let unknown = Publication::new(jid.clone(), Target::list([""; 0]), call);
-        let description = describe(&StoredJob::new(unknown, [])).with("Target", "unknown-target");
-        return Ok(description.with("jid", &jid).with("Result", Map::new()));
+        let unknown = Map::new().with("jid", &jid).with("Error", NO_SUCH_JOB);
+        let start = time_of(&jid).map(start_time).unwrap_or_default();
+        return Ok(unknown.with("StartTime", start).with("Result", Map::new()));
     };
     let returns = history.returns(&jid).map_ok(|returned| {
         let field = |name| Some((name, returned.result.fields.get(name)?.clone()));
@@ -165,15 +165,21 @@ fn with_outputter(name: Value, data: Map) -> Map {
     if name.is_nil() { data } else { Map::new().with("outputter", name).with("data", data) }
 }
 
+fn start_time(time: SystemTime) -> String {
+    jiff::Timestamp::try_from(time)
+        .unwrap_or_default()
+        .strftime("%Y, %b %d %H:%M:%S%.6f")
+        .to_string()
+}
+
 fn describe(StoredJob { job, time, .. }: &StoredJob) -> Map {
-    let time = jiff::Timestamp::try_from(*time).unwrap_or_default();
     let mut description = Map::new()
         .with("Function", job.calls.fun())
         .with("Arguments", job.calls.arg())
         .with("Target", job.target.tgt())
         .with("Target-type", job.target.tgt_type())
         .with("User", job.user().unwrap_or("root"))
-        .with("StartTime", time.strftime("%Y, %b %d %H:%M:%S%.6f").to_string());
+        .with("StartTime", start_time(*time));
     description.extend(job.fields.get("metadata").map(|metadata| ("Metadata", metadata.clone())));
     description
 }

@@ -1,6 +1,7 @@
 //! Between a master's events and Salt's event sockets.
 
 use std::fs;
+use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
@@ -37,8 +38,9 @@ impl Bus {
         let bus =
             Self { server, release, markers: RUNNING_MARKERS.map(|name| sock_dir.join(name)) };
         for marker in &bus.markers {
-            disk::replace_unsynced(marker, b"", disk::OWNER_FILE)
-                .map_err(|error| cannot("write", marker, &error))?;
+            // If this master is killed, a stock one replaces a socket, and fails on any other file.
+            let made = disk::remove(marker).and_then(|()| UnixListener::bind(marker));
+            made.map_err(|error| cannot("make", marker, &error))?;
         }
         Ok(bus)
     }

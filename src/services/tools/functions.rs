@@ -1,19 +1,21 @@
 //! The `runner` and `wheel` requests.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use salt_proto::commands::JobReturn;
-use salt_proto::{Arguments, Call, Excerpt, Map, MinionId, Value};
+use salt_proto::{Arguments, Call, Excerpt, Jid, Map, MinionId, Value};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tracing::{Instrument, info_span, warn};
 
 use super::callers::{CREDENTIALS, Callers, Proof};
 use super::replies::refusal;
-use crate::Failure;
 use crate::access::RunnerKind;
+use crate::jobs::time_of;
 use crate::master::{ClearRequest, Returned};
 use crate::runtime::tasks::{Tasks, catch_panic};
 use crate::services::{RunnerContext, RunnerSource, Runners};
+use crate::{Failure, Master};
 
 /// How many runners and wheel functions may be under way.
 const MAX_CALLS: usize = 1024;
@@ -30,6 +32,7 @@ const NOT_ARGUMENTS: [&str; 10] = [
     "kwarg",
     "print_event",
 ];
+const MAX_CHOSEN_JID_AGE: Duration = Duration::from_mins(5);
 /// Stands in events and stores for a value that only the caller may see.
 const HIDDEN: &str = "[hidden]";
 
@@ -85,7 +88,10 @@ impl Functions {
             );
         };
 
-        let context = RunnerContext::new(&master, kind, &call.function, name);
+        let mut context = RunnerContext::new(&master, kind, &call.function, name);
+        if let (RunnerKind::Wheel, Some(jid)) = (kind, chosen_jid(fields, &master).await) {
+            context.jid = jid;
+        }
         let (tag, span) = (tag_of(&context), info_span!("runner", jid = %context.jid, %function));
         let reply = Map::new().with("tag", tag.as_str());
         let (jid, this) = (context.jid.clone(), Arc::clone(&self));
@@ -150,6 +156,14 @@ impl Functions {
         master.fire_event(format!("{tag}/ret"), public).await;
         data
     }
+}
+
+/// The jid that `salt-api` has given its user for a `wheel_async`. A caller must not add a result to
+/// another job, so only one that is recent and unused counts.
+async fn chosen_jid(request: &Map, master: &Master) -> Option<Jid> {
+    let jid = Jid::try_from(request.get("__jid__")?).ok()?;
+    let is_recent = time_of(&jid)?.elapsed().is_ok_and(|age| age < MAX_CHOSEN_JID_AGE);
+    (is_recent && matches!(master.jobs().job(&jid).await, Ok(None))).then_some(jid)
 }
 
 fn tag_of(context: &RunnerContext) -> String {

@@ -265,8 +265,8 @@ async fn runners_report_on_the_bus_and_in_the_job_store_to_those_with_a_rule() {
     assert_eq!(call("ada", "jobs.lookup_jid", only_missing).await.0, json!({}));
     let unknown = call("ada", "jobs.list_job", json!({"jid": "20200101000000000000"})).await.0;
     assert_eq!(
-        (&unknown["Function"], &unknown["Result"]),
-        (&json!("unknown-function"), &json!({}))
+        (&unknown["Error"], &unknown["Result"]),
+        (&json!("Cannot contact returner or no job with this jid"), &json!({}))
     );
 }
 

@@ -64,6 +64,15 @@ pub(super) async fn observe(version: Version, dir: &MasterDir) -> Vec<(&'static 
     let own = tags.iter().position(|tag| tag == "run/new").unwrap();
     seen.push(("events", json!([tags.contains(&"job/ret".to_owned()), tags[own..]])));
 
+    let unknown = call("runner", "jobs.list_job", json!({"jid": "123"})).await;
+    seen.push(("unknown job", unknown));
+    // Under a stock master of 3008, this jid leads nowhere.
+    if version != Version::V3008 {
+        let jid = call("wheel_async", "key.list_all", json!({})).await["jid"].take();
+        let wanted = format!("tag: salt/wheel/{}/ret", jid.as_str().unwrap());
+        while events.text().await.unwrap() != wanted {}
+    }
+
     seen.push((
         "other function",
         call("local", "cmd.run", json!({"tgt": "web1", "arg": ["true"]})).await,

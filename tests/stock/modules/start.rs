@@ -1,4 +1,4 @@
-//! A master that cannot do what its configuration says does not start.
+//! What keeps a master from starting, and what does not.
 
 use super::*;
 
@@ -67,3 +67,15 @@ async fn refusals() {
 }
 
 testkit::stock_test!(a_master_says_why_it_cannot_run_the_plug_ins, refusals());
+
+async fn stock_starts_on_tcp_after_ours_was_killed(version: Version) {
+    let dir = site(version).with(json!({"transport": "tcp"}));
+    full_master(version, &dir).await.crash().await;
+    let stock = testkit::StockMaster::start(version, dir.clone()).await;
+    let _minion = answering_minion(&dir).await;
+    let answered =
+        async || stock.run("salt", &["web1", "test.echo"]).await.stdout.contains("answered");
+    eventually("a job to go out", answered).await;
+}
+
+testkit::versions!(stock_starts_on_tcp_after_ours_was_killed);

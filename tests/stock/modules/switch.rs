@@ -86,10 +86,10 @@ async fn whole_site(version: Version) -> MasterDir {
         "sharedsecret": "open sesame",
         "external_auth": {"sharedsecret": {"ada": [
             {"web*": ["test.echo"]},
-            {"@runner": ["shop.whoami", "shop.fail", "state.orchestrate"]},
+            {"@runner": ["shop.whoami", "shop.fail", "state.orchestrate", "jobs.list_job"]},
             {"@wheel": ["key.list_all", "file_roots.list_env"]},
         ]}},
-        "netapi_enable_clients": ["local", "runner", "wheel"],
+        "netapi_enable_clients": ["local", "runner", "wheel", "wheel_async"],
         "rest_cherrypy": {"host": "127.0.0.1", "port": free_port(), "disable_ssl": true, "thread_pool": 4},
     }));
     dir

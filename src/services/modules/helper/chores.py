@@ -20,8 +20,8 @@ class Chore(NamedTuple):
     name: str
     seconds: float
     work: Callable[[], object]
-    # Whether files are missing until its first round has ended.
-    fetches: bool = True
+    # What is missing until its first round has ended, if anything.
+    fetches: str | None = None
 
 
 def file_updates(site: Site) -> list[Chore]:
@@ -35,11 +35,13 @@ def file_updates(site: Site) -> list[Chore]:
             continue
         if back_end not in by_remote:
             seconds = site.opts.get(f"{back_end}_update_interval") or DEFAULT_SECONDS
-            found.append(Chore(back_end, seconds, update))
+            found.append(Chore(back_end, seconds, update, "files"))
         groups: dict[float, list[object]] = {}
         for remote, seconds in by_remote.get(back_end, {}).items():
             groups.setdefault(seconds or DEFAULT_SECONDS, []).append(remote)
-        found += [Chore(back_end, it, functools.partial(update, groups[it])) for it in groups]
+        found += [
+            Chore(back_end, it, functools.partial(update, groups[it]), "files") for it in groups
+        ]
     return found
 
 
@@ -47,14 +49,16 @@ def chores(site: Site, keeps_tokens: bool) -> list[Chore]:
     """All that this site needs, in the same order in every helper."""
     opts, found = site.opts, file_updates(site)
     for pillar in site.kept(salt.daemons.masterapi.init_git_pillar):
-        found.append(Chore("git_pillar", opts["git_pillar_update_interval"], pillar.fetch_remotes))
+        found.append(
+            Chore("git_pillar", opts["git_pillar_update_interval"], pillar.fetch_remotes, "pillar")
+        )
     if opts["master_job_cache"] != "local_cache":
         name = f"{opts['master_job_cache']}.clean_old_jobs"
         clean = site.kept(master_minion).returners.get(name)
-        found += [Chore(name, opts["loop_interval"], clean, False)] if clean else []
+        found += [Chore(name, opts["loop_interval"], clean)] if clean else []
     if keeps_tokens:
         sweep = functools.partial(salt.daemons.masterapi.clean_expired_tokens, opts)
-        found.append(Chore("eauth_tokens", opts["loop_interval"], sweep, False))
+        found.append(Chore("eauth_tokens", opts["loop_interval"], sweep))
     return found
 
 

@@ -114,8 +114,10 @@ class Launcher:
 
     def stop(self, helper: int) -> None:
         """Ask a helper to end."""
-        self.deadlines.setdefault(helper, time.monotonic() + GRACE_SECONDS)
-        signal_group(helper, signal.SIGTERM)
+        # A second signal would interrupt its clearing up.
+        if helper not in self.deadlines:
+            self.deadlines[helper] = time.monotonic() + GRACE_SECONDS
+            signal_group(helper, signal.SIGTERM)
 
     def reap(self) -> None:
         """Kill the helpers that are overdue, and clear up after those that have ended."""
