@@ -87,14 +87,25 @@ impl Python {
 
     /// A new helper, whose process shows this `title`.
     pub(super) async fn helper(self: &Arc<Self>, title: &str) -> Result<Helper, Failure> {
-        // A start goes on if its first caller gives up, since others are waiting for it.
-        let this = Arc::clone(self);
-        let launcher = self.launchers.spawn(async move { this.launcher().await }).await??;
         let (mut channel, theirs) = Channel::pair(&self.pool)?;
-        let control = &launcher.control.socket;
-        control.async_io(Interest::WRITABLE, || send_socket(control, &theirs)).await?;
+        let mut launcher = self.running().await?;
+        if let Err(error) = launcher.fork(&theirs).await {
+            if !matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) {
+                return Err(error.into());
+            }
+            // It has only just died.
+            launcher.ended.cancelled().await;
+            launcher = self.running().await?;
+            launcher.fork(&theirs).await?;
+        }
         channel.send(title.into()).await?;
         Ok(Helper { channel, _launcher: launcher })
+    }
+
+    /// A start goes on if its first caller gives up, since others are waiting for it.
+    async fn running(self: &Arc<Self>) -> Result<Arc<Launcher>, Failure> {
+        let this = Arc::clone(self);
+        Ok(self.launchers.spawn(async move { this.launcher().await }).await??)
     }
 
     /// Resolves when no launcher is left, and so no helper.
@@ -173,6 +184,14 @@ impl Python {
             Message::Done(Err(refusal)) => Err(refusal),
             _ => Ok(()),
         })
+    }
+}
+
+impl Launcher {
+    /// Asks for a helper at the other end of this socket.
+    async fn fork(&self, socket: &OwnedFd) -> io::Result<()> {
+        let control = &self.control.socket;
+        control.async_io(Interest::WRITABLE, || send_socket(control, socket)).await
     }
 }
 

@@ -246,6 +246,45 @@ async fn the_list_of_clear_commands_is_closed() {
 }
 
 #[tokio::test]
+async fn hanging_logins_tokens_and_wheel_calls_delay_neither_each_other_nor_a_job() {
+    use saltstack_sdk::master::{Service, Setup};
+
+    /// Tells of each request, and answers only jobs.
+    struct Hanging(tokio::sync::mpsc::UnboundedSender<&'static str>);
+
+    impl Service for Hanging {
+        async fn start(self, setup: &mut Setup) -> Result<(), saltstack_sdk::Failure> {
+            for name in ["mk_token", "get_token", "wheel"] {
+                let began = self.0.clone();
+                setup.clear_route(name, async move |_| {
+                    began.send(name)?;
+                    std::future::pending().await
+                });
+            }
+            setup.clear_route("publish", async |_| Ok("sent".into()));
+            Ok(())
+        }
+    }
+
+    let (began, mut running) = tokio::sync::mpsc::unbounded_channel();
+    let master = builder(config(Transport::ZeroMq)).service(Hanging(began)).start().await.unwrap();
+    let ask = |load: Map| {
+        let (client, envelope) = (client(&master.ports()[0]), Envelope::new(Load::Clear(load)));
+        tokio::spawn(async move { client.request(envelope.pack().unwrap(), DEADLINE).await })
+    };
+    for load in [command("mk_token"), command("get_token").with("token", "a"), command("wheel")] {
+        // As many as one queue serves at once.
+        for _ in 0..32 {
+            ask(load.clone());
+            let name = testkit::within("a request to be served", running.recv()).await;
+            assert_eq!(name, load["cmd"].as_str());
+        }
+    }
+    let reply = ask(command("publish")).await.unwrap().unwrap();
+    assert_eq!(msgpack::unpack(&reply), Ok("sent".into()));
+}
+
+#[tokio::test]
 async fn bad_bytes_cost_only_their_link_and_the_log_names_the_cause() {
     for transport in TRANSPORTS {
         let log = Log::capture();

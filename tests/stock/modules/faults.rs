@@ -1,7 +1,7 @@
 //! Plug-ins that crash, hang and leak.
 
 use saltstack_sdk::Target;
-use saltstack_sdk::commands::MineEntry;
+use saltstack_sdk::commands::{MineEntry, PeerRun};
 
 use super::*;
 
@@ -82,6 +82,21 @@ async fn hanging_plug_ins_hold_up_nothing_else() {
     ended(&processes).await;
 }
 
+async fn faulty_runners() {
+    let dir =
+        site(VERSION).with(json!({"peer_run": {".*": ["shop.*"]}, "salt_runner_timeout": 15}));
+    let (_master, minion) = (master(VERSION, &dir).await, session(&dir, "db1").await);
+    let run = async |function: &str| {
+        let call = saltstack_sdk::Value::from(json!({"fun": function, "arg": []}));
+        json!(minion.call(call.decode::<PeerRun>().unwrap()).await.unwrap())
+    };
+    for (function, cause) in [("shop.vanish", "ended without"), ("shop.linger", "took over")] {
+        let said = run(function).await.to_string();
+        assert!(said.contains(function) && said.contains(cause), "{said}");
+    }
+    assert_eq!(run("shop.whoami").await["user"], "peer:db1");
+}
+
 async fn idle_helpers_end() {
     let dir = moody(json!({"salt_helper_idle_timeout": 0.2}));
     let (master, minion) = (master(VERSION, &dir).await, session(&dir, "db1").await);
@@ -136,3 +151,4 @@ testkit::versions!(
     a_reaction_that_hangs_costs_only_its_event,
     an_event_returner_gets_the_first_event_and_the_last
 );
+testkit::stock_test!(a_runner_that_crashes_or_hangs_is_named_to_its_caller, faulty_runners());

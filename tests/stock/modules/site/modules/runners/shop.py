@@ -1,4 +1,6 @@
 import json
+import os
+import time
 from pathlib import Path
 
 import salt.client
@@ -23,3 +25,11 @@ def fail():
 def ask(minion, function, **keywords):
     with salt.client.get_local_client(__opts__["conf_file"]) as client:
         return client.cmd(minion, function, kwarg=keywords, timeout=120)[minion]
+
+
+def vanish():
+    os._exit(3)
+
+
+def linger():
+    time.sleep(600)
