@@ -97,7 +97,16 @@ async fn salts_own_options_for_pillar_and_tops_apply(version: Version) {
     );
 }
 
+async fn pillar_cache_works_where_no_option_needs_python(version: Version) {
+    let dir = site(version).with(json!({"pillar_cache": true}));
+    let _master = master(version, &dir).await;
+    let found = pillar(&session(&dir, "own1").await, json!({"grains": {"role": "web"}})).await;
+    assert_eq!(found, json!({"role": "web", "doubled": 42}));
+    assert_eq!(dir.cachedir().join("pillar_cache/own1").exists(), version != Version::V3008);
+}
+
 testkit::versions!(
+    pillar_cache_works_where_no_option_needs_python,
     only_what_the_engine_lacks_goes_to_python,
     salts_own_options_for_pillar_and_tops_apply
 );

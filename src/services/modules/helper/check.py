@@ -35,8 +35,6 @@ def check(site: Site, keeps_tokens: bool) -> dict[str, Any]:
     opts = site.opts
     Path(opts["cachedir"]).mkdir(mode=0o755, parents=True, exist_ok=True)
     prepare_files(site)
-    if opts["pillar_cache"]:
-        Path(opts["cachedir"], "pillar_cache").mkdir(mode=0o700, exist_ok=True)
     site.channel.at("master_job_cache")
     for name in ("prep_jid", "save_load", "get_load", "returner"):
         function = f"{opts['master_job_cache']}.{name}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import logging
+from pathlib import Path
 from typing import Any
 
 import salt.loader
@@ -59,6 +60,7 @@ def compile_pillar(site: Site, minion: str, request: dict[str, Any], strict: boo
         return guarded(words, strict, run, run)
     clean = request.get("clean_cache", False)
     with salt.utils.files.set_umask(0o077):
+        Path(site.opts["cachedir"], "pillar_cache").mkdir(exist_ok=True)
         cached = functools.partial(run, make=salt.pillar.PillarCache, clean_cache=clean)
         return guarded(words, strict, run, cached)
 
