@@ -79,6 +79,11 @@ impl JobQuery {
         Self { limit, ..self }
     }
 
+    /// False if the jid alone rules its job out.
+    pub(crate) fn may_cover(&self, jid: &Jid) -> bool {
+        super::time_of(jid).is_none_or(|time| self.covers(jid, time))
+    }
+
     /// The conditions that can be checked without reading the job.
     pub(crate) fn covers(&self, jid: &Jid, time: SystemTime) -> bool {
         self.before.as_ref().is_none_or(|before| jid < before)

@@ -231,7 +231,7 @@ impl Index {
         let Some(Query { saltenv, path, index }) = Query::parse(saltenv, path) else {
             return Ok(None);
         };
-        for (position, Source { files, folders }) in self.sources.iter().enumerate() {
+        for (position, whole @ Source { files, folders }) in self.sources.iter().enumerate() {
             let narrowed = folders.as_ref().zip(index).map(|(it, index)| it.at(saltenv, index));
             let narrowed = narrowed.transpose()?;
             let found = match narrowed.as_ref().or(folders.as_ref()) {
@@ -243,7 +243,7 @@ impl Index {
             };
             let Some((info, fetched)) = found else { continue };
             let source = narrowed.map_or_else(|| Arc::clone(files), |it| Arc::new(it));
-            if folders.is_none() && files.takes_filters() && self.hiding.ignores(&path)? {
+            if whole.needs_filters() && self.hiding.ignores(&path)? {
                 return Err(is_ignored(&path).into());
             }
             return Ok(Some(Found {

@@ -106,8 +106,7 @@ pub(super) fn list(cache: &Layout, query: &JobQuery) -> io::Result<Vec<StoredJob
             Some(text) => Value::from_raw(text),
             None => value(&folder.join(LOAD_FILE))?.unwrap_or_default()["jid"].clone(),
         };
-        let is_wanted = |jid: &Jid| time_of(jid).is_none_or(|time| query.covers(jid, time));
-        jids.extend(Jid::try_from(&jid).ok().filter(is_wanted).map(Reverse));
+        jids.extend(Jid::try_from(&jid).ok().filter(|jid| query.may_cover(jid)).map(Reverse));
     }
     jids.sort_unstable();
     jids.dedup();

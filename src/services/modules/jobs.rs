@@ -8,7 +8,6 @@ use salt_proto::{Jid, Map, MinionId, Value};
 
 use super::helpers::{Helpers, Task};
 use crate::Failure;
-use crate::jobs::time_of;
 use crate::master::{JobQuery, JobStore, Returned, StoredJob};
 use crate::services::job_cache::job_of_load;
 
@@ -78,9 +77,8 @@ impl JobStore for Returner {
     async fn list(&self, query: &JobQuery) -> Result<Vec<StoredJob>, Failure> {
         let names: Vec<String> = self.jobs.call(self.task("stored_jids")).await?.decode()?;
         let jids = names.iter().filter_map(|name| Jid::new(name).ok());
-        let is_wanted = |jid: &Jid| time_of(jid).is_none_or(|time| query.covers(jid, time));
-        let (mut jids, mut found) =
-            (Vec::from_iter(jids.filter(is_wanted).map(Reverse)), Vec::new());
+        let mut jids: Vec<_> = jids.filter(|jid| query.may_cover(jid)).map(Reverse).collect();
+        let mut found = Vec::new();
         jids.sort_unstable();
         for Reverse(jid) in jids {
             if found.len() >= query.limit {

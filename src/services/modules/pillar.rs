@@ -107,8 +107,11 @@ impl Pillar {
             self.log_once(format!("The option `{option}` is set"));
             return true;
         }
-        let unsupported = errors.iter().filter(|error| error.kind() == Kind::Unsupported);
-        unsupported.map(|error| self.log_once(error.to_string())).count() > 0
+        let is_unsupported = |error: &&PillarError| error.kind() == Kind::Unsupported;
+        for error in errors.iter().filter(is_unsupported) {
+            self.log_once(error.to_string());
+        }
+        errors.iter().any(|error| is_unsupported(&error))
     }
 
     fn log_once(&self, cause: String) {

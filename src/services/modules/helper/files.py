@@ -64,7 +64,7 @@ def measure(site: Site, back_end: str, load: dict[str, Any], found: object) -> t
     """The size and version of a file that only its back end can read.
 
     That takes a pass over the whole file, and the master asks before each chunk. So an answer
-    stands for some times as long as it took.
+    is reused for `REUSE_FACTOR` times as long as it took to get.
     """
     known, key, began = (
         site.kept(measured),
