@@ -1,6 +1,7 @@
 //! When grains, pillar and the mine are cleared, and when they are kept.
 
 use std::fs;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use salt_proto::msgpack;
 use saltstack_sdk::commands::MineEntry;
@@ -21,7 +22,13 @@ async fn cached(master: &Master, dir: &MasterDir, files: &[&str]) -> Session {
     for name in ["a", "b"] {
         db.mine_send(name, MineEntry::new(1)).await.unwrap();
     }
-    eventually("its files", async || all_exist(dir, files)).await;
+    // Files are saved in order, and twice for new data. So once a later minion's file is there, no
+    // save of this one's is left to undo a test's change.
+    static COUNT: AtomicUsize = AtomicUsize::new(0);
+    let later = format!("later{}", COUNT.fetch_add(1, Ordering::Relaxed));
+    session(master, &later).await.pillar::<Map>().await.unwrap();
+    let last = files[0].replace("db1", &later);
+    eventually("its files", async || all_exist(dir, &[&last]) && all_exist(dir, files)).await;
     db
 }
 
