@@ -164,9 +164,14 @@ async fn three_members_behind_a_balancer_serve_stock_minions_through_failures() 
     let new = Member::start(&nats, ports[0], Version::V3006, false).await;
     assert_eq!(new.keys(&["list"]).await, keys);
     new.command_all(&pillars).await;
-    // The three from before and after the failures; each lookup starts Python.
+    // The three from before and after the failures; each lookup starts Python. A new member serves
+    // while it stores them, and NATS may place their reader on the dead server several times.
+    let tools = new.dir.tools(new.version);
     for jid in jids.iter().step_by(2) {
-        assert_eq!(new.dir.tools(new.version).salt_run(&["jobs.lookup_jid", jid]).await, pillars);
+        eventually(&format!("the new member to have every return of {jid}"), async || {
+            tools.salt_run(&["jobs.lookup_jid", jid]).await == pillars
+        })
+        .await;
     }
 
     c.dir.tools(c.version).salt_key(&["--include-accepted", "--reject", "tcp-3008.4"]).await;
