@@ -26,14 +26,14 @@ pub(crate) fn replace(path: &Path, content: &[u8], mode: u32) -> io::Result<()> 
 
 /// Writes a file whole or not at all. It outlives the process, but a power cut only once a
 /// [`SyncGroup`](super::sync_group::SyncGroup) has synced it.
-pub(crate) fn replace_unsynced(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
+pub(crate) fn replace_unsynced(path: &Path, content: &[u8], mode: u32) -> io::Result<File> {
     let mut builder = tempfile::Builder::new();
     system::create_with_mode(builder.prefix(".tmp"), mode);
     let mut file = builder.tempfile_in(parent(path))?;
     file.write_all(content)?;
     #[cfg(test)]
     super::simulated::wrote_unsynced(path);
-    file.persist(path).map(drop).map_err(|error| error.error)
+    file.persist(path).map_err(|error| error.error)
 }
 
 /// Prepares a file in `staging`, unless that is on another file system, and has `publish` move it.

@@ -75,7 +75,8 @@ fn read(cache: &MinionCache, minion: &MinionId) -> [Option<Map>; 2] {
     parts.map(|part| part.and_then(Value::into_map))
 }
 
-fn write(cache: &MinionCache, minion: &MinionId, data: Option<&MinionData>) {
+/// Gives the stamps of what the files were left with.
+fn write(cache: &MinionCache, minion: &MinionId, data: Option<&MinionData>) -> Vec<Stamp> {
     let grains = data.filter(|data| data.has_grains()).map(MinionData::grains);
     let pillar = data.filter(|data| data.has_pillar()).map(MinionData::pillar);
     let files = if cache.is_by_bank {
@@ -85,17 +86,25 @@ fn write(cache: &MinionCache, minion: &MinionId, data: Option<&MinionData>) {
         let both: Map = parts.filter_map(|(name, part)| Some((name, part?))).collect();
         vec![(!both.is_empty()).then_some(both)]
     };
+    let mut written = Vec::new();
     for (path, content) in paths(cache, minion).zip(files) {
         let Some(content) = content else {
             packed::remove(&path);
+            written.push(Stamp::default());
             continue;
         };
-        if let Err(error) = packed::write(&path, &content.into(), OWNER_FILE) {
-            return tracing::warn!(%minion, %error, "its grains will not outlive a restart");
+        match packed::write(&path, &content.into(), OWNER_FILE) {
+            Ok(stamp) => written.push(stamp),
+            Err(error) => {
+                tracing::warn!(%minion, %error, "its grains will not outlive a restart");
+                written.extend(stamps(cache, minion).into_iter().skip(written.len()));
+                return written;
+            }
         }
     }
     // Files left in the other layout would be loaded again once these have been cleared.
     paths(&cache.other(), minion).for_each(|path| packed::remove(&path));
+    written
 }
 
 /// Drops the parts of `data` that the files do not have.
@@ -123,6 +132,7 @@ async fn run(mirror: &Arc<Mutex<Mirror>>, work: impl FnOnce(&mut Mirror) + Send 
 impl Mirror {
     fn load(&mut self, minion: &MinionId) {
         let read = |cache| Some(read(cache, minion)).filter(|parts| parts != &[None, None]);
+        let known = stamps(&self.cache, minion);
         let (own, other) = (read(&self.cache), self.cache.other());
         let is_own = own.is_some();
         let Some(parts) = own.or_else(|| read(&other)) else { return };
@@ -131,7 +141,7 @@ impl Mirror {
         let data = only_stored(data, &parts);
         self.master.restore_minion_data(minion, data.clone());
         if is_own {
-            self.saved.insert(minion.clone(), (data, stamps(&self.cache, minion)));
+            self.saved.insert(minion.clone(), (data, known));
         } else {
             self.save(minion);
         }
@@ -140,14 +150,16 @@ impl Mirror {
     /// Writes what the master now knows, unless the files hold that already.
     fn save(&mut self, minion: &MinionId) {
         let data = self.master.minion_data(minion);
-        let is_saved = self.saved.remove(minion).is_some_and(|(saved, known)| {
-            data.as_ref() == Some(&saved) && known == stamps(&self.cache, minion)
-        });
-        if !is_saved {
-            write(&self.cache, minion, data.as_ref());
-        }
+        let known = match self.saved.remove(minion) {
+            Some((saved, known))
+                if data.as_ref() == Some(&saved) && known == stamps(&self.cache, minion) =>
+            {
+                known
+            }
+            _ => write(&self.cache, minion, data.as_ref()),
+        };
         if let Some(data) = data {
-            self.saved.insert(minion.clone(), (data, stamps(&self.cache, minion)));
+            self.saved.insert(minion.clone(), (data, known));
         }
     }
 

@@ -1,6 +1,6 @@
 //! Salt's `.p` cache files. Everything here blocks.
 
-use std::fs;
+use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::time::SystemTime;
@@ -26,12 +26,13 @@ pub(super) fn pack(value: &Value) -> io::Result<Vec<u8>> {
     Ok(packed)
 }
 
-pub(super) fn write(path: &Path, value: &Value, mode: u32) -> io::Result<()> {
-    write_bytes(path, &pack(value)?, mode)
+/// Gives the stamp of what was written, even if the file has been cleared since.
+pub(super) fn write(path: &Path, value: &Value, mode: u32) -> io::Result<Stamp> {
+    Ok(write_bytes(path, &pack(value)?, mode)?.metadata()?.into())
 }
 
 /// Replaces a file in one step, without syncing it. Creates its folder if that is missing.
-pub(super) fn write_bytes(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
+pub(super) fn write_bytes(path: &Path, content: &[u8], mode: u32) -> io::Result<File> {
     let written = match disk::replace_unsynced(path, content, mode) {
         Err(error) if error.kind() == ErrorKind::NotFound => {
             disk::create_folder(disk::parent(path), PUBLIC_FOLDER)
@@ -49,12 +50,20 @@ pub(super) fn remove(path: &Path) {
 }
 
 /// Tells whether a file was removed or rewritten, as `salt-run cache.clear_*` does.
+///
+/// Take it before reading the file, or from [`write`]. A later one could hide a change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Stamp(Option<(u64, Option<SystemTime>)>);
 
 impl Stamp {
     /// The default stamp is that of a missing file.
     pub(super) fn of(path: &Path) -> Self {
-        Self(fs::metadata(path).ok().map(|file| (file.len(), file.modified().ok())))
+        fs::metadata(path).map(Self::from).unwrap_or_default()
+    }
+}
+
+impl From<Metadata> for Stamp {
+    fn from(file: Metadata) -> Self {
+        Self(Some((file.len(), file.modified().ok())))
     }
 }

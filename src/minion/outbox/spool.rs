@@ -102,7 +102,7 @@ impl Spool {
             let folder = disk::parent(&file);
             disk::create_folder(disk::parent(folder), disk::PRIVATE_FOLDER)?;
             disk::create_folder(folder, disk::PRIVATE_FOLDER)?;
-            disk::replace_unsynced(&file, &content, disk::OWNER_FILE)
+            disk::replace_unsynced(&file, &content, disk::OWNER_FILE).map(drop)
         };
         self.storage.pool.io(write).await.map_err(|error| cannot("write to", &self.folder, &error))
     }

@@ -164,7 +164,7 @@ impl Store {
         let outcome: Map = ["retcode", "success"].into_iter().filter_map(field).collect();
         let content = PackedMap::from(outcome).with_packed("return", result.packed_value().clone());
         let content = content.pack(Style::Bin).map_err(io::Error::other)?;
-        packed::write_bytes(&path, &content, FILE_MODE).map(|()| true)
+        packed::write_bytes(&path, &content, FILE_MODE).map(|_| true)
     }
 
     /// Blocks.
@@ -196,7 +196,7 @@ impl Store {
             }
             is_synced = false;
             self.known_jobs.lock().remove(jid);
-            packed::write_bytes(path, content, FILE_MODE)
+            packed::write_bytes(path, content, FILE_MODE).map(drop)
         };
 
         if fs::read(&jid_path).ok().as_deref() != Some(jid.as_str().as_bytes()) {

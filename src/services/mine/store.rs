@@ -68,14 +68,18 @@ impl Store {
         if self.minions.read().contains_key(minion) {
             return;
         }
+        let mut stamp = self.stamp(minion);
         let Some(entries) = self.read(minion) else { return };
         // Salt's tools can clear only a file in their own layout.
-        if self.stamp(minion) == Stamp::default()
-            && let Err(error) = self.save(minion, &entries)
-        {
-            tracing::warn!(%minion, %error, "cannot move its mine to this release's layout");
+        if stamp == Stamp::default() {
+            match self.save(minion, &entries) {
+                Ok(saved) => stamp = saved,
+                Err(error) => {
+                    tracing::warn!(%minion, %error, "cannot move its mine to this release's layout");
+                }
+            }
         }
-        self.keep(minion, entries);
+        self.keep(minion, entries, stamp);
     }
 
     /// Whether a minion's file differs from when it was last read or written.
@@ -89,11 +93,12 @@ impl Store {
         if !self.has_changed(minion) {
             return Vec::new();
         }
+        let stamp = self.stamp(minion);
         let (held, stored) = (self.entries(minion), self.read(minion).unwrap_or_default());
         let gone: Vec<_> =
             held.keys().filter(|name| !stored.contains_key(*name)).cloned().collect();
         if gone.is_empty() {
-            self.keep(minion, held);
+            self.keep(minion, held, stamp);
         }
         gone
     }
@@ -142,38 +147,38 @@ impl Store {
             return Ok(());
         }
         check_size(&entries)?;
-        self.save(minion, &entries)?;
-        self.keep(minion, entries);
+        let stamp = self.save(minion, &entries)?;
+        self.keep(minion, entries, stamp);
         Ok(())
     }
 
     /// Takes a minion's entries from the cluster. They stay in memory even if they cannot be saved,
     /// because the next change builds on them.
     pub(super) fn adopt(&self, minion: &MinionId, entries: Entries) -> Result<(), Failure> {
-        let is_saved =
-            self.stamp(minion) != Stamp::default() && self.read(minion).as_ref() == Some(&entries);
-        let saved = if is_saved { Ok(()) } else { self.save(minion, &entries) };
-        self.keep(minion, entries);
-        saved
+        let stamp = self.stamp(minion);
+        let is_saved = stamp != Stamp::default() && self.read(minion).as_ref() == Some(&entries);
+        let saved = if is_saved { Ok(stamp) } else { self.save(minion, &entries) };
+        self.keep(minion, entries, *saved.as_ref().unwrap_or(&stamp));
+        saved.map(drop)
     }
 
-    fn save(&self, minion: &MinionId, entries: &Entries) -> Result<(), Failure> {
-        let Some([path, superseded]) = self.paths(minion) else { return Ok(()) };
-        if entries.is_empty() {
+    fn save(&self, minion: &MinionId, entries: &Entries) -> Result<Stamp, Failure> {
+        let Some([path, superseded]) = self.paths(minion) else { return Ok(Stamp::default()) };
+        let stamp = if entries.is_empty() {
             packed::remove(&path);
+            Stamp::default()
         } else {
-            packed::write(&path, &to_map(entries).into(), OWNER_FILE)?;
-        }
+            packed::write(&path, &to_map(entries).into(), OWNER_FILE)?
+        };
         packed::remove(&superseded);
-        Ok(())
+        Ok(stamp)
     }
 
-    fn keep(&self, minion: &MinionId, entries: Entries) {
+    fn keep(&self, minion: &MinionId, entries: Entries, stamp: Stamp) {
         if entries.is_empty() {
             self.minions.write().remove(minion);
         } else {
-            let held = (entries, self.stamp(minion));
-            self.minions.write().insert(minion.clone(), held);
+            self.minions.write().insert(minion.clone(), (entries, stamp));
         }
     }
 }

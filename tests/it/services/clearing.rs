@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Instant;
 
 use salt_proto::msgpack;
 use saltstack_sdk::commands::MineEntry;
@@ -22,14 +23,19 @@ async fn cached(master: &Master, dir: &MasterDir, files: &[&str]) -> Session {
     for name in ["a", "b"] {
         db.mine_send(name, MineEntry::new(1)).await.unwrap();
     }
-    // Files are saved in order, and twice for new data. So once a later minion's file is there, no
-    // save of this one's is left to undo a test's change.
+    all_saved(master, dir, files).await;
+    eventually("its files", async || all_exist(dir, files)).await;
+    db
+}
+
+/// Files are saved in order, and twice for new data. So once a later minion's file is there, no
+/// earlier save is left to undo a test's change.
+async fn all_saved(master: &Master, dir: &MasterDir, files: &[&str]) {
     static COUNT: AtomicUsize = AtomicUsize::new(0);
     let later = format!("later{}", COUNT.fetch_add(1, Ordering::Relaxed));
     session(master, &later).await.pillar::<Map>().await.unwrap();
     let last = files[0].replace("db1", &later);
-    eventually("its files", async || all_exist(dir, &[&last]) && all_exist(dir, files)).await;
-    db
+    eventually("the last save", async || all_exist(dir, &[&last])).await;
 }
 
 fn all_exist(dir: &MasterDir, files: &[&str]) -> bool {
@@ -60,6 +66,36 @@ async fn what_is_cleared_from_the_files_is_forgotten_until_the_minion_sends_it_a
         // The master has not looked in between, and nothing that the minion sends has changed.
         clear();
         cached(&master, &dir, files).await;
+    }
+}
+
+#[tokio::test]
+async fn a_file_that_is_cleared_the_moment_it_appears_counts_as_cleared() {
+    let (release, files) = LAYOUTS[1];
+    let dir = dir(json!({"salt_release": release}));
+    let master = start(&dir).await;
+    let db = session(&master, "db1").await;
+    let clear_on_sight = |file: &str| {
+        let (path, began) = (dir.cachedir().join(file), Instant::now());
+        tokio::task::spawn_blocking(move || {
+            while fs::remove_file(&path).is_err() {
+                assert!(began.elapsed() < DEADLINE, "{} never appeared", path.display());
+            }
+        })
+    };
+    for _ in 0..10 {
+        let clearing = clear_on_sight("mine/db1.p");
+        db.mine_send("a", MineEntry::new(1)).await.unwrap();
+        clearing.await.unwrap();
+        assert!(!in_mine(&db, "a").await);
+
+        let clearing = clear_on_sight("grains/db1.p");
+        db.pillar::<Map>().await.unwrap();
+        clearing.await.unwrap();
+        all_saved(&master, &dir, files).await;
+        // The request may have been saved once more since.
+        assert_eq!(matches(&master, "G@role:db").await, all_exist(&dir, &["grains/db1.p"]));
+        let _ = fs::remove_file(dir.cachedir().join("grains/db1.p"));
     }
 }
 
