@@ -51,7 +51,7 @@ pub(super) fn remove(path: &Path) {
 
 /// Tells whether a file was removed or rewritten, as `salt-run cache.clear_*` does.
 ///
-/// Take it before reading the file, or from [`write`]. A later one could hide a change.
+/// Take it before reading the file, or from [`write()`]. A later one could hide a change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Stamp(Option<(u64, Option<SystemTime>)>);
 
