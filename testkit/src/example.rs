@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::version::repository;
 use crate::{ConfigDir, Process};
 
-/// The path of an example of the root package, built from the current source.
+/// The path of an example of the root package, built from the current source with every feature.
 ///
 /// The first call for each name can block while Cargo builds it, so make it before starting
 /// anything that has a time-out.
@@ -35,6 +35,7 @@ fn build(name: &str) -> PathBuf {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.current_dir(repository());
     cargo.args(["build", "--message-format=json-render-diagnostics", "--example", name]);
+    cargo.args(["--workspace", "--all-features"]);
     // Cargo set these for the test. A build script that watches one would be run again.
     for (variable, _) in env::vars_os() {
         let text = variable.to_string_lossy();
