@@ -25,6 +25,11 @@ pub(crate) fn time_of(jid: &Jid) -> Option<SystemTime> {
     Offset::UTC.to_timestamp(time).ok()?.try_into().ok()
 }
 
+/// A job's start or end as Salt writes it, in UTC: `2026, Jan 31 23:59:59.000000`.
+pub(crate) fn format_time(time: SystemTime) -> String {
+    Timestamp::try_from(time).unwrap_or_default().strftime("%Y, %b %d %H:%M:%S%.6f").to_string()
+}
+
 /// Makes jids as Salt does, from the UTC time, but never the same one twice: a minion would take
 /// the second job for a repeat.
 #[derive(Debug, Default)]

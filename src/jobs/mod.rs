@@ -22,7 +22,7 @@ mod tracker;
 pub use error::PublishError;
 pub(crate) use following::Followers;
 pub use history::{HistoryError, JobHistory, JobPage};
-pub(crate) use jid::{JidSource, is_roll_call, time_of};
+pub(crate) use jid::{JidSource, format_time, is_roll_call, time_of};
 pub(crate) use job::{BatchSize, FIND_JOB, PING, Scope};
 pub use job::{Job, JobKind};
 pub use outcome::{Outcome, Silence};

@@ -5,6 +5,7 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use hashlink::LruCache;
 use parking_lot::Mutex;
@@ -15,6 +16,7 @@ use tokio::sync::watch;
 
 use super::layout::{END_TIME_FILE, FILE_MODE, JID_FILE, LOAD_FILE, Layout, MINIONS_FILE};
 use super::layout::{OUT_FILE, RETURN_FILE, read_whole};
+use crate::jobs::format_time;
 use crate::master::{Returned, StoredJob};
 use crate::runtime::disk::{self, PUBLIC_FOLDER, cannot};
 use crate::runtime::pool::Pool;
@@ -158,7 +160,7 @@ impl Store {
             return Ok(false);
         }
         if self.cache.keep_end_time {
-            let now = jiff::Timestamp::now().strftime("%Y, %b %d %H:%M:%S%.6f").to_string();
+            let now = format_time(SystemTime::now());
             packed::write_bytes(&folder.with_file_name(END_TIME_FILE), now.as_bytes(), FILE_MODE)?;
         }
         let outcome: Map = ["retcode", "success"].into_iter().filter_map(field).collect();

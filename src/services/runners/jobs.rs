@@ -13,7 +13,7 @@ use super::flag::Flag;
 use super::source::{RunnerContext, Runners};
 use crate::Failure;
 use crate::config::texts;
-use crate::jobs::time_of;
+use crate::jobs::{format_time, time_of};
 use crate::master::{JobQuery, StoredJob};
 
 const NO_SUCH_JOB: &str = "Cannot contact returner or no job with this jid";
@@ -82,7 +82,7 @@ async fn list_job(call: RunnerContext, OneJob { jid, .. }: OneJob) -> Result<Map
     let history = call.master.jobs();
     let Some(stored) = history.job(&jid).await? else {
         let unknown = Map::new().with("jid", &jid).with("Error", NO_SUCH_JOB);
-        let start = time_of(&jid).map(start_time).unwrap_or_default();
+        let start = time_of(&jid).map(format_time).unwrap_or_default();
         return Ok(unknown.with("StartTime", start).with("Result", Map::new()));
     };
     let returns = history.returns(&jid).map_ok(|returned| {
@@ -165,13 +165,6 @@ fn with_outputter(name: Value, data: Map) -> Map {
     if name.is_nil() { data } else { Map::new().with("outputter", name).with("data", data) }
 }
 
-fn start_time(time: SystemTime) -> String {
-    jiff::Timestamp::try_from(time)
-        .unwrap_or_default()
-        .strftime("%Y, %b %d %H:%M:%S%.6f")
-        .to_string()
-}
-
 fn describe(StoredJob { job, time, .. }: &StoredJob) -> Map {
     let mut description = Map::new()
         .with("Function", job.calls.fun())
@@ -179,7 +172,7 @@ fn describe(StoredJob { job, time, .. }: &StoredJob) -> Map {
         .with("Target", job.target.tgt())
         .with("Target-type", job.target.tgt_type())
         .with("User", job.user().unwrap_or("root"))
-        .with("StartTime", start_time(*time));
+        .with("StartTime", format_time(*time));
     description.extend(job.fields.get("metadata").map(|metadata| ("Metadata", metadata.clone())));
     description
 }
