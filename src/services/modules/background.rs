@@ -29,9 +29,17 @@ const DAEMONS: &str = "daemons";
 /// What `helper/check.py` has found.
 #[derive(Default, Deserialize)]
 pub(super) struct Plan {
-    /// The name of each, its pause in seconds, and what it fetches.
-    chores: Vec<(String, f64, Option<String>)>,
+    chores: Vec<Chore>,
     daemons: Vec<Daemon>,
+}
+
+#[derive(Deserialize)]
+struct Chore {
+    name: String,
+    /// The pause between two rounds.
+    seconds: f64,
+    /// `files` or `pillar`, if that is incomplete until the first round has ended.
+    fetches: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -92,7 +100,7 @@ impl Background {
     async fn do_chores(&self) {
         let fetches = self.plan.chores.iter().map(|_| CancellationToken::new()).collect::<Vec<_>>();
         let chores = (0_u32..).zip(&self.plan.chores).zip(&fetches);
-        let chores = chores.map(async |((index, (name, seconds, _)), fetched)| {
+        let chores = chores.map(async |((index, Chore { name, seconds, .. }), fetched)| {
             let pause = Duration::try_from_secs_f64(*seconds).unwrap_or_default();
             loop {
                 let task = Task::new("run_chore", name).with("index", index);
@@ -106,12 +114,8 @@ impl Background {
             }
         });
         let first = async |kind: &str, all_fetched: &CancellationToken| {
-            let own = self
-                .plan
-                .chores
-                .iter()
-                .zip(&fetches)
-                .filter(|(it, _)| it.2.as_deref() == Some(kind));
+            let all = self.plan.chores.iter().zip(&fetches);
+            let own = all.filter(|(chore, _)| chore.fetches.as_deref() == Some(kind));
             if timeout(FIRST_FETCH, join_all(own.map(|(_, it)| it.cancelled()))).await.is_err() {
                 warn!(
                     "the first fetch of {kind} has taken {FIRST_FETCH:?}; serving what is cached"

@@ -53,7 +53,10 @@ def check(site: Site, keeps_tokens: bool) -> dict[str, Any]:
             missing.add(f"engine {name}")
     site.channel.at("git_pillar")
     return {
-        "chores": [[it.name, float(it.seconds), it.fetches] for it in chores(site, keeps_tokens)],
+        "chores": [
+            {"name": chore.name, "seconds": float(chore.seconds), "fetches": chore.fetches}
+            for chore in chores(site, keeps_tokens)
+        ],
         "daemons": [
             {"index": index, "name": daemon.name, "listens": daemon.listens}
             for index, daemon in enumerate(daemons(site))
