@@ -165,7 +165,7 @@ async fn three_members_behind_a_balancer_serve_stock_minions_through_failures() 
     assert_eq!(new.keys(&["list"]).await, keys);
     new.command_all(&pillars).await;
     // The three from before and after the failures; each lookup starts Python. A new member serves
-    // while it stores them, and NATS may place their reader on the dead server several times.
+    // before it has stored them, which is slow while NATS places its readers on the dead server.
     let tools = new.dir.tools(new.version);
     for jid in jids.iter().step_by(2) {
         eventually(&format!("the new member to have every return of {jid}"), async || {
