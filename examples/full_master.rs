@@ -24,6 +24,8 @@ async fn main() -> ExitCode {
 
 async fn serve(options: &common::Options) -> Result<(), Failure> {
     let stop = common::stop_signal()?;
+    // Each minion takes two descriptors, and a process often starts with a limit of 1,024.
+    rlimit::increase_nofile_limit(100_000)?;
     let config = MasterConfig::load(&options.config_dir)?;
     #[cfg(all(unix, feature = "python"))]
     let master = Master::builder(config).salt_modules().start().await?;

@@ -1,17 +1,16 @@
-//! A minion with a few functions, for any master.
+//! A minion with the standard functions and one of its own, for any master.
 
 mod common;
 
 use std::process::ExitCode;
-use std::time::Duration;
 
 use clap::Parser;
 use saltstack_sdk::config::MinionConfig;
 use saltstack_sdk::minion::Context;
-use saltstack_sdk::{Failure, Map, Minion};
+use saltstack_sdk::{Failure, Minion};
 use serde::Deserialize;
 
-/// A minion that answers test.ping, test.echo, test.sleep, grains.items and pillar.items.
+/// A minion with the standard functions, and text.repeat.
 #[derive(Parser)]
 struct Cli {
     #[command(flatten)]
@@ -20,13 +19,9 @@ struct Cli {
 
 /// A struct takes its fields by position or by keyword.
 #[derive(Deserialize)]
-struct Echo {
+struct Repeat {
     text: String,
-}
-
-#[derive(Deserialize)]
-struct Sleep {
-    length: f64,
+    times: Option<u8>,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -37,17 +32,13 @@ async fn main() -> ExitCode {
 
 async fn serve(options: &common::Options) -> Result<(), Failure> {
     let stop = common::stop_signal()?;
-    // test.ping is built in.
     let minion = Minion::builder(MinionConfig::load(&options.config_dir)?)
-        .function("test.echo", async |_: Context, Echo { text }| Ok(text))
-        .function("test.sleep", async |_: Context, Sleep { length }| {
-            tokio::time::sleep(Duration::try_from_secs_f64(length)?).await;
-            Ok(true)
+        .standard_functions()
+        // salt '*' text.repeat ha times=3
+        .function("text.repeat", async |_: Context, Repeat { text, times }| {
+            Ok(text.repeat(times.unwrap_or(2).into()))
         })
-        .function("grains.items", async |job: Context, ()| Ok(Map::clone(&job.grains())))
-        .function("pillar.items", async |job: Context, ()| {
-            Ok(job.session().pillar::<Map>().await?)
-        })
+        .describe("text.repeat", "TEXT [times]: Repeats a text.")
         .start()
         .await?;
     stop.await;

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-CRATES = [".", "salt-proto", "salt-crypto", "salt-transport"]
+CRATES = [".", "salt-proto", "salt-crypto", "salt-transport", "saltd"]
 
 # The folders of the first crate, from the top down. Each imports only from those after its own row.
 LAYERS = [
@@ -203,7 +203,8 @@ def load(file: Path, folder: Path, parent: Module | None) -> Module:
 
 def imports(source: Path) -> Iterator[tuple[Path, Path, str]]:
     """Each importing file, the file that it imports from, and a description of the import."""
-    for module in load(source / "lib.rs", source, None).descendants():
+    root = source / "lib.rs" if (source / "lib.rs").exists() else source / "main.rs"
+    for module in load(root, source, None).descendants():
         for path, line in module.paths:
             for target in sorted(module.resolve(path) - {module.file}):
                 yield module.file, target, f"{module.file}:{line} imports {path[-1]} from {target}"

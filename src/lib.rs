@@ -40,21 +40,38 @@
 //! }
 //! ```
 //!
-//! The Cargo features are `aws-lc` (fast RSA) and `jinja` (templates in pillar), both on by default,
-//! and `tls`, `ws` (WebSocket), `nats` (a cluster of masters), `python` (Salt's own plug-ins),
-//! `metrics` and `testing`. The manual is in the package's `docs` folder.
+//! The Cargo features `master` and `minion` give the two roles, and `docs/configuration.md` lists
+//! the others. The manual is in the package's `docs` folder.
 
+// Each role uses only a part of what the two share. The build with every feature finds dead code.
+#![cfg_attr(
+    not(all(
+        unix,
+        feature = "master",
+        feature = "cmd",
+        feature = "salt-call",
+        feature = "schedule"
+    )),
+    allow(dead_code, unreachable_pub, unused_imports)
+)]
+
+#[cfg(feature = "master")]
 pub mod access;
 pub mod config;
+#[cfg(feature = "master")]
 mod jobs;
 pub mod keys;
+#[cfg(feature = "master")]
 pub mod master;
+#[cfg(feature = "minion")]
 pub mod minion;
 mod net;
-#[cfg(unix)]
+#[cfg(all(unix, feature = "master"))]
 pub mod operator;
+#[cfg(feature = "minion")]
 pub mod proxy;
 mod runtime;
+#[cfg(feature = "master")]
 pub mod services;
 #[cfg(test)]
 mod simulation;
@@ -62,7 +79,9 @@ mod simulation;
 pub mod testing;
 mod yaml;
 
+#[cfg(feature = "master")]
 pub use master::{Job, Master, Request};
+#[cfg(feature = "minion")]
 pub use minion::{Minion, Session};
 pub use runtime::adapt::{Adaptable, adapt};
 pub use runtime::events::Events;
@@ -70,7 +89,7 @@ pub use runtime::failure::Failure;
 pub use runtime::pool::Pool;
 pub use salt_proto::{
     Arguments, Call, Calls, Command, InvalidId, Jid, Map, MinionId, Publication, StateReport,
-    StateResult, Target, Transport, Value, ValueError, commands, target,
+    StateResult, Target, Transport, Value, ValueError, Variadic, commands, target,
 };
 pub use {salt_crypto as crypto, salt_proto as proto, salt_transport as transport};
 

@@ -64,12 +64,18 @@ pub(crate) async fn join_all(
     stream::iter(0..cli.minions).map(join).buffer_unordered(cli.at_once.get()).try_collect().await
 }
 
+/// A few fixed grains, so that a run does not depend on the machine's.
+fn grains() -> Map {
+    let names = [("host", "swarm"), ("os", "Debian"), ("kernel", "Linux"), ("cpuarch", "x86_64")];
+    Map::from_iter(names).with("ipv4", vec!["127.0.0.1"]).with("ipv6", vec!["::1"])
+}
+
 async fn start_minion(
     config: MinionConfig,
     key: PrivateKey,
     phase: &Phase,
 ) -> Result<Participant, Failure> {
-    let builder = Minion::builder(config).key_pair(key);
+    let builder = Minion::builder(config).key_pair(key).grains(grains());
     let (mut events, minion) = (builder.events(), builder.start().await?);
     loop {
         match events.next().await.ok_or("a minion stopped")? {

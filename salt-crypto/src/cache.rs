@@ -1,8 +1,8 @@
 use std::fmt;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use ctutils::CtEq;
 use sha2::{Digest, Sha256};
-use subtle::ConstantTimeEq;
 
 use crate::wire::TOK_MESSAGE;
 use crate::{EncryptionAlgorithm, PublicKey, RsaError, SymmetricKey};

@@ -11,12 +11,12 @@ use cbc::cipher::block_padding::Pkcs7;
 use cbc::cipher::consts::U16;
 use cbc::cipher::{BlockModeDecrypt, BlockModeEncBackend, BlockModeEncClosure, BlockModeEncrypt};
 use cbc::cipher::{BlockSizeUser, KeyIvInit};
+use ctutils::CtEq;
 use hkdf::Hkdf;
 use hmac::{Hmac, KeyInit, Mac};
 use salt_proto::msgpack::{self, Limits, Style};
 use salt_proto::{Map, PackedMap, Value};
 use sha2::{Digest, Sha256};
-use subtle::ConstantTimeEq;
 use zeroize::{Zeroize, Zeroizing};
 
 use crate::secret::random_key;
@@ -157,7 +157,7 @@ impl SymmetricKey {
         pack: impl FnOnce(&mut Vec<u8>) -> Result<(), msgpack::Error>,
     ) -> Result<Vec<u8>, msgpack::Error> {
         let mut buffer = Vec::with_capacity(gap + USUAL_LEN + len);
-        let iv: [u8; BLOCK] = rand::random();
+        let iv: [u8; BLOCK] = crate::secret::random_bytes();
         buffer.resize(gap, 0);
         buffer.extend_from_slice(&iv);
         buffer.extend_from_slice(PREFIX);

@@ -1,7 +1,7 @@
 use std::fmt;
 
+use ctutils::CtEq;
 use salt_proto::MinionId;
-use subtle::ConstantTimeEq;
 use zeroize::Zeroizing;
 
 use crate::secret::random_key;

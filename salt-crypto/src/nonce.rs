@@ -16,7 +16,7 @@ impl Nonce {
     pub fn generate() -> Self {
         let mut text = [0; Self::LEN];
         // Cannot fail: the text is twice as long as the bytes.
-        _ = hex::encode_to_slice(rand::random::<[u8; Self::LEN / 2]>(), &mut text);
+        _ = hex::encode_to_slice(crate::secret::random_bytes::<{ Self::LEN / 2 }>(), &mut text);
         Self(text)
     }
 

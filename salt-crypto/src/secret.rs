@@ -1,9 +1,8 @@
 use std::fmt;
 use std::ops::Deref;
 
-use rand::Rng;
-use rand::rand_core::UnwrapErr;
-use rand::rngs::SysRng;
+use getrandom::SysRng;
+use getrandom::rand_core::{Rng, UnwrapErr};
 use zeroize::Zeroizing;
 
 /// An exported key, as text. It is zeroed on drop and hidden from `Debug`.
@@ -41,4 +40,12 @@ pub(crate) fn random_key<const N: usize>() -> Zeroizing<[u8; N]> {
     let mut key = Zeroizing::new([0; N]);
     UnwrapErr(SysRng).fill_bytes(key.as_mut_slice());
     key
+}
+
+/// Unpredictable bytes that will be public, such as an IV.
+pub(crate) fn random_bytes<const N: usize>() -> [u8; N] {
+    #[cfg(feature = "fast-random")]
+    return rand::random();
+    #[cfg(not(feature = "fast-random"))]
+    *random_key()
 }

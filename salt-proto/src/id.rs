@@ -92,6 +92,11 @@ fn is_ignorable(c: char) -> bool {
 impl Jid {
     const KIND: &str = "jid";
 
+    /// `req`, the jid of a return that no master asked for. The master then gives the job an id.
+    pub fn unprompted() -> Self {
+        Self("req".into())
+    }
+
     fn flaw(jid: &str) -> Option<&'static str> {
         if jid.is_empty() || jid.len() > MAX_JID_BYTES {
             Some("it must have 1 to 64 characters")

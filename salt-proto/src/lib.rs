@@ -39,7 +39,7 @@ pub use envelope::{Envelope, Load};
 pub use event::{BusEvent, EventKind, KeyAction, SignInOutcome};
 pub use excerpt::Excerpt;
 pub use id::{InvalidId, Jid, MinionId};
-pub use job::{Arguments, Call, Calls, InvalidJob, Publication};
+pub use job::{Arguments, Call, Calls, InvalidJob, Publication, Variadic};
 pub use msgpack::{Packed, PackedMap};
 pub use state::{StateReport, StateResult};
 pub use target::Target;

@@ -3,8 +3,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use crate::lock::Mutex;
 use bytes::Bytes;
-use parking_lot::Mutex;
 use salt_proto::frame::zmtp::SocketType;
 use salt_proto::frame::{tcp, zmtp};
 use tokio::sync::{Semaphore, oneshot};

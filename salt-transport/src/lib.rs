@@ -46,6 +46,8 @@ mod error;
 mod link;
 #[cfg(unix)]
 mod local;
+#[doc(hidden)]
+pub mod lock;
 #[cfg(feature = "memory")]
 pub mod memory;
 pub mod meter;

@@ -4,8 +4,8 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::lock::Mutex;
 use bytes::Bytes;
-use parking_lot::Mutex;
 use salt_proto::MinionId;
 use salt_proto::frame::Route;
 use salt_proto::frame::zmtp::{self, Control, SocketType};

@@ -1,8 +1,8 @@
+use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use hashlink::LruCache;
 use salt_proto::MinionId;
 use salt_proto::frame::zmtp::{self, Control, SocketType};
 use salt_proto::frame::{Route, tcp};
@@ -147,10 +147,18 @@ impl Task {
         self.report_on(link, SubscriberEvent::Connected(greeter)).await?;
         let routes: Vec<_> = self.topics.own.iter().map(|topic| zmtp::topic_route(topic)).collect();
         // Each publish has a random IV, so two that are equal are copies.
-        let (hasher, mut seen) = (RandomState::new(), LruCache::new(REMEMBERED_PUBLISHES));
+        let (hasher, mut seen) = (RandomState::new(), VecDeque::new());
         let mut wanted = |route: &Route, payload: &Bytes| match routes.is_empty() {
             _ if *route == Route::default() => true,
-            true => seen.insert(hasher.hash_one(payload), ()).is_none(),
+            true => {
+                let hash = hasher.hash_one(payload);
+                let is_new = !seen.contains(&hash);
+                if is_new {
+                    seen.truncate(REMEMBERED_PUBLISHES - 1);
+                    seen.push_front(hash);
+                }
+                is_new
+            }
             false => routes.contains(route),
         };
         loop {

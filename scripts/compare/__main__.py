@@ -22,7 +22,7 @@ import report
 from sites import OURS, REPOSITORY, Programs, Site
 
 RELEASES = ["3006.29", "3007.16", "3008.4"]
-EXAMPLES = ["device_proxy", "full_master", "minimal_minion", "run_job", "swarm"]
+EXAMPLES = ["device_proxy", "full_master", "minimal_minion", "swarm"]
 PARTS = ["returns", "bursts", "requests", "scale", "devices"]
 SMOKE = measure.Sizes(
     clients=2,
@@ -45,9 +45,9 @@ def output(*command: str) -> str:
 
 
 def build(smoke: bool) -> Path:
-    """Build the examples, and give their folder."""
+    """Build saltd and the examples, and give the folder of the examples."""
     # A smoke test takes what scripts/test has built.
-    flags = ["--workspace", "--all-features"] if smoke else ["--release"]
+    flags = ["--workspace", "--all-features" if smoke else "--release", "--bin=saltd"]
     output("cargo", "build", *flags, *(f"--example={name}" for name in EXAMPLES))
     target = json.loads(output("cargo", "metadata", "--format-version=1", "--no-deps"))
     return Path(target["target_directory"], "debug" if smoke else "release", "examples")

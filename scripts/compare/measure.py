@@ -64,7 +64,7 @@ def ping(site: Site, master: Group, minions: int, times: int, *target: str) -> t
     for _ in range(times):
         master.settle()
         before, began = master.cpu_seconds(), time.monotonic()
-        with site.example("run_job", "--json", "--timeout", 120, *target, "test.ping") as job:
+        with site.job("--json", "--timeout", 120, *target, "test.ping") as job:
             answers = job.process.communicate()[0].count("\n")
             if job.process.returncode != 0 or answers < minions:
                 raise job.failure(f"not all {minions} minions answered")
@@ -77,7 +77,7 @@ def highstate(site: Site, master: Group, swarm: Group, minions: int) -> float:
     """CPU seconds for a burst of returns, until all are stored and the job's sender has them."""
     earlier, stored = site.jids(), site.stored_returns()
     flags = ["--timeout", DEADLINE_SECONDS, "state-*", "state.highstate"]
-    with site.example("run_job", *flags, quiet=True) as job:
+    with site.job(*flags, quiet=True) as job:
         job.wait_until("its job", lambda: site.jids() > earlier)
         master.settle()
         before = master.cpu_seconds()

@@ -86,6 +86,11 @@ class Site:
         priority = ["chrt", "--idle", "0"] if yields else []
         return Group([*priority, *program, *map(str, arguments)], quiet=quiet)
 
+    def job(self, *arguments: object, quiet: bool = False) -> Group:
+        """Start `saltd run`."""
+        program = [str(self.programs.examples.parent / "saltd"), "run", "-c", str(self.folder)]
+        return Group([*program, *map(str, arguments)], quiet=quiet)
+
     def daemon(self, stock: str, ours: str, *stock_arguments: str) -> Group:
         """Start this site's kind of master or minion."""
         if self.salt == OURS:

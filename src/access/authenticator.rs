@@ -71,7 +71,7 @@ impl Credentials {
 
     /// Compares the password in a time that does not depend on how much of it is right.
     pub fn password_is(&self, expected: &str) -> bool {
-        subtle::ConstantTimeEq::ct_eq(self.password.as_bytes(), expected.as_bytes()).into()
+        ctutils::CtEq::ct_eq(self.password.as_bytes(), expected.as_bytes()).into()
     }
 }
 

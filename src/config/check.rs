@@ -105,7 +105,7 @@ impl When {
 }
 
 fn is_running_as(user: &str) -> bool {
-    #[cfg(unix)]
+    #[cfg(all(unix, any(feature = "master", feature = "cmd", feature = "salt-call")))]
     if let Some(uid) = crate::runtime::accounts::uid_of(user) {
         return uid == rustix::process::geteuid().as_raw();
     }

@@ -79,6 +79,18 @@ impl ConfigError {
         self.faults.first()?.option.as_deref()
     }
 
+    /// Each fault on a line of its own.
+    pub fn faults(&self) -> impl Iterator<Item = String> {
+        self.faults.iter().map(Fault::to_string)
+    }
+
+    /// The faults of a master that will have the service `SaltModules`.
+    pub(crate) fn with_modules(mut self) -> Self {
+        self.faults.retain(|fault| fault.later_part != Some(Part::Modules));
+        self.faults.iter_mut().for_each(|fault| fault.later_part = None);
+        self
+    }
+
     /// Every option that the message names.
     pub fn options(&self) -> impl Iterator<Item = &str> {
         self.faults.iter().filter_map(|fault| fault.option.as_deref())

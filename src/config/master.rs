@@ -23,7 +23,7 @@ settings! {
     pub struct MasterConfig() {
         /// The `id` option, else the host's name with `_master` appended. Salt writes it into
         /// `.dfn`, and from 3008 names the master's key files after it, less that suffix.
-        pub id: String = format!("{}_master", gethostname::gethostname().to_string_lossy()),
+        pub id: String = format!("{}_master", super::load::host_name()),
         /// The address to listen on. The default is every IPv4 address.
         pub interface: IpAddr = Ipv4Addr::UNSPECIFIED.into() => read::interface,
         /// Whether to use IPv6.

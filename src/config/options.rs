@@ -33,6 +33,10 @@ const NAMES_SHARED_WITH_SALT: [&str; 5] =
 pub struct Options {
     pub(super) entries: BTreeMap<String, Entry>,
     pub(super) main_file: Option<Arc<Path>>,
+    /// The configuration folder.
+    pub(super) folder: Option<Arc<Path>>,
+    /// A minion's grains as its files gave them, which tells them from those set in code.
+    pub(super) loaded_grains: Arc<Map>,
     /// The options that [`check`](Self::check) passes over.
     pub(super) implemented: BTreeSet<String>,
 }
@@ -101,6 +105,22 @@ impl Options {
     /// The error for a value that the caller cannot use. `expected` completes "expected …".
     pub fn invalid(&self, name: &str, expected: impl fmt::Display) -> ConfigError {
         self.error(name, Cause::Invalid(format!("expected {expected}")))
+    }
+
+    /// The error for an option that cannot be honoured, for this reason.
+    pub(crate) fn unsupported(&self, name: &str, reason: &'static str) -> ConfigError {
+        self.error(name, Cause::Unsupported(reason))
+    }
+
+    /// A list of texts, which may be written as one alone.
+    pub(crate) fn texts(&self, name: &str) -> Result<Vec<String>, ConfigError> {
+        let written = self.get::<Value>(name)?.filter(super::is_set).unwrap_or_default();
+        super::texts(written).ok_or_else(|| self.invalid(name, "a list of texts"))
+    }
+
+    /// Whether the application has declared that it [implements](Self::implement) an option.
+    pub(crate) fn is_implemented(&self, name: &str) -> bool {
+        self.implemented.contains(name)
     }
 
     pub(super) fn value(&self, name: &str) -> Option<&Value> {

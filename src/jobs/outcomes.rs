@@ -25,7 +25,7 @@ pub struct Outcomes {
     jid: Jid,
     selection: Selection,
     rollout: Rollout,
-    stream: parking_lot::Mutex<stream::Fuse<BoxStream<'static, Outcome>>>,
+    stream: salt_transport::lock::Mutex<stream::Fuse<BoxStream<'static, Outcome>>>,
 }
 
 impl Outcomes {

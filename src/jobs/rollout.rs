@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
 use salt_proto::Jid;
+use salt_transport::lock::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::PublishError;

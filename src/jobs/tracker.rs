@@ -279,7 +279,7 @@ impl Probe {
 
 #[cfg(test)]
 mod tests {
-    use parking_lot::Mutex;
+    use salt_transport::lock::Mutex;
 
     use super::*;
     use crate::jobs::{Followers, JidSource, Pinged, Rollouts};

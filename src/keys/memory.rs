@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 
-use parking_lot::Mutex;
 use salt_proto::MinionId;
+use salt_transport::lock::Mutex;
 
 use super::{Changed, KeyRecord, KeyStore};
 use crate::Failure;

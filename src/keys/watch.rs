@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use notify::{Config, Event, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
-use parking_lot::Mutex;
+use salt_transport::lock::Mutex;
 use tokio::sync::Notify;
 
 /// Beyond this many changed files, reading everything again is no slower.

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use parking_lot::Mutex;
 use salt_proto::Target;
 use salt_transport::RequestServer;
+use salt_transport::lock::Mutex;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::backplane::{Backplane, Readiness};

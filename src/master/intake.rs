@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use futures_util::future::{join, maybe_done};
 use hashlink::LruCache;
-use parking_lot::Mutex;
 use salt_transport::Backoff;
+use salt_transport::lock::Mutex;
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, warn};

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use parking_lot::Mutex;
 use salt_proto::{Jid, MinionId};
+use salt_transport::lock::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 

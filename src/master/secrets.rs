@@ -4,9 +4,9 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use salt_crypto::{EpochSecret, KeyId, MasterIdentity, SymmetricKey};
 use salt_proto::MinionId;
+use salt_transport::lock::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
 

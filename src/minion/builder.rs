@@ -1,7 +1,9 @@
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use futures_core::Stream;
 use salt_crypto::PrivateKey;
 use salt_proto::{Arguments, Map, Publication};
 use serde::Serialize;
@@ -10,15 +12,18 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, info_span};
 
+use super::background::{self, Beacons, Startup};
 use super::core::Core;
 use super::history::History;
-use super::jobs::{Functions, Relay, Runner, erase};
+use super::jobs::{Offer, Relay, Runner, erase};
 use super::link::supervise;
 use super::outbox::{Outbox, Spool};
 use super::profile::{Extras, Profile};
 use super::uplink::Uplink;
-use super::{Context, Minion, MinionEvent, Session, SharedLinks, StartError, storage};
-use crate::config::MinionConfig;
+use super::{
+    Context, Minion, MinionEvent, Session, SharedLinks, StartError, functions, preflight, storage,
+};
+use crate::config::{ConfigError, MinionConfig};
 use crate::runtime::events::Bus;
 use crate::runtime::hook::hook;
 use crate::runtime::tasks::Tasks;
@@ -37,7 +42,10 @@ use crate::{Events, Failure, Pool};
 pub struct MinionBuilder {
     config: MinionConfig,
     extras: Extras,
-    functions: Functions,
+    functions: Offer,
+    #[cfg(all(unix, feature = "salt-call"))]
+    salt: Option<super::SaltCall>,
+    beacons: Beacons,
     relay: Option<Relay>,
     events: Arc<Bus<MinionEvent>>,
 }
@@ -45,13 +53,21 @@ pub struct MinionBuilder {
 impl Minion {
     /// Starts setting up a minion.
     pub fn builder(config: MinionConfig) -> MinionBuilder {
-        let (functions, events) = (Functions::default(), Arc::new(Bus::new(MinionEvent::Missed)));
-        MinionBuilder { config, extras: Extras::default(), functions, relay: None, events }
+        MinionBuilder {
+            config,
+            extras: Extras::default(),
+            functions: Offer::default(),
+            #[cfg(all(unix, feature = "salt-call"))]
+            salt: None,
+            beacons: Beacons::default(),
+            relay: None,
+            events: Arc::new(Bus::new(MinionEvent::Missed)),
+        }
     }
 }
 
 impl MinionBuilder {
-    /// Offers a function, in place of any of that name, even a built-in one.
+    /// Offers a function, in place of any of that name, even a built-in or standard one.
     ///
     /// [`Arguments`] says how a job's arguments become `A`. An error or a panic becomes a failed
     /// return. The closure and its captures are cloned for each call.
@@ -63,6 +79,80 @@ impl MinionBuilder {
         Fut: Future<Output = Result<R, Failure>> + Send + 'static,
     {
         self.functions.named.insert(name.into(), erase(function));
+        self
+    }
+
+    /// Gives a function the text that `sys.doc` shows. A function that the fallback takes is then
+    /// listed too.
+    pub fn describe(mut self, name: impl Into<String>, description: impl Into<String>) -> Self {
+        self.functions.descriptions.insert(name.into(), description.into());
+        self
+    }
+
+    /// Offers the functions that operators expect of every minion, with Salt's arguments and
+    /// results: those of `test`, `sys`, `grains`, `pillar`, `config`, `match`, `mine`, `event` and
+    /// `cp` that `docs/minion.md` lists.
+    ///
+    /// They run no commands. But `cp.get_file` writes any file that the process may write, and
+    /// `config.get` reads any option.
+    pub fn standard_functions(mut self) -> Self {
+        self.functions.standard.extend(functions::STANDARD);
+        self
+    }
+
+    /// Offers `cmd.run`, `cmd.run_all` and `cmd.retcode`. A master can then run any command as
+    /// this process's user, as far as `cmd_whitelist_glob` and `cmd_blacklist_glob` allow.
+    #[cfg(all(unix, feature = "cmd"))]
+    pub fn commands(mut self) -> Self {
+        self.functions.standard.push(functions::cmd::FUNCTIONS);
+        self
+    }
+
+    /// Hands the calls that nothing else takes to the host's own Salt, which also adds its grains.
+    ///
+    /// A master can then run every one of Salt's functions, and so any command.
+    #[cfg(all(unix, feature = "salt-call"))]
+    pub fn salt_on_demand(mut self, salt: super::SaltCall) -> Self {
+        self.salt = Some(salt);
+        self
+    }
+
+    /// Offers a beacon: a stream of events for the master, which runs while `beacons` in the
+    /// options or the pillar has an entry of this name.
+    ///
+    /// `start` takes the entry's settings, and is called again when they change. Each event must
+    /// be a map or a struct. Its field `tag`, if it has one, ends the event's tag,
+    /// `salt/beacon/<id>/<name>/`. An error is logged, and the stream goes on.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use futures_util::stream;
+    /// # use saltstack_sdk::{Map, Minion, config::MinionConfig};
+    /// #[derive(Clone, Copy, serde::Deserialize)]
+    /// struct Heartbeat {
+    ///     interval: u64,
+    /// }
+    ///
+    /// # let config = MinionConfig::new("lamp1".parse()?, "salt".parse()?);
+    /// let builder = Minion::builder(config).beacon("heartbeat", |settings: Heartbeat| {
+    ///     stream::unfold(0_u64, move |beats| async move {
+    ///         tokio::time::sleep(Duration::from_secs(settings.interval)).await;
+    ///         Some((Ok(Map::new().with("beats", beats)), beats + 1))
+    ///     })
+    /// });
+    /// # Ok::<(), saltstack_sdk::Failure>(())
+    /// ```
+    pub fn beacon<C, E, S>(
+        mut self,
+        name: impl Into<String>,
+        start: impl Fn(C) -> S + Send + Sync + 'static,
+    ) -> Self
+    where
+        C: DeserializeOwned,
+        E: Serialize,
+        S: Stream<Item = Result<E, Failure>> + Send + 'static,
+    {
+        self.beacons.insert(name.into(), start);
         self
     }
 
@@ -120,7 +210,27 @@ impl MinionBuilder {
 
     /// Uses these grains in place of this machine's. The configured ones still override them.
     pub fn grains(mut self, grains: Map) -> Self {
-        self.extras.grains = Some(grains);
+        self.extras.grains.given = Some(grains);
+        self
+    }
+
+    /// Adds grains whenever they are collected. The provider is given those that came before it.
+    ///
+    /// The configured grains stay on top. If the provider fails or takes over two minutes, a
+    /// warning is logged and its last answer stands.
+    pub fn grain_provider<F, Fut>(mut self, provider: F) -> Self
+    where
+        F: FnOnce(Arc<Map>) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<Map, Failure>> + Send + 'static,
+    {
+        self.extras.grains.providers.push(hook(provider));
+        self
+    }
+
+    /// Has `grains.setval` and its relatives keep their grains in this file, and not in the
+    /// configuration's `grains` file, which other minions may share.
+    pub fn grains_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.extras.grains.file = Some(path.into());
         self
     }
 
@@ -129,13 +239,32 @@ impl MinionBuilder {
         self.events.observe()
     }
 
+    /// Checks the options as [`start`](Self::start) would, and changes nothing. What the minion
+    /// would ignore is logged as a warning.
+    ///
+    /// It gives the functions that the mine, the schedule and `startup_states` in the options
+    /// name, and that only Salt on demand could run.
+    pub fn check(&self) -> Result<BTreeSet<String>, ConfigError> {
+        preflight::check(&self.config, &self.functions, &self.beacons)
+    }
+
     /// Checks the settings, reads or makes the key, and starts the minion.
     ///
     /// This does not wait for a master: the minion keeps trying for as long as it runs. Dropping
     /// the future leaves nothing running.
     pub async fn start(self) -> Result<Minion, StartError> {
-        let Self { config, extras, functions, relay, events } = self;
-        let legacy = config.options.get("enable_legacy_startup_events")?;
+        Box::pin(self.launch()).await
+    }
+
+    #[cfg_attr(not(all(unix, feature = "salt-call")), expect(unused_mut))]
+    async fn launch(mut self) -> Result<Minion, StartError> {
+        #[cfg(all(unix, feature = "salt-call"))]
+        if let Some(salt) = self.salt.take() {
+            self.config.options.check(crate::config::Part::Minion)?;
+            salt.install(&self.config, &mut self.extras, &mut self.functions).await?;
+        }
+        let Self { config, extras, functions, beacons, relay, events, .. } = self;
+        let startup = Startup::of(&config.options)?;
         let folder = storage::folder(&config);
         let profile = Profile::load(config, extras, events).await?;
         let history = folder.as_ref().map(|folder| folder.join("history"));
@@ -151,18 +280,21 @@ impl MinionBuilder {
             Arc::new(Uplink::new(session.clone(), Outbox::new(session, spool.clone())))
         };
         let uplinks: Vec<_> = Session::for_each_master(&profile).into_iter().map(uplink).collect();
+        let no_master = || profile.config.options.invalid("master", "at least one master");
+        let first_uplink = uplinks.first().cloned().ok_or_else(no_master)?;
+        let jobs = Runner::new(&profile.config, functions, relay, history, uplinks.clone())?.into();
         for (master, message) in stored {
             // A master that is no longer configured has most likely been renamed.
             let own = uplinks.iter().find(|uplink| *uplink.session.master() == master);
-            if let Some(uplink) = own.or(uplinks.first()) {
-                uplink.outbox.push(message, None);
-            }
+            own.unwrap_or(&first_uplink).outbox.push(message, None);
         }
         let core = Arc::new(Core {
-            jobs: Runner::new(&profile.config, functions, relay, history, uplinks.clone()).into(),
+            jobs,
             profile,
             uplinks,
-            fires_legacy_start_event: legacy.unwrap_or(true),
+            first_uplink,
+            #[cfg(feature = "schedule")]
+            jids: Default::default(),
             started: Instant::now(),
             links: Tasks::default(),
             outboxes: Tasks::default(),
@@ -175,6 +307,9 @@ impl MinionBuilder {
                 .spawn(Box::pin(async move { uplink.outbox.run().await }.instrument(span)));
         }
         supervise::start(&core);
+        if core.jobs.relay.is_none() {
+            background::start(&core, beacons, startup);
+        }
         Ok(Minion::new(core))
     }
 }

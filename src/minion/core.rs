@@ -14,8 +14,10 @@ use crate::runtime::tasks::Tasks;
 pub(super) struct Core {
     pub(super) profile: Arc<Profile>,
     pub(super) uplinks: Vec<Arc<Uplink>>,
+    pub(super) first_uplink: Arc<Uplink>,
     pub(super) jobs: Arc<Runner>,
-    pub(super) fires_legacy_start_event: bool,
+    #[cfg(feature = "schedule")]
+    pub(super) jids: crate::runtime::jid::JidSource,
     pub(super) started: Instant,
     pub(super) links: Tasks,
     pub(super) outboxes: Tasks,
@@ -25,6 +27,12 @@ pub(super) struct Core {
 impl Core {
     pub(super) fn fails_over(&self) -> bool {
         self.profile.config.master_type == MasterType::Failover && self.uplinks.len() > 1
+    }
+
+    /// The first master that is connected, or else the first that ever sent a pillar.
+    pub(super) fn main_uplink(&self) -> Option<&Arc<Uplink>> {
+        let connected = self.uplinks.iter().filter(|uplink| uplink.is_connected());
+        connected.chain(&self.uplinks).find(|uplink| uplink.pillar().is_some())
     }
 
     /// Stops every task at its next await.

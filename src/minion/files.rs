@@ -117,6 +117,7 @@ impl Session {
 
 impl Files {
     /// Asks the master to compress what it sends, at a level from 1 to 9.
+    #[cfg(feature = "gzip")]
     #[must_use]
     pub fn with_gzip(self, level: u32) -> Self {
         Self { gzip: Some(level.clamp(1, 9)), ..self }
@@ -287,11 +288,24 @@ impl fmt::Debug for Download {
 }
 
 fn unpack(chunk: Chunk, limit: usize, path: String) -> Result<Vec<u8>, FileError> {
-    if chunk.gzip.is_none_or(|level| level == 0) {
-        return Ok(chunk.data);
+    match chunk.gzip {
+        None | Some(0) => Ok(chunk.data),
+        Some(_) => gunzip(&chunk.data, limit, path),
     }
+}
+
+#[cfg(not(feature = "gzip"))]
+fn gunzip(_: &[u8], _: usize, path: String) -> Result<Vec<u8>, FileError> {
+    Err(FileError::Damaged {
+        path,
+        source: io::Error::other("it is compressed, which was not asked for"),
+    })
+}
+
+#[cfg(feature = "gzip")]
+fn gunzip(packed: &[u8], limit: usize, path: String) -> Result<Vec<u8>, FileError> {
     let mut unpacked =
-        flate2::bufread::GzDecoder::new(&*chunk.data).take((limit as u64).saturating_add(1));
+        flate2::bufread::GzDecoder::new(packed).take((limit as u64).saturating_add(1));
     let mut data = Vec::new();
     match unpacked.read_to_end(&mut data) {
         Err(source) => Err(FileError::Damaged { path, source }),

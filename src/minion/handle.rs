@@ -3,7 +3,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use salt_proto::{Command, Map, MinionId};
+use salt_proto::commands::JobReturn;
+use salt_proto::{Arguments, Call, Command, Map, MinionId, Publication};
 use tokio::time::{Instant, timeout};
 
 use super::core::Core;
@@ -11,7 +12,7 @@ use super::outbox::Message;
 use super::uplink::Uplink;
 use super::{CallError, CallErrorKind, MinionEvent, Receipt, Session};
 use crate::Events;
-use crate::config::MinionConfig;
+use crate::config::{ConfigError, MinionConfig};
 
 /// A running minion: it stays linked to its masters, runs their jobs and delivers the returns.
 ///
@@ -93,15 +94,49 @@ impl Minion {
 
     /// Replaces all grains but `id`. Targets see them at once. Each master is sent them, and
     /// answers with a new pillar.
+    ///
+    /// The configured grains stay on top. What this adds, changes or leaves out outlasts a
+    /// [refresh](Self::refresh_grains).
     pub fn set_grains(&self, grains: Map) {
-        self.core().profile.set_grains(grains);
+        self.core().profile.grains.set(grains);
+    }
+
+    /// Collects the grains again, from the machine, the providers and the configuration's files.
+    /// If they have changed, each master is sent them.
+    ///
+    /// Nothing changes if a file is faulty, or if the future is dropped.
+    pub async fn refresh_grains(&self) -> Result<(), ConfigError> {
+        self.core().profile.grains.refresh().await
+    }
+
+    /// Calls one of the minion's functions here, as `salt-call` does. No master hears of it.
+    ///
+    /// The function sees the [pillar](Self::pillar) and its master. Neither a blackout nor the
+    /// options that restrict what a master may call apply. Dropping the future cancels the call.
+    ///
+    /// ```
+    /// # use saltstack_sdk::{Arguments, Failure, Minion};
+    /// # async fn run(minion: Minion) -> Result<(), Failure> {
+    /// let mut arguments = Arguments::default();
+    /// arguments.push("os_family")?;
+    /// let returned = minion.call("grains.get", arguments).await;
+    /// println!("{} (return code {})", returned.value, returned.retcode());
+    /// # Ok(()) }
+    /// ```
+    pub async fn call(&self, function: &str, arguments: Arguments) -> JobReturn {
+        let core = self.core();
+        let uplink = core.main_uplink().unwrap_or(&core.first_uplink);
+        core.jobs.call(uplink, Call::new(function, arguments)).await
+    }
+
+    /// The jobs that are waiting or running, from a master or from the schedule.
+    pub fn running_jobs(&self) -> Vec<Publication> {
+        self.core().jobs.running()
     }
 
     /// The pillar from the first connected master, or else from the first that ever sent one.
     pub fn pillar(&self) -> Option<Arc<Map>> {
-        let uplinks = self.core().uplinks.iter();
-        let connected = uplinks.clone().filter(|uplink| uplink.is_connected());
-        connected.chain(uplinks).find_map(|uplink| uplink.pillar())
+        self.core().main_uplink()?.pillar()
     }
 
     /// Puts a request in the outbox for the master of `to`, which is one of [`sessions`](Self::sessions).
@@ -132,12 +167,12 @@ impl Minion {
     }
 
     #[cfg(feature = "testing")]
-    pub(crate) fn context_of(
-        &self,
-        job: salt_proto::Publication,
-    ) -> Result<super::Context, crate::Failure> {
-        let uplink = self.core().uplinks.first().ok_or("the minion has no master")?;
-        Ok(self.core().jobs.context_of(uplink, job))
+    pub(crate) fn context_of(&self, job: Publication) -> Result<super::Context, crate::Failure> {
+        Ok(self
+            .core()
+            .jobs
+            .context_of(&self.core().first_uplink, job)
+            .ok_or("the job calls nothing")?)
     }
 
     fn uplink(&self, to: &Session, cmd: &str) -> Result<&Arc<Uplink>, CallError> {

@@ -1,11 +1,13 @@
 //! The minion's side: [`Session`] makes requests of one master, and [`Minion`] runs jobs.
 
+mod background;
 mod blackout;
 mod builder;
 mod core;
 mod error;
 mod event;
 mod files;
+mod functions;
 mod grains;
 mod handle;
 mod history;
@@ -15,8 +17,14 @@ mod metrics;
 mod outbox;
 mod pacing;
 mod peers;
+mod preflight;
 mod profile;
+#[cfg(all(unix, feature = "salt-call"))]
+mod salt_call;
+#[cfg(feature = "schedule")]
+mod schedule;
 mod session;
+mod settings;
 mod sharing;
 mod storage;
 mod trust;
@@ -30,6 +38,8 @@ pub use handle::Minion;
 pub use jobs::Context;
 pub use outbox::Receipt;
 pub(crate) use outbox::syndic_stand_in;
+#[cfg(all(unix, feature = "salt-call"))]
+pub use salt_call::SaltCall;
 pub use session::Session;
 pub(crate) use session::size_limit::{STOCK_WEBSOCKET_LIMIT, hit_stock_websocket_limit};
 pub use sharing::SharedLinks;

@@ -2,18 +2,18 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
-use parking_lot::Mutex;
 use salt_crypto::{Credentials, PrivateKey};
 use salt_proto::{Map, Transport};
+use salt_transport::lock::Mutex;
 use salt_transport::{Backoff, Endpoint, Subscriber, Topics};
-use tokio::sync::watch;
 
+use super::grains::{Grains, Sources};
+use super::settings::Settings;
 use super::sharing::{Feed, Requests, SharedLinks};
 use super::storage::Storage;
 use super::trust::TrustedKeys;
-use super::{MinionEvent, StartError, grains};
+use super::{MinionEvent, StartError};
 use crate::config::{MasterAddress, MinionConfig, Part};
 use crate::keys::{KeyError, MinionPki};
 use crate::net::Dialer;
@@ -30,22 +30,19 @@ const SMALL_MESSAGE_BYTES: usize = 64 << 10;
 pub(super) struct Extras {
     pub(super) key: Option<PrivateKey>,
     pub(super) key_dir: Option<PathBuf>,
-    pub(super) grains: Option<Map>,
+    pub(super) grains: Sources,
     pub(super) shared_links: Option<SharedLinks>,
     pub(super) pool: Option<Pool>,
 }
 
 pub(super) struct Profile {
-    pub(super) config: MinionConfig,
+    pub(super) config: Arc<MinionConfig>,
+    pub(super) settings: Settings,
     pub(super) trusted_keys: TrustedKeys,
-    pub(super) grains: watch::Sender<Arc<Map>>,
+    pub(super) grains: Grains,
     /// The pillar that was fetched last, from any master.
     pub(super) latest_pillar: Mutex<Option<Arc<Map>>>,
     pub(super) events: Arc<Bus<MinionEvent>>,
-    /// Whether a job of several functions returns lists instead of maps by function.
-    pub(super) multifunc_ordered: bool,
-    /// The longest wait before the first sign-in.
-    pub(super) random_startup_delay: Duration,
     pub(super) storage: Storage,
     dialer: Dialer,
     shared_links: Option<SharedLinks>,
@@ -57,16 +54,15 @@ pub(super) struct Profile {
 impl Profile {
     pub(super) async fn load(
         config: MinionConfig,
-        Extras { key, key_dir, grains: own_grains, shared_links, pool }: Extras,
+        Extras { key, key_dir, grains, shared_links, pool }: Extras,
         events: Arc<Bus<MinionEvent>>,
     ) -> Result<Arc<Self>, StartError> {
         config.options.check(Part::Minion)?;
         if config.master.is_empty() {
             return Err(config.options.invalid("master", "at least one master").into());
         }
-        let multifunc_ordered = config.options.get("multifunc_ordered")?.unwrap_or(false);
-        let delay: Option<u32> = config.options.get("random_startup_delay")?;
-        let random_startup_delay = Duration::from_secs(delay.unwrap_or(0).into());
+        let config = Arc::new(config);
+        let settings = Settings::of(&config)?;
         let mut storage = shared_links.as_ref().map_or_else(Storage::default, SharedLinks::storage);
         storage.pool = pool.unwrap_or(storage.pool);
         let dialer = config.dialer().await?;
@@ -75,16 +71,13 @@ impl Profile {
             (Some(key), _) => key,
             (None, None) => pki.load_or_create().await?,
             (None, pki_dir) => {
-                let config = MinionConfig { pki_dir, ..config.clone() };
+                let config = MinionConfig { pki_dir, ..MinionConfig::clone(&config) };
                 MinionPki::new(&config, storage.pool.clone()).load_or_create().await?
             }
         };
         let trusted_keys = TrustedKeys::load(&config, pki).await?;
-        let mut grains = match own_grains {
-            Some(grains) => grains,
-            None => storage.pool.io(grains::collect).await,
-        };
-        grains::configure(&mut grains, &config)?;
+        let grains =
+            Box::pin(Grains::collect(Arc::clone(&config), grains, storage.pool.clone())).await?;
 
         let is_small = key.public_key().to_pem().len() <= SMALL_KEY_PEM_LEN;
         let rsa_is_quick = cfg!(feature = "aws-lc") && is_small;
@@ -94,15 +87,13 @@ impl Profile {
             .map_err(|error| KeyError::Generate(error.into()))?
             .algorithms(config.encryption_algorithm, config.signing_algorithm)
             .sign_messages(config.minion_sign_messages);
-        let grains = watch::Sender::new(Arc::new(grains.with("id", &config.id)));
         Ok(Arc::new(Self {
             config,
             trusted_keys,
             grains,
             latest_pillar: Mutex::default(),
             events,
-            multifunc_ordered,
-            random_startup_delay,
+            settings,
             storage,
             dialer,
             shared_links,
@@ -112,12 +103,7 @@ impl Profile {
     }
 
     pub(super) fn grains(&self) -> Arc<Map> {
-        self.grains.borrow().clone()
-    }
-
-    pub(super) fn set_grains(&self, grains: Map) {
-        let grains = grains::visible(grains, &self.config);
-        self.grains.send_replace(Arc::new(grains.with("id", &self.config.id)));
+        self.grains.get()
     }
 
     /// The credentials for a sign-in, with the present values of the `autosign_grains`.

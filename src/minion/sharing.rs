@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::OptionFuture;
-use parking_lot::Mutex;
 use salt_proto::Transport;
+use salt_transport::lock::Mutex;
 use salt_transport::{
     Backoff, Endpoint, Error, Greeter, RequestClient, RequestError, Subscriber, SubscriberEvent,
     Topics,

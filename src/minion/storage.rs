@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use salt_transport::lock::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::Failure;

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use parking_lot::Mutex;
 use salt_proto::commands::PillarRequest;
 use salt_proto::target::Subject;
 use salt_proto::{Map, Publication};
+use salt_transport::lock::Mutex;
 use tracing::{info, warn};
 
 use super::blackout::Blackout;
@@ -68,6 +68,16 @@ impl Uplink {
 
     pub(super) async fn refresh_pillar(&self) -> Result<(), CallError> {
         let _guard = self.fetching.lock().await;
+        self.fetch_pillar().await
+    }
+
+    /// Refreshes the pillar, unless it is the one for the present grains.
+    pub(super) async fn send_changed_grains(&self) -> Result<(), CallError> {
+        let _guard = self.fetching.lock().await;
+        if self.has_current_grains() { Ok(()) } else { self.fetch_pillar().await }
+    }
+
+    async fn fetch_pillar(&self) -> Result<(), CallError> {
         let for_grains = self.session.profile().grains();
         let mut pillar: Map = self.session.pillar().await?;
         let in_force = match self.last_pillar() {
@@ -124,6 +134,7 @@ impl Uplink {
     }
 
     fn emit(&self, event: MinionEvent) {
+        self.session.profile().settings.notify();
         self.session.profile().events.emit(event);
     }
 }

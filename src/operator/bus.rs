@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use parking_lot::Mutex;
 use salt_proto::commands::PackedReturn;
 use salt_proto::frame::event;
 use salt_proto::{BusEvent, PackedMap, msgpack};
+use salt_transport::lock::Mutex;
 use salt_transport::{Backoff, Error, EventReader};
 use tokio_util::sync::CancellationToken;
 

@@ -1,5 +1,6 @@
 //! The system's user accounts. Everything here may block.
 
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use nix::unistd::{User, geteuid};
@@ -10,6 +11,19 @@ pub(crate) fn running_user() -> Option<String> {
 
 pub(crate) fn uid_of(name: &str) -> Option<u32> {
     Some(User::from_name(name).ok()??.uid.as_raw())
+}
+
+/// The variables that a child needs if this process began as root and has changed its user. A
+/// process cannot safely change its own.
+pub(crate) fn corrected_environment() -> Vec<(OsString, OsString)> {
+    let account = |uid| User::from_uid(uid).ok().flatten();
+    let Some((own, root)) = account(geteuid()).zip(account(0.into())) else { return Vec::new() };
+    let has = |name, value: &OsStr| std::env::var_os(name).is_some_and(|it| it == value);
+    if own.uid == root.uid || !(has("HOME", root.dir.as_ref()) || has("USER", root.name.as_ref())) {
+        return Vec::new();
+    }
+    let names = ["USER", "LOGNAME"].map(|variable| (variable.into(), own.name.clone().into()));
+    names.into_iter().chain([("HOME".into(), own.dir.into())]).collect()
 }
 
 /// Accounts in a directory service are not listed, though they can be looked up by name.

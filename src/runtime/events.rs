@@ -12,7 +12,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use futures_core::Stream;
-use parking_lot::Mutex;
+use salt_transport::lock::Mutex;
 use salt_transport::meter;
 use tokio::time::{Instant, timeout_at};
 

@@ -33,6 +33,10 @@ impl Failure {
     pub fn into_inner(self) -> Box<dyn Error + Send + Sync> {
         self.0
     }
+
+    pub(crate) fn is<E: Error + 'static>(&self) -> bool {
+        self.0.is::<E>()
+    }
 }
 
 impl<E: Into<BoxError>> From<E> for Failure {
@@ -41,6 +45,7 @@ impl<E: Into<BoxError>> From<E> for Failure {
     }
 }
 
+#[cfg(feature = "anyhow")]
 impl From<Failure> for anyhow::Error {
     fn from(failure: Failure) -> Self {
         Self::from_boxed(failure.0)

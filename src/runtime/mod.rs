@@ -1,6 +1,6 @@
 //! What every role needs from the process around it: tasks, threads, hooks, events and files.
 
-#[cfg(unix)]
+#[cfg(all(unix, any(feature = "master", feature = "cmd", feature = "salt-call")))]
 pub(crate) mod accounts;
 pub(crate) mod adapt;
 pub(crate) mod digest;
@@ -8,11 +8,17 @@ pub(crate) mod disk;
 pub(crate) mod events;
 pub(crate) mod failure;
 pub(crate) mod hook;
+#[cfg(any(feature = "master", feature = "schedule"))]
+pub(crate) mod jid;
 pub(crate) mod patterns;
 pub(crate) mod pool;
+#[cfg(all(unix, any(feature = "cmd", feature = "salt-call")))]
+pub(crate) mod process;
+pub(crate) mod programs;
 #[cfg(test)]
 pub(crate) mod simulated;
 pub(crate) mod sync_group;
 pub(crate) mod tasks;
 pub(crate) mod text;
+#[cfg(feature = "master")]
 pub(crate) mod timestamp;

@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use salt_transport::lock::Mutex;
 use tokio::sync::oneshot;
 
 use super::tasks::{MAX_INLINE_BYTES, traced};

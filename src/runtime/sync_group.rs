@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use salt_transport::lock::Mutex;
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep_until};
 

@@ -80,13 +80,16 @@ impl MinionCache {
         if self.preserve {
             return;
         }
-        let (folder, suffix) = if self.is_by_bank { (bank, ".p") } else { ("minions", "") };
-        let files = self.cachedir.join(folder).read_dir().into_iter().flatten().flatten();
-        let minions =
-            files.filter_map(|file| file.file_name().to_str()?.strip_suffix(suffix)?.parse().ok());
-        for minion in minions.filter(|minion| !is_accepted(master, minion)) {
+        for minion in self.minions(bank).filter(|minion| !is_accepted(master, minion)) {
             packed::remove(&self.file(bank, &minion));
         }
+    }
+
+    /// The minions that may have a file in this bank.
+    pub(super) fn minions(&self, bank: &str) -> impl Iterator<Item = MinionId> + use<> {
+        let (folder, suffix) = if self.is_by_bank { (bank, ".p") } else { ("minions", "") };
+        let files = self.cachedir.join(folder).read_dir().into_iter().flatten().flatten();
+        files.filter_map(move |file| file.file_name().to_str()?.strip_suffix(suffix)?.parse().ok())
     }
 }
 

@@ -38,7 +38,7 @@ pub use mine::Mine;
 pub(crate) use minion_cache::MinionCache;
 use minions::is_accepted;
 #[cfg(all(unix, feature = "python"))]
-pub use modules::{PillarCounts, SaltModules};
+pub use modules::{PillarCounts, PillarVerdict, SaltModules, SiteCheck};
 use options::cachedir;
 pub use peers::{Peers, RunnerCall};
 pub use pillar::{MergeStrategy, PillarError, PillarErrorKind, PillarFiles};

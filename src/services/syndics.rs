@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use parking_lot::Mutex;
 use salt_proto::commands::{Ack, FireEvents, PackedReturn, SyndicReturn, TaggedData};
 use salt_proto::target::Glob;
 use salt_proto::{Command, Excerpt, Jid, Map, MinionId, Value, ValueError};
+use salt_transport::lock::Mutex;
 use tokio::time::Instant;
 use tracing::{debug, warn};
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use parking_lot::Mutex;
+use salt_transport::lock::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::journal::{Journal, Task};

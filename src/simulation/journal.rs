@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use salt_transport::lock::Mutex;
 use tokio::time::Instant;
 
 use super::world::{Echo, answer_of};

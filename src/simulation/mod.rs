@@ -13,7 +13,7 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Once;
 
-use parking_lot::Mutex;
+use salt_transport::lock::Mutex;
 
 use self::journal::Journal;
 use self::world::{Settings, World};

@@ -2,10 +2,8 @@
 //!
 //! A minion can choose a map that is merged, so one merge takes linear time.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use indexmap::IndexMap;
-use indexmap::map::Entry;
 use salt_proto::{Map, Value};
 
 /// What becomes of two values under the same key. By default the later replaces the earlier.
@@ -20,15 +18,17 @@ pub(crate) struct Merging {
 impl Merging {
     /// A key keeps its first position.
     pub(crate) fn merge(self, base: &mut Map, over: Map) {
-        let mut entries: IndexMap<_, _> =
-            std::mem::take(base).into_iter().map(|entry| (identity(&entry.0), entry)).collect();
+        let mut entries: Vec<_> = std::mem::take(base).into_iter().collect();
+        let keys = entries.iter().map(|(key, _)| identity(key));
+        let mut positions: HashMap<_, _> = keys.zip(0..).collect();
         for (key, value) in over {
-            match entries.entry(identity(&key)) {
-                Entry::Occupied(earlier) => self.merge_value(&mut earlier.into_mut().1, value),
-                Entry::Vacant(vacant) => _ = vacant.insert((key, value)),
+            let position = *positions.entry(identity(&key)).or_insert(entries.len());
+            match entries.get_mut(position) {
+                Some((_, earlier)) => self.merge_value(earlier, value),
+                None => entries.push((key, value)),
             }
         }
-        *base = entries.into_values().collect();
+        *base = entries.into_iter().collect();
     }
 
     pub(crate) fn merge_value(self, earlier: &mut Value, later: Value) {

@@ -8,6 +8,7 @@ mod merge;
 mod scalar;
 mod syntax;
 mod tree;
+mod write;
 
 pub use arguments::parse_arguments;
 #[cfg(feature = "jinja")]
@@ -16,3 +17,4 @@ pub use document::parse_yaml;
 pub(crate) use document::{parse_yaml_with, parse_yaml_word};
 pub use error::YamlError;
 pub(crate) use merge::Merging;
+pub(crate) use write::to_yaml;

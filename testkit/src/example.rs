@@ -14,16 +14,32 @@ use crate::{ConfigDir, Process};
 /// The first call for each name can block while Cargo builds it, so make it before starting
 /// anything that has a time-out.
 pub fn example(name: &str) -> PathBuf {
+    program("--example", "examples", name)
+}
+
+/// The path of `saltd`. It is built as an [`example`] is.
+pub fn saltd_program() -> PathBuf {
+    program("--bin", "", "saltd")
+}
+
+/// A command of `saltd` with `-c DIR`.
+pub fn saltd(dir: &ConfigDir, arguments: &[&str]) -> Command {
+    let mut command = Command::new(saltd_program());
+    command.arg("-c").arg(dir.path()).args(arguments);
+    command
+}
+
+fn program(kind: &str, folder: &str, name: &str) -> PathBuf {
     // scripts/test has just built them all, beside the `deps` folder that holds this test.
     if env::var_os("SALTSTACK_SDK_EXAMPLES_BUILT").is_some() {
         let test = env::current_exe().expect("the path of this test");
-        let path = test.ancestors().nth(2).expect("a target folder").join("examples").join(name);
-        assert!(path.exists(), "there is no example at {}", path.display());
+        let path = test.ancestors().nth(2).expect("a target folder").join(folder).join(name);
+        assert!(path.exists(), "there is no program at {}", path.display());
         return path;
     }
     static BUILT: Mutex<BTreeMap<String, PathBuf>> = Mutex::new(BTreeMap::new());
     let mut built = BUILT.lock().unwrap_or_else(PoisonError::into_inner);
-    built.entry(name.to_owned()).or_insert_with(|| build(name)).clone()
+    built.entry(name.to_owned()).or_insert_with(|| build(kind, name)).clone()
 }
 
 /// Starts an [`example`] with `-c DIR`.
@@ -31,10 +47,10 @@ pub fn spawn_example(name: &str, dir: &ConfigDir) -> Process {
     Process::spawn(Command::new(example(name)).arg("-c").arg(dir.path()))
 }
 
-fn build(name: &str) -> PathBuf {
+fn build(kind: &str, name: &str) -> PathBuf {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.current_dir(repository());
-    cargo.args(["build", "--message-format=json-render-diagnostics", "--example", name]);
+    cargo.args(["build", "--message-format=json-render-diagnostics", kind, name]);
     cargo.args(["--workspace", "--all-features"]);
     // Cargo set these for the test. A build script that watches one would be run again.
     for (variable, _) in env::vars_os() {

@@ -33,13 +33,14 @@ mod version;
 mod wait;
 
 pub use dirs::{ConfigDir, MasterDir, MinionDir, scratch};
-pub use example::{example, spawn_example};
+pub use example::{example, saltd, saltd_program, spawn_example};
 pub use http::HttpReply;
 pub use log::Log;
 pub use matrix::block_on;
 pub use port::free_port;
 pub use process::{Output, Process, is_running};
 pub use relay::{Direction, Relay};
+pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
 pub use servers::{Haproxy, Nats, http_status};
 pub use stock::{Stock, StockMaster, StockMinion};

@@ -151,7 +151,8 @@ impl Process {
         self.wait().await
     }
 
-    fn signal(&self, signal: Signal) {
+    /// Sends a signal, unless the process has ended.
+    pub fn signal(&self, signal: Signal) {
         self.with_child(|child| {
             // Once reaped, its id may be someone else's.
             if matches!(child.try_wait(), Ok(None)) {

@@ -34,12 +34,7 @@ async fn each_example_answers_help_and_names_a_missing_folder() {
         };
         assert!(run(&["--help"]).await.success().stdout.contains("--config-dir"), "{name}");
 
-        let operands: &[&str] = match name {
-            "run_job" => &["*", "test.ping"],
-            "custom_command" => &["serve"],
-            "keys" => &["list"],
-            _ => &[],
-        };
+        let operands: &[&str] = if name == "custom_command" { &["serve"] } else { &[] };
         let failed = run(&[&["-c", "/no/such/folder"], operands].concat()).await;
         assert!(!failed.status.success() && failed.stderr.contains("/no/such/folder"), "{failed}");
     }

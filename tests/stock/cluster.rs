@@ -4,7 +4,6 @@ mod salt_key;
 
 use std::collections::HashMap;
 use std::fs;
-use std::process::Command;
 
 use futures_util::future::join_all;
 use saltstack_sdk::Master;
@@ -48,8 +47,7 @@ impl Member {
     }
 
     async fn keys(&self, args: &[&str]) -> String {
-        let mut keys = Command::new(testkit::example("keys"));
-        let keys = Process::spawn(keys.arg("-c").arg(self.dir.path()).args(args));
+        let keys = Process::spawn(testkit::saltd(&self.dir, &["keys"]).args(args));
         keys.output().await.success().stdout
     }
 

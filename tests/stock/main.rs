@@ -13,6 +13,7 @@ mod master;
 mod minion;
 mod modules;
 mod pillar;
+mod saltd;
 mod services;
 mod syndic;
 #[cfg(all(feature = "tls", feature = "ws"))]

@@ -1,6 +1,6 @@
 //! The `rsa` crate. Every private operation is given a generator, which turns blinding on.
 
-use rand::rngs::SysRng;
+use getrandom::SysRng;
 use rsa::pkcs1::{DecodeRsaPrivateKey, DecodeRsaPublicKey, EncodeRsaPrivateKey};
 use rsa::traits::PublicKeyParts;
 use rsa::{BoxedUint, PrivateKey, PublicKey, hazmat};

@@ -1,6 +1,6 @@
 //! X9.31 padding without a hash. The signature is the smaller of `s` and `n - s`.
 
-use subtle::ConstantTimeEq;
+use ctutils::CtEq;
 
 /// `6B BB..BB BA message CC`, `len` bytes long.
 pub(super) fn pad(message: &[u8], len: usize) -> Option<Vec<u8>> {

@@ -20,6 +20,7 @@ const RAW: &str = "$salt::Arguments";
 /// | a map | keyword arguments |
 /// | `String`, a number, `Value`… | exactly one argument |
 /// | `Option<T>` | nothing, or what `T` takes |
+/// | [`Variadic<T>`] | the fields of the struct `T`, and anything more |
 /// | `Arguments` | anything |
 ///
 /// Text stays text: unlike a stock minion, this never takes a positional `"name=value"` for a
@@ -94,6 +95,61 @@ impl Arguments {
             |(key, _): &(Value, Value)| !key.as_str().is_some_and(|k| k.starts_with("__pub_"));
         let keywords = self.keywords.into_iter().filter(for_function).collect();
         T::deserialize(Binder(Self { keywords, ..self }))
+    }
+}
+
+/// The fields of the struct `T`, and the arguments that are left over: Python's
+/// `(a, b, *args, **kwargs)`.
+///
+/// ```
+/// # use salt_proto::{Arguments, Variadic};
+/// #[derive(serde::Deserialize)]
+/// struct Notify {
+///     channel: String,
+/// }
+///
+/// let mut arguments = Arguments::default();
+/// arguments.push("ops")?.push("disk full")?.set("host", "db1")?;
+/// let Variadic(Notify { channel }, rest) = arguments.decode()?;
+/// assert_eq!((channel.as_str(), rest.positional.len(), rest.keywords.len()), ("ops", 1, 1));
+/// # Ok::<(), salt_proto::ValueError>(())
+/// ```
+#[derive(Clone, Debug, PartialEq)]
+pub struct Variadic<T>(pub T, pub Arguments);
+
+impl<'de, T: DeserializeOwned> Deserialize<'de> for Variadic<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut rest = Arguments::deserialize(deserializer)?;
+        let named = T::deserialize(Taker(&mut rest)).map_err(D::Error::custom)?;
+        Ok(Self(named, rest))
+    }
+}
+
+/// Binds a struct's fields, and leaves the other arguments.
+struct Taker<'a>(&'a mut Arguments);
+
+impl<'de> Deserializer<'de> for Taker<'_> {
+    type Error = ValueError;
+
+    fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Bound<'de, V> {
+        Err(ValueError::new("`Variadic` takes a struct with named fields, none of them flattened"))
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        fields: &'static [&'static str],
+        visitor: V,
+    ) -> Bound<'de, V> {
+        let Arguments { positional, keywords } = self.0;
+        let positional = positional.drain(..fields.len().min(positional.len())).collect();
+        let keywords = fields.iter().filter_map(|&it| Some((it, keywords.remove(it)?))).collect();
+        Binder(Arguments { positional, keywords }).deserialize_struct(name, fields, visitor)
+    }
+
+    serde::forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf option
+        unit unit_struct newtype_struct seq tuple tuple_struct map enum identifier ignored_any
     }
 }
 

@@ -2,7 +2,7 @@
 
 mod arguments;
 
-pub use arguments::Arguments;
+pub use arguments::{Arguments, Variadic};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::target::TargetError;

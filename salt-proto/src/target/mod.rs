@@ -53,7 +53,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::{Excerpt, Value};
 
-const DEFAULT_DELIMITER: &str = ":";
+/// What separates the steps of a path into grains or pillar, unless a job names something else.
+pub const DEFAULT_DELIMITER: &str = ":";
 
 /// An expression that selects minions, with its type. [`compile`](Self::compile) checks it.
 ///

@@ -1,5 +1,7 @@
 //! Salt's paths into data, such as `ip4_interfaces:eth0:0`.
 
+use std::borrow::Cow;
+
 use super::{DEFAULT_DELIMITER, python};
 use crate::{Map, Value};
 
@@ -9,21 +11,34 @@ impl Value {
     /// A step into a list is a key of one of its maps, or else an index, which counts from the end
     /// if it is negative.
     pub fn lookup(&self, path: &str) -> Option<&Self> {
-        path.split(DEFAULT_DELIMITER).try_fold(self, |value, step| match value {
+        path.split(DEFAULT_DELIMITER).try_fold(self, Self::step)
+    }
+
+    /// The text that Python's `str` makes of it, which is what targets are compared with.
+    pub fn to_python_text(&self) -> Cow<'_, str> {
+        python::str(self)
+    }
+
+    fn step(&self, step: &str) -> Option<&Self> {
+        match self {
             Self::Map(map) => entry(map, step),
             Self::List(items) => member(items, step),
             _ => None,
-        })
+        }
     }
 }
 
 impl Map {
     /// Follows a path, as [`Value::lookup`] does.
     pub fn lookup(&self, path: &str) -> Option<&Value> {
-        match path.split_once(DEFAULT_DELIMITER) {
-            Some((first, rest)) => entry(self, first)?.lookup(rest),
-            None => entry(self, path),
-        }
+        self.lookup_with(path, DEFAULT_DELIMITER)
+    }
+
+    /// Follows a path whose steps are separated by `delimiter`.
+    pub fn lookup_with(&self, path: &str, delimiter: &str) -> Option<&Value> {
+        let mut steps = path.split(delimiter);
+        let first = entry(self, steps.next()?)?;
+        steps.try_fold(first, Value::step)
     }
 }
 

@@ -68,6 +68,7 @@ impl<'de> de::Deserializer<'de> for Value {
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Visited<'de, V> {
         // Its visitor takes neither bytes nor keys other than text.
+        #[cfg(feature = "json")]
         if typeid::of::<V::Value>() == typeid::of::<serde_json::Value>() {
             return serde_json::Value::from(self).deserialize_any(visitor).map_err(ValueError::new);
         }

@@ -1,6 +1,5 @@
 //! [`Value`] to and from JSON.
 
-use std::borrow::Cow;
 use std::io;
 
 use serde::Serialize;
@@ -20,16 +19,6 @@ impl Value {
         // Nothing can fail: every key becomes text, and a `Vec` takes every write.
         let _ = self.serialize(&mut serde_json::Serializer::with_formatter(&mut json, Printable));
         String::from_utf8(json).unwrap_or_default()
-    }
-
-    /// The text that stands for bytes, or for a key that is not text.
-    pub(super) fn to_json_text(&self) -> Cow<'_, str> {
-        match self {
-            Self::String(text) => text.into(),
-            Self::Bytes(bytes) | Self::Ext(_, bytes) => String::from_utf8_lossy(bytes),
-            // Writing a key as JSON would double the escapes at each level of keys within keys.
-            other => other.to_string().into(),
-        }
     }
 }
 

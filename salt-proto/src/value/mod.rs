@@ -3,6 +3,7 @@
 mod de;
 mod display;
 mod index;
+#[cfg(feature = "json")]
 mod json;
 mod key;
 mod map;

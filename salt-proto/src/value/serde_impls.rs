@@ -32,6 +32,18 @@ impl Serialize for Value {
     }
 }
 
+impl Value {
+    /// The text that stands for bytes, or for a key that is not text.
+    pub(super) fn to_json_text(&self) -> std::borrow::Cow<'_, str> {
+        match self {
+            Self::String(text) => text.into(),
+            Self::Bytes(bytes) | Self::Ext(_, bytes) => String::from_utf8_lossy(bytes),
+            // Writing a key as JSON would double the escapes at each level of keys within keys.
+            other => other.to_string().into(),
+        }
+    }
+}
+
 /// What JSON lacks: text formats get text for it, and binary formats the value itself.
 struct AsText<'a>(&'a Value);
 

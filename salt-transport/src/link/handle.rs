@@ -6,8 +6,8 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
+use crate::lock::{Mutex, MutexGuard};
 use bytes::{Buf, Bytes};
-use parking_lot::{Mutex, MutexGuard};
 
 use crate::Error;
 use crate::net::Stream;

@@ -12,8 +12,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::lock::Mutex;
 use bytes::Bytes;
-use parking_lot::Mutex;
 use salt_proto::frame::event;
 use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 use tokio::io::AsyncReadExt;

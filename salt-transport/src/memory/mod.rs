@@ -23,7 +23,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-use parking_lot::Mutex;
+use crate::lock::Mutex;
 use salt_proto::Transport;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};

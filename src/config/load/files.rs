@@ -23,7 +23,7 @@ const MAX_FILES: usize = 10_000;
 
 /// The options of the main file, which may be absent, and of the files that it includes.
 pub(super) fn load(location: &Location) -> Result<Options, ConfigError> {
-    let Location { dir, role, main } = location;
+    let Location { dir, role, main, .. } = location;
     let mut options = if is_absent(main) {
         fs::read_dir(dir).map_err(|error| {
             let message = format!("cannot open the configuration folder: {error}");
@@ -35,6 +35,7 @@ pub(super) fn load(location: &Location) -> Result<Options, ConfigError> {
     };
 
     options.main_file = std::path::absolute(main).ok().map(Arc::from);
+    options.folder = std::path::absolute(dir).ok().map(Arc::from);
 
     // Even if the main file is elsewhere, Salt looks for its includes in the folder.
     let main = dir.join(role);

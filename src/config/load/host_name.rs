@@ -3,8 +3,12 @@
 
 use std::net::IpAddr;
 
+use dns_lookup::AddrInfoHints;
+
 use crate::runtime::text;
 
+/// The same on Linux, macOS, the BSDs and Windows.
+const AI_CANONNAME: i32 = 2;
 const HOSTS_FILE: &str =
     if cfg!(windows) { r"C:\Windows\System32\drivers\etc\hosts" } else { "/etc/hosts" };
 /// Prefixes of the names that every host has, and that so identify none.
@@ -23,9 +27,32 @@ struct Host {
     addresses: Vec<IpAddr>,
 }
 
+/// The name that the system has for itself.
+pub(crate) fn host_name() -> String {
+    dns_lookup::get_hostname().unwrap_or_else(|_| "localhost".into())
+}
+
+/// What the resolver says about a host name.
+pub(crate) struct HostNames {
+    pub(crate) canonical: String,
+    pub(crate) addresses: Vec<IpAddr>,
+}
+
+impl HostNames {
+    /// Blocks.
+    pub(crate) fn of(name: &str) -> Self {
+        let hints = AddrInfoHints { flags: AI_CANONNAME, ..AddrInfoHints::default() };
+        let found = dns_lookup::getaddrinfo(Some(name), None, Some(hints));
+        let found: Vec<_> = found.into_iter().flatten().flatten().collect();
+        let canonical = found.iter().find_map(|info| info.canonname.clone());
+        let addresses = found.iter().map(|info| info.sockaddr.ip()).collect();
+        Self { canonical: canonical.unwrap_or_else(|| name.into()), addresses }
+    }
+}
+
 /// Asks the system's resolver, and so blocks.
 pub(super) fn detect() -> String {
-    let name = gethostname::gethostname().to_string_lossy().into_owned();
+    let name = host_name();
     let address = dns_lookup::lookup_host(&name).ok().and_then(|mut found| found.next());
     let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
     let read = |file| text::read_lossy(file).unwrap_or_default();

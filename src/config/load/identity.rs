@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use salt_proto::{MinionId, Value};
 
+use super::location::Location;
 use super::paths::Root;
 use super::{files, host_name, read};
 use crate::config::error::Cause;
@@ -29,7 +30,7 @@ pub(super) fn master_id(options: &Options, root: &Root) -> Result<String, Config
 pub(super) fn minion_id(
     options: &Options,
     root: &Root,
-    dir: &Path,
+    Location { dir, is_read_only, .. }: &Location,
 ) -> Result<MinionId, ConfigError> {
     let files = [root.resolve(ID_FILE), dir.join("minion_id")];
     if let Some(id) = configured(options)? {
@@ -40,6 +41,7 @@ pub(super) fn minion_id(
     let id = detected(options)?;
     // Saved, so that renaming the host does not rename the minion.
     if caches(options)?
+        && !is_read_only
         && let Some(file) = files.iter().find(|file| file.parent().is_some_and(Path::is_dir))
         && let Err(error) = fs::write(file, id.as_str())
     {

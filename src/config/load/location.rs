@@ -9,6 +9,7 @@ pub(super) struct Location {
     pub(super) dir: PathBuf,
     pub(super) role: &'static str,
     pub(super) main: PathBuf,
+    pub(super) is_read_only: bool,
 }
 
 impl Location {
@@ -28,7 +29,7 @@ impl Location {
         let dir = moved(dir, "SALT_CONFIG_DIR").unwrap_or_else(|| dir.to_owned());
         let main = moved(&dir, &format!("SALT_{}_CONFIG", role.to_uppercase()));
         let main = main.filter(|file| file.is_file()).unwrap_or_else(|| dir.join(role));
-        Self { dir, role, main }
+        Self { dir, role, main, is_read_only: false }
     }
 }
 

@@ -1,6 +1,6 @@
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use salt_proto::{Map, MinionId};
+use salt_proto::{Map, MinionId, Value};
 
 use super::location::Location;
 use super::paths::{self, Root};
@@ -20,15 +20,65 @@ impl MinionConfig {
         Self::from_options(files::load(&location)?, &location)
     }
 
+    /// As [`load`](Self::load), but an id that has to be detected is not saved.
+    pub fn load_read_only(dir: impl AsRef<Path>) -> Result<Self, ConfigError> {
+        let location = Location { is_read_only: true, ..Location::of(dir.as_ref(), "minion") };
+        Self::from_options(files::load(&location)?, &location)
+    }
+
     pub(super) fn from_options(options: Options, location: &Location) -> Result<Self, ConfigError> {
         let loaded = Self::read(&options, location);
         let config = loaded.map_err(|error| options.with_later_refusals(error, Part::Minion))?;
+        let options = Options { loaded_grains: config.grains.clone().into(), ..options };
         Ok(Self { options, ..config })
+    }
+
+    /// The folder that this was loaded from, if it was.
+    pub(crate) fn folder(&self) -> Option<&Path> {
+        self.options.folder.as_deref()
+    }
+
+    /// The `grains` file, which need not exist, if this was loaded from files.
+    pub(crate) fn grains_file(&self) -> Option<PathBuf> {
+        Some(self.options.main_file()?.with_file_name("grains"))
+    }
+
+    /// The options as the files have them now, below those that were set in code. Blocks.
+    pub(crate) fn reload_options(&self) -> Result<Options, ConfigError> {
+        let mut options = self.options.clone();
+        if let Some((dir, main)) = self.folder().zip(self.options.main_file()) {
+            let now = files::load(&Location {
+                dir: dir.into(),
+                role: "minion",
+                main: main.into(),
+                is_read_only: true,
+            })?;
+            options.entries.retain(|_, entry| entry.file.is_none());
+            for (name, entry) in now.entries {
+                options.entries.entry(name).or_insert(entry);
+            }
+        }
+        Ok(options)
+    }
+
+    /// The fixed grains as the `grains` file and these options have them now, below those that
+    /// were set in code. Blocks.
+    pub(crate) fn reload_grains(&self, options: &Options) -> Result<Map, ConfigError> {
+        let Some(file) = self.grains_file() else { return Ok(self.grains.clone()) };
+        let mut now = grains(options, &file)?;
+        now.extend(self.grains_set_in_code());
+        Ok(now)
+    }
+
+    pub(crate) fn grains_set_in_code(&self) -> impl Iterator<Item = (Value, Value)> {
+        let loaded = |name: &Value| self.options.loaded_grains.get(name.as_str()?);
+        let changed = self.grains.iter().filter(move |(name, value)| loaded(name) != Some(value));
+        changed.map(|(name, value)| (name.clone(), value.clone()))
     }
 
     fn read(options: &Options, location: &Location) -> Result<Self, ConfigError> {
         let (root, mut faults) = (Root::of(options)?, Faults::default());
-        let id = match faults.note(identity::minion_id(options, &root, &location.dir)) {
+        let id = match faults.note(identity::minion_id(options, &root, location)) {
             Some(id) => id,
             // Never used: it only lets the other options be checked.
             None => MinionId::new("unknown").map_err(|error| options.invalid("id", error))?,
@@ -65,8 +115,14 @@ impl MinionConfig {
     }
 }
 
+/// The grains in a file, which may be absent. Blocks.
+pub(crate) fn read_grains(file: &Path) -> Result<Map, ConfigError> {
+    let grains = if files::is_absent(file) { Map::new() } else { files::read_map(file)? };
+    Ok(grains.into_iter().map(|(name, value)| (name, spelling::forget(value))).collect())
+}
+
 fn grains(options: &Options, file: &Path) -> Result<Map, ConfigError> {
-    let mut grains = if files::is_absent(file) { Map::new() } else { files::read_map(file)? };
+    let mut grains = read_grains(file)?;
     let configured = options.read("grains", |value| value.as_map().cloned().ok_or("a map"))?;
     grains.extend(configured.unwrap_or_default());
     Ok(grains.into_iter().map(|(name, value)| (name, spelling::forget(value))).collect())

@@ -13,3 +13,5 @@ mod section;
 mod syndic;
 
 pub(crate) use files::expand_wildcards;
+pub(crate) use host_name::{HostNames, host_name};
+pub(crate) use minion::read_grains;

@@ -29,6 +29,13 @@ impl Root {
     }
 }
 
+impl Options {
+    /// A path option such as `pidfile`, or its `default`, put below `root_dir` as Salt puts it.
+    pub fn path(&self, name: &str, default: &str) -> Result<PathBuf, ConfigError> {
+        Ok(Root::of(self)?.resolve(written(self, name)?.as_deref().unwrap_or(default)))
+    }
+}
+
 /// A path option as written. Empty means unset.
 pub(super) fn written(options: &Options, name: &str) -> Result<Option<String>, ConfigError> {
     Ok(options.read(name, |value| read::optional_text(value).map_err(|_| "a path"))?.flatten())

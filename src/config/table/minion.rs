@@ -24,11 +24,12 @@ pub(super) const ROWS: &[Row] = &[
         syndic_master_port syndic_finger"),
     implemented(Minion, "
         enable_legacy_startup_events grains_blacklist grains_deep_merge multifunc_ordered
-        random_startup_delay syndic_event_forward_timeout"),
+        random_startup_delay syndic_event_forward_timeout disable_modules whitelist_modules
+        cmd_blacklist_glob cmd_whitelist_glob cmd_max_output test mine_functions mine_enabled
+        mine_interval schedule startup_states beacons grains_refresh_every grains_refresh_pre_exec
+        start_event_grains"),
     error(Minion, "fips_mode", Set, NO_FIPS),
     error(Minion, "id_function", NoId, NO_ID_FUNCTION),
-    error(Minion, "disable_modules whitelist_modules whitelist_state_modules cmd_blacklist_glob cmd_whitelist_glob",
-        Set, "every registered function would run; register only those that are allowed"),
     error(Minion, "sudo_user", Set, "functions would run as the process's own user"),
     error(Minion, "module_executors", Not(&["direct_call"]), "functions would be called directly"),
     error(Minion, "pass_to_ext_pillars", Set, "the master would compile pillar without these values"),
@@ -37,14 +38,12 @@ pub(super) const ROWS: &[Row] = &[
     warning(Minion, "user", OtherUser, SAME_USER),
     warning(Minion, "open_mode", Set, "the master's key is always checked"),
     warning(Minion, "disable_aes_with_tls", Set, ALWAYS_AES),
-    warning(Minion, "test", Set, "functions are not told to make a dry run"),
     warning(Minion, "source_interface_name source_address source_ret_port source_publish_port", Set,
         "the system picks the source address and port"),
-    warning(Minion, "startup_states schedule beacons engines reactor mine_functions return ext_job_cache discovery",
-        Set, NO_PYTHON),
-    warning(Minion, "grains_refresh_every grains_refresh_pre_exec", Set,
-        "grains are collected once; the application changes them with `set_grains`"),
-    warning(Minion, "start_event_grains", Set, "the start event carries no grains"),
+    warning(Minion, "engines reactor return schedule_returner ext_job_cache discovery", Set, NO_PYTHON),
+    warning(Minion, "mine_return_job", Set, "an update of the mine is not recorded as a job"),
+    warning(Minion, "beacons_before_connect scheduler_before_connect", Set,
+        "beacons and the schedule start once a master has sent the pillar"),
     warning(Minion, "ping_interval", Set, "no ping event is sent; `master_alive_interval` checks the link"),
     warning(Minion, "cache_jobs", Set, "returns are not kept once a master has them"),
     warning(Minion, "minion_memory_headroom minion_memory_max", Set,

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use salt_proto::MinionId;
+use salt_transport::lock::Mutex;
 use tokio::time::Instant;
 
 use crate::keys::Keys;

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use ctutils::CtEq;
 use salt_proto::{Map, MinionId, Value};
-use subtle::ConstantTimeEq;
+use salt_transport::lock::Mutex;
 use tracing::warn;
 use zeroize::Zeroizing;
 

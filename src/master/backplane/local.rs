@@ -36,7 +36,7 @@ pub(super) struct Local {
     /// so that many removals cost one rotation.
     is_compromised: AtomicBool,
     /// When a key was last revoked, until a request of `salt-key` is attributed to that.
-    last_revocation: parking_lot::Mutex<Option<Instant>>,
+    last_revocation: salt_transport::lock::Mutex<Option<Instant>>,
     /// Held while a request of `salt-key` is being dealt with.
     drop_file: Mutex<()>,
     /// Held while a minion's resources change, so that two minions cannot take the same id.

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use salt_proto::{Jid, MinionId};
+use salt_transport::lock::Mutex;
 use tokio::sync::watch;
 
 use super::Held;

@@ -4,9 +4,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use parking_lot::{Mutex, MutexGuard};
 use salt_crypto::{MinionCache, PublicKey};
 use salt_proto::MinionId;
+use salt_transport::lock::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
 use super::MinionData;

@@ -1,6 +1,7 @@
 //! One job, and what it sends to its master.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use salt_proto::commands::FireEvents;
 use salt_proto::{Calls, Excerpt, Map, Publication, Value};
@@ -14,21 +15,65 @@ pub(super) struct Job {
     pub(super) publication: Publication,
     pub(super) uplink: Arc<Uplink>,
     pub(super) cancel: CancellationToken,
+    /// Cancelled when the minion stops, which cancels the job too.
+    pub(super) stopping: CancellationToken,
+    pub(super) progress_reports: AtomicU64,
+}
+
+/// Who asked for a call. Some of Salt's defaults and restrictions depend on it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::minion) enum Origin {
+    Master,
+    Schedule,
+    /// The arguments of a job, such as those of `mine.send`.
+    Argument,
+    /// The setting `mine_functions`.
+    Mine,
+    /// The application.
+    Code,
+}
+
+impl Origin {
+    /// Whether the call is a job of its own.
+    pub(in crate::minion) fn is_job(self) -> bool {
+        matches!(self, Self::Master | Self::Schedule)
+    }
 }
 
 /// The result of one of a job's calls.
+#[derive(Clone)]
 pub(super) struct Outcome {
     pub(super) value: Value,
     pub(super) retcode: i64,
+    pub(super) outputter: Option<String>,
 }
 
 impl Outcome {
     pub(super) fn failed(message: impl Into<Value>) -> Self {
-        Self { value: message.into(), retcode: 1 }
+        Self { value: message.into(), retcode: 1, outputter: None }
     }
 }
 
 impl Job {
+    pub(super) fn new(
+        publication: Publication,
+        uplink: &Arc<Uplink>,
+        stopping: &CancellationToken,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            publication,
+            uplink: Arc::clone(uplink),
+            cancel: stopping.child_token(),
+            stopping: stopping.clone(),
+            progress_reports: AtomicU64::default(),
+        })
+    }
+
+    /// Whether it calls a function whose name `is_wanted`.
+    pub(super) fn calls(&self, is_wanted: impl Fn(&str) -> bool) -> bool {
+        self.publication.calls.as_slice().iter().any(|call| is_wanted(&call.function))
+    }
+
     /// Tells the master that the job has begun, as `salt --start-event` asks.
     pub(super) fn fire_start_event(&self) {
         let Publication { jid, target, calls, fields, .. } = &self.publication;
@@ -48,14 +93,21 @@ impl Job {
     }
 
     pub(super) fn send_return(&self, outcomes: impl Iterator<Item = Outcome>, is_transient: bool) {
-        let Publication { jid, calls, fields, .. } = &self.publication;
+        let Publication { jid, calls, .. } = &self.publication;
+        self.uplink.outbox.push_return(jid, &calls.fun(), self.return_of(outcomes), is_transient);
+    }
+
+    /// The fields of the return, but for `jid` and `fun`.
+    pub(super) fn return_of(&self, outcomes: impl Iterator<Item = Outcome>) -> Map {
+        let Publication { calls, fields, .. } = &self.publication;
         if let Some(names) = fields.get("ret").and_then(Value::as_str).filter(|it| !it.is_empty()) {
             let returners = Excerpt::of(names);
             warn!(%returners, "this minion has no returners, so only the master gets the return");
         }
-        let (values, retcodes): (Vec<_>, Vec<_>) =
-            outcomes.take(calls.as_slice().len()).map(|it| (it.value, it.retcode)).unzip();
-        let is_ordered = self.uplink.session.profile().multifunc_ordered;
+        let outcomes = outcomes.take(calls.as_slice().len());
+        let (values, retcodes, mut outputters): (Vec<_>, Vec<_>, Vec<_>) =
+            outcomes.map(|it| (it.value, it.retcode, it.outputter)).collect();
+        let is_ordered = self.uplink.session.profile().settings.multifunc_ordered;
         let shaped = |mut in_order: Vec<Value>| match calls {
             Calls::One(_) => in_order.pop().unwrap_or_default(),
             Calls::Several(_) if is_ordered => Value::List(in_order),
@@ -73,7 +125,10 @@ impl Job {
             .with("retcode", shaped(retcodes.iter().map(|&code| code.into()).collect()))
             .with("success", shaped(retcodes.iter().map(|&code| (code == 0).into()).collect()));
         load.extend(echoed(fields));
-        self.uplink.outbox.push_return(jid, &calls.fun(), load, is_transient);
+        if let (Calls::One(_), Some(outputter)) = (calls, outputters.pop().flatten()) {
+            load.insert("out", outputter);
+        }
+        load
     }
 
     pub(super) fn describe(&self) -> Map {

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
-use salt_proto::{Jid, Map, Value};
+use salt_proto::{Jid, Map};
+use salt_transport::lock::Mutex;
 
 use super::job::Job;
 use crate::minion::uplink::Uplink;
@@ -42,8 +42,8 @@ impl Registry {
         self.find(jid).map(|job| job.describe()).or_else(undelivered).unwrap_or_default()
     }
 
-    pub(super) fn describe_all(&self) -> Value {
-        self.jobs.lock().values().filter_map(Weak::upgrade).map(|job| job.describe()).collect()
+    pub(super) fn all(&self) -> Vec<Arc<Job>> {
+        self.jobs.lock().values().filter_map(Weak::upgrade).collect()
     }
 
     pub(super) fn kill(&self, jid: &str) -> bool {

@@ -21,7 +21,8 @@ const REMINDER_INTERVAL: Duration = Duration::from_secs(300);
 
 pub(in crate::minion) fn start(core: &Arc<Core>) {
     let group_size = if core.fails_over() { core.uplinks.len() } else { 1 };
-    let first_attempt = core.started + core.profile.random_startup_delay.mul_f64(fastrand::f64());
+    let first_attempt =
+        core.started + core.profile.settings.random_startup_delay.mul_f64(fastrand::f64());
     for group in core.uplinks.chunks(group_size) {
         let candidates =
             group.iter().map(|uplink| Candidate::new(core, uplink, first_attempt)).collect();

@@ -3,14 +3,16 @@
 use std::convert::Infallible;
 use std::future::pending;
 
+use salt_proto::Map;
+use salt_proto::commands::FireEvents;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
-use crate::minion::Session;
 use crate::minion::core::Core;
 use crate::minion::pacing::Pacing;
 use crate::minion::uplink::Uplink;
+use crate::minion::{CallError, Session};
 
 /// A busy master may miss one check, or two.
 const MISSED_CHECKS: usize = 3;
@@ -63,21 +65,22 @@ pub(super) async fn announce(
     uplink.outbox.retry_now();
     let mut grains = core.profile.grains.subscribe();
     if !has_fresh_pillar || !uplink.has_current_grains() {
-        Box::pin(send_grains(uplink)).await;
+        Box::pin(retry(uplink, || uplink.refresh_pillar())).await;
     }
     Box::pin(fire_start_events(core, &uplink.session)).await;
     uplink.report_connected();
     while grains.changed().await.is_ok() {
-        if !uplink.has_current_grains() {
-            Box::pin(send_grains(uplink)).await;
-        }
+        Box::pin(retry(uplink, || uplink.send_changed_grains())).await;
     }
     pending().await
 }
 
-async fn send_grains(uplink: &Uplink) {
+async fn retry<F: Future<Output = Result<(), CallError>>>(
+    uplink: &Uplink,
+    request: impl Fn() -> F,
+) {
     let mut pacing = Pacing::new(uplink.session.profile());
-    while let Err(error) = uplink.refresh_pillar().await {
+    while let Err(error) = request().await {
         warn!("{error}");
         sleep(pacing.pause(error.sign_in())).await;
     }
@@ -87,9 +90,14 @@ async fn fire_start_events(core: &Core, session: &Session) {
     let (role, title) =
         if core.jobs.relay.is_some() { ("syndic", "Syndic") } else { ("minion", "Minion") };
     let id = session.id();
-    let legacy = core.fires_legacy_start_event.then(|| format!("{role}_start"));
+    let legacy = core.profile.settings.fires_legacy_start_event.then(|| format!("{role}_start"));
+    let (grains, names) = (core.profile.grains(), &core.profile.settings.start_event_grains);
+    let shown: Map =
+        names.iter().filter_map(|name| Some((name.as_str(), grains.get(name)?.clone()))).collect();
     for tag in legacy.into_iter().chain([format!("salt/{role}/{id}/start")]) {
-        if let Err(error) = session.fire_event(&tag, &format!("{title} {id} started")).await {
+        let mut event = FireEvents::one(tag, format!("{title} {id} started"));
+        event.fields.extend((!names.is_empty()).then(|| ("grains", shown.clone())));
+        if let Err(error) = session.call(event).await {
             warn!("{error}");
         }
     }

@@ -32,7 +32,7 @@ const FULL: &str = "the outbox is full: see outbox_max_messages and outbox_max_b
 pub(super) struct Outbox {
     session: Session,
     spool: Option<Arc<Spool>>,
-    queue: parking_lot::Mutex<Queue>,
+    queue: salt_transport::lock::Mutex<Queue>,
     /// Wakes whoever waits for the queue to reach some state.
     changed: Notify,
     /// Those who wait for capacity line up here, so that a change wakes only the first.
@@ -95,6 +95,19 @@ impl Outbox {
         match message {
             Ok(message) => self.push(Message { is_transient, ..message }, None),
             Err(error) => self.report_loss(Some(jid), error),
+        }
+    }
+
+    /// Adds the return of a job that did not wait for capacity, or gives it up if there is none.
+    #[cfg(feature = "schedule")]
+    pub(super) fn push_return_if_capacity(&self, jid: &Jid, fun: &Value, fields: Map) {
+        let is_full = self.queue.lock().is_full(self.session.config(), false);
+        match is_full {
+            true => self.report_loss(
+                Some(jid),
+                self.session.error("_return", CallErrorKind::Abandoned, FULL),
+            ),
+            false => self.push_return(jid, fun, fields, false),
         }
     }
 

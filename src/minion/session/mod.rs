@@ -18,6 +18,7 @@ use serde::de::DeserializeOwned;
 
 pub(super) use self::channel::{Channel, Grant, MAX_PUBLISH_KEYS, SignInState};
 pub(super) use self::exchange::Exchange;
+use super::grains::Sources;
 use super::profile::{Extras, Profile};
 use super::{CallError, CallErrorKind, MinionEvent, SignInError, StartError};
 use crate::config::{MasterAddress, MinionConfig};
@@ -67,7 +68,9 @@ impl Session {
 
     async fn connect_as(config: MinionConfig, key: Option<PrivateKey>) -> Result<Self, StartError> {
         let events = Arc::new(Bus::new(MinionEvent::Missed));
-        let profile = Profile::load(config, Extras { key, ..Extras::default() }, events).await?;
+        // Collecting grains runs programs and asks the resolver, and most requests need none.
+        let grains = Sources { is_lazy: config.autosign_grains.is_empty(), ..Sources::default() };
+        let profile = Profile::load(config, Extras { key, grains, ..Extras::default() }, events).await?;
         let mut failure = profile.config.options.invalid("master", "at least one master").into();
         for session in Self::for_each_master(&profile) {
             match session.channel.sign_in().await {
@@ -161,12 +164,18 @@ impl Session {
 
     /// Sends the grains, and gives this minion's pillar, fetched afresh. Dropping the future is safe.
     pub async fn pillar<T: DeserializeOwned>(&self) -> Result<T, CallError> {
+        self.profile().grains.complete().await;
+        let pillar =
+            self.call_packed(PillarRequest::NAME, self.pack(self.pillar_request())?).await?;
+        self.decode(PillarRequest::NAME, Layout::Flat, pillar)
+    }
+
+    pub(super) fn pillar_request(&self) -> PillarRequest {
         let mut request = PillarRequest::default();
         request.grains = Map::clone(&self.profile().grains());
         request.saltenv.clone_from(&self.config().saltenv);
         request.pillarenv.clone_from(&self.config().pillarenv);
-        let pillar = self.call_packed(PillarRequest::NAME, self.pack(request)?).await?;
-        self.decode(PillarRequest::NAME, Layout::Flat, pillar)
+        request
     }
 
     /// Puts an event on the master's bus. If the future is dropped, it may still get there.

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use parking_lot::Mutex;
 use salt_proto::{Envelope, Load, Map, Transport, Value, msgpack};
+use salt_transport::lock::Mutex;
 use salt_transport::memory::Network;
 use salt_transport::{
     Audience, Backoff, Capacity, Endpoint, Incoming, LinkOptions, Publisher, RequestClient,

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::{join_all, select_all};
-use parking_lot::Mutex;
 use salt_proto::{MinionId, Transport};
+use salt_transport::lock::Mutex;
 use salt_transport::{
     Audience, Backoff, Capacity, Endpoint, Error, LinkOptions, Listener, PublishTunnel, Publisher,
     RequestClient, Subscriber, SubscriberEvent, SubscriberIdentity, Topics,

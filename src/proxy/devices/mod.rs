@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use parking_lot::Mutex;
 use salt_proto::{Map, MinionId};
+use salt_transport::lock::Mutex;
 
 use crate::Minion;
 use crate::config::MinionConfig;
@@ -89,8 +89,13 @@ impl DeviceHost {
     fn builder(&self, id: MinionId) -> MinionBuilder {
         let Inner { config, links, .. } = &*self.0;
         let key_dir = config.pki_dir.as_ref().map(|pki| pki.join("devices").join(id.as_str()));
+        let grains_file =
+            config.folder().map(|dir| dir.join("proxy.d").join(id.as_str()).join("grains"));
         let builder = Minion::builder(MinionConfig { id, ..config.clone() });
-        let builder = builder.share_links(links).grains(Map::new());
+        let mut builder = builder.share_links(links).grains(Map::new());
+        if let Some(file) = grains_file {
+            builder = builder.grains_file(file);
+        }
         match key_dir {
             Some(key_dir) => builder.key_dir(key_dir),
             None => builder,

@@ -1,8 +1,8 @@
 //! Sending the jobs of the master above on to the minions below.
 
 use hashlink::LruCache;
-use parking_lot::Mutex;
 use salt_proto::{Jid, Publication, Value};
+use salt_transport::lock::Mutex;
 use tracing::debug;
 
 use crate::access::{Blacklist, EXECUTOR_FIELDS, Rules};

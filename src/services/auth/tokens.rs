@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 use std::{fmt, fs};
 
-use parking_lot::Mutex;
 use salt_crypto::SymmetricKey;
 use salt_proto::{Map, Value, msgpack};
+use salt_transport::lock::Mutex;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 

@@ -6,7 +6,7 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 
 /// A bounded cache with a lock for each key, so that when a whole fleet asks for the same value at
 /// once, it is computed only once.
-pub(super) struct Slots<K, V>(parking_lot::Mutex<LruCache<K, Arc<Mutex<Option<V>>>>>);
+pub(super) struct Slots<K, V>(salt_transport::lock::Mutex<LruCache<K, Arc<Mutex<Option<V>>>>>);
 
 impl<K: Eq + Hash, V> Slots<K, V> {
     pub(super) fn new(capacity: usize) -> Self {

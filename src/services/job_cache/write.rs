@@ -8,10 +8,10 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use hashlink::LruCache;
-use parking_lot::Mutex;
 use salt_proto::commands::PackedReturn;
 use salt_proto::msgpack::Style;
 use salt_proto::{Jid, Map, MinionId, PackedMap, Value};
+use salt_transport::lock::Mutex;
 use tokio::sync::watch;
 
 use super::layout::{END_TIME_FILE, FILE_MODE, JID_FILE, LOAD_FILE, Layout, MINIONS_FILE};

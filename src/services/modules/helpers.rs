@@ -6,8 +6,8 @@ use std::pin::pin;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use salt_proto::{Excerpt, Map, MinionId, Value};
+use salt_transport::lock::Mutex;
 use salt_transport::meter::Held;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::Semaphore;

@@ -21,6 +21,7 @@ use tokio_util::task::TaskTracker;
 
 use super::channel::{Channel, Message};
 use super::log;
+use crate::runtime::accounts::corrected_environment;
 use crate::runtime::tasks::blocking;
 use crate::services::SaltRelease;
 use crate::{Failure, Pool};
@@ -145,8 +146,9 @@ impl Python {
         let start = "import sys; sys.path = [it for it in sys.path if it]";
         let mut command = Command::new(&self.program);
         command.args(["-c", &format!("{start}; exec(sys.stdin.buffer.read({}))", BOOT.len())]);
+        command.env_remove("NOTIFY_SOCKET");
         command.current_dir("/").stdin(theirs).stdout(Stdio::null()).stderr(their_errors);
-        let mut child = blocking(move || command.spawn()).await?;
+        let mut child = blocking(move || command.envs(corrected_environment()).spawn()).await?;
 
         // Tokio's own way of waiting for a child may install a signal handler.
         let ended = CancellationToken::new();

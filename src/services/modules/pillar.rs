@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use parking_lot::Mutex;
 use salt_proto::commands::{MasterTops, PillarRequest};
 use salt_proto::{Excerpt, Map, MinionId, Value};
+use salt_transport::lock::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::files::is_environment;
@@ -74,11 +74,8 @@ impl Pillar {
             return Ok(native.logged(&minion).into_pillar());
         };
         self.counts.add(true);
-        // With an odd value, a minion can stop the engine before it has checked the file's grains.
-        let is_steered =
-            native.errors.iter().any(|it| it.kind() == Kind::Unsupported && !it.is_named);
         self.fetched.cancelled().await;
-        Ok(ask_salt(helpers, &minion, request, is_steered).await.unwrap_or_else(|error| {
+        Ok(ask_salt(helpers, &minion, request, &native.errors).await.unwrap_or_else(|error| {
             tracing::warn!(%minion, "pillar error: {error}");
             Map::new().with(
                 PillarRequest::ERRORS,
@@ -98,20 +95,11 @@ impl Pillar {
         is_set(ext) && is_allowed
     }
 
-    /// Salt would follow the grain, the link or the loop that the engine has refused.
     fn is_for_salt(&self, errors: &[PillarError]) -> bool {
-        if errors.iter().any(|error| !matches!(error.kind(), Kind::Unsupported | Kind::Invalid)) {
-            return false;
-        }
-        if let Some(option) = self.always_for {
-            self.log_once(format!("The option `{option}` is set"));
-            return true;
-        }
-        let is_unsupported = |error: &&PillarError| error.kind() == Kind::Unsupported;
-        for error in errors.iter().filter(is_unsupported) {
-            self.log_once(error.to_string());
-        }
-        errors.iter().any(|error| is_unsupported(&error))
+        let reasons = reasons_for_salt(self.always_for, errors);
+        let is_for_salt = !reasons.is_empty();
+        reasons.into_iter().for_each(|reason| self.log_once(reason));
+        is_for_salt
     }
 
     fn log_once(&self, cause: String) {
@@ -123,12 +111,31 @@ impl Pillar {
     }
 }
 
-async fn ask_salt(
+/// Why a pillar with these errors goes to Salt. Empty if it does not.
+pub(super) fn reasons_for_salt(always_for: Option<&str>, errors: &[PillarError]) -> Vec<String> {
+    // Salt would follow the grain, the link or the loop that the engine has refused.
+    if errors.iter().any(|error| !matches!(error.kind(), Kind::Unsupported | Kind::Invalid)) {
+        return Vec::new();
+    }
+    match always_for {
+        Some(option) => vec![format!("The option `{option}` is set")],
+        None => errors
+            .iter()
+            .filter(|it| it.kind() == Kind::Unsupported)
+            .map(ToString::to_string)
+            .collect(),
+    }
+}
+
+/// `errors` are those of [`PillarFiles`] for the same request.
+pub(super) async fn ask_salt(
     helpers: &Helpers,
     minion: &MinionId,
     request: PillarRequest,
-    strict: bool,
+    errors: &[PillarError],
 ) -> Result<Map, Failure> {
+    // With an odd value, a minion can stop the engine before it has checked the file's grains.
+    let strict = errors.iter().any(|it| it.kind() == Kind::Unsupported && !it.is_named);
     let mut environments = [&request.saltenv, &request.pillarenv].into_iter().flatten();
     if let Some(name) = environments.find(|name| !name.is_empty() && !is_environment(name)) {
         return Err(format!("{} cannot be the name of an environment", Excerpt::of(name)).into());

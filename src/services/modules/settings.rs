@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use salt_proto::{Map, Value};
 
-use crate::Master;
 use crate::config::{ConfigError, MasterConfig, Options, is_set, texts};
+use crate::master::Ports;
 use crate::services::{PillarFiles, SaltRelease};
 
 /// With any of these set, only Salt can compile a pillar.
@@ -135,8 +135,13 @@ fn seconds(options: &Options, name: &str, default: Duration) -> Result<Duration,
 }
 
 /// The options for Salt: those that the master has loaded, and the final values of a few.
-pub(super) fn options_for_salt(master: &Master, main_file: &Path, back_ends: &[String]) -> Value {
-    let (config, text) = (master.config(), |path: &Path| path.to_string_lossy().into_owned());
+pub(super) fn options_for_salt(
+    config: &MasterConfig,
+    ports: &[Ports],
+    main_file: &Path,
+    back_ends: &[String],
+) -> Value {
+    let text = |path: &Path| path.to_string_lossy().into_owned();
     let mut written =
         config.options.to_map().with("conf_file", text(main_file)).with("id", &*config.id);
     written.insert("fileserver_backend", back_ends.to_vec());
@@ -152,7 +157,7 @@ pub(super) fn options_for_salt(master: &Master, main_file: &Path, back_ends: &[S
         let path = path.as_ref().and_then(|path| std::path::absolute(path).ok());
         in_use.extend(path.map(|path| (name, text(&path))));
     }
-    if let Some(ports) = master.ports().first() {
+    if let Some(ports) = ports.first() {
         in_use.extend([
             ("ret_port", ports.requests.port()),
             ("publish_port", ports.publishes.port()),

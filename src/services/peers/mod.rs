@@ -3,9 +3,9 @@ mod results;
 use std::fmt;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use salt_proto::commands::{GetPeerReturns, PeerJob, PeerPublish, PeerRun, RevokeKey};
 use salt_proto::{Call, Calls, Excerpt, MinionId, Target, Value};
+use salt_transport::lock::Mutex;
 use serde::Serialize;
 
 use self::results::Results;

@@ -6,10 +6,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use crate::config::expand_wildcards;
+use crate::runtime::programs;
 
-/// Where Salt's own packages, distributions and `pip` put `salt`. A service's `PATH` may lack them.
-pub(super) const USUAL_FOLDERS: [&str; 4] =
-    ["/opt/saltstack/salt", "/opt/salt", "/usr/local/bin", "/usr/bin"];
 /// The file in which Salt keeps its version, below the prefix of a Python installation.
 const VERSION_FILE: &str = "lib*/python3*/*-packages/salt/_version.txt";
 /// Longer than any `#!` line that the system follows.
@@ -17,9 +15,7 @@ const MAX_FIRST_LINE: u64 = 512;
 
 /// The first `salt` on `path`, or else in one of `usual_folders`. Blocks.
 pub(super) fn command(path: &OsStr, usual_folders: &[&str]) -> Option<PathBuf> {
-    let folders = std::env::split_paths(path).chain(usual_folders.iter().map(PathBuf::from));
-    let mut commands = folders.filter(|folder| folder.is_absolute()).map(|dir| dir.join("salt"));
-    commands.find(|command| command.is_file())
+    programs::find_on("salt", path, usual_folders)
 }
 
 /// The version of the Salt that a command runs, such as `3006.29`. Blocks.

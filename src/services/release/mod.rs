@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use crate::config::{ConfigError, MasterConfig};
+use crate::runtime::programs::SALT_FOLDERS;
 
 /// The first 3006 release that puts a length before each event.
 const FIRST_3006_WITH_LENGTHS: u32 = 26;
@@ -62,7 +63,7 @@ impl Version {
 
     fn installed() -> Self {
         let path = std::env::var_os("PATH").unwrap_or_default();
-        let Some(command) = installed::command(&path, &installed::USUAL_FOLDERS) else {
+        let Some(command) = installed::command(&path, &SALT_FOLDERS) else {
             return Self::default();
         };
         let (version, command) = (installed::version(&command), command.display());
@@ -93,8 +94,7 @@ fn chosen_python(config: &MasterConfig) -> Result<Option<PathBuf>, ConfigError> 
 #[cfg(all(unix, feature = "python"))]
 pub(super) fn python(config: &MasterConfig) -> Result<Option<PathBuf>, ConfigError> {
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let of_salt =
-        || installed::python(&installed::command(&path, &installed::USUAL_FOLDERS)?, &path);
+    let of_salt = || installed::python(&installed::command(&path, &SALT_FOLDERS)?, &path);
     Ok(chosen_python(config)?.or_else(of_salt))
 }
 

@@ -124,7 +124,7 @@ pub(super) struct Files {
     cachedir: PathBuf,
     jobs: job_cache::Layout,
     /// Held while the index changes.
-    index: parking_lot::Mutex<()>,
+    index: salt_transport::lock::Mutex<()>,
 }
 
 impl Files {

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use hashlink::LruCache;
-use parking_lot::Mutex;
 use salt_proto::{BusEvent, Jid};
+use salt_transport::lock::Mutex;
 use tokio::time::timeout;
 use tracing::{Instrument, info_span, warn};
 

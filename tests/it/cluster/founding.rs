@@ -346,8 +346,8 @@ async fn bad_settings_are_named_and_secrets_are_not_shown() {
 
 #[tokio::test]
 #[ignore = "needs nats-server"]
-async fn the_keys_example_manages_a_folder_and_a_cluster_alike() {
-    let (example, nats) = (testkit::example("keys"), Nats::start("").await);
+async fn saltd_keys_manages_a_folder_and_a_cluster_alike() {
+    let nats = Nats::start("").await;
     let cluster = json!({"name": "prod", "servers": nats.url(), "secret": SECRET, "replicas": 1, "found": true});
     for options in [json!({}), json!({"nats_cluster": cluster})] {
         let (dir, spare) = (MasterDir::new(testkit::Transport::Tcp).with(options), scratch());
@@ -355,9 +355,7 @@ async fn the_keys_example_manages_a_folder_and_a_cluster_alike() {
         let master =
             Master::builder(MasterConfig::load(dir.path()).unwrap()).start().await.unwrap();
         let run = async |args: &[&str]| {
-            Process::spawn(Command::new(&example).arg("-c").arg(dir.path()).args(args))
-                .output()
-                .await
+            Process::spawn(testkit::saltd(&dir, &["keys"]).args(args)).output().await
         };
         let becomes = async |name, wanted| {
             eventually("the change", async || state(&master, name) == wanted).await

@@ -31,7 +31,7 @@ fn an_unsupported_option_stops_only_its_own_part() {
         assert_eq!(options.check(part).unwrap_err().option(), Some(name));
         options.set(name, ()).check(part).unwrap();
     }
-    for text in ["disable_modules: [cmd]", "pub_ret: false"] {
+    for text in ["sudo_user: ops", "pub_ret: false"] {
         assert!(minion(text).options.check(Part::Minion).is_err(), "{text}");
     }
 }

@@ -77,7 +77,7 @@ async fn several_functions_return_maps_and_a_fallback_takes_unknown_names() {
     assert_eq!(several.fields.get("retcode"), Some(&retcodes.into()));
 
     let listed = run(&master, job("sys.list_functions").arg("test").arg("co*")).await;
-    assert_eq!(listed.value, vec!["copy", "count", "test.ping"].into());
+    assert_eq!(listed.value, vec!["copy", "count", "test.ping", "test.version"].into());
 }
 
 #[tokio::test]

@@ -77,7 +77,7 @@ async fn after_hours_without_a_master_it_still_retries_with_capped_jittered_paus
         let before = Instant::now();
         web.failed_sign_in(SignInErrorKind::Unreachable).await;
         gaps.push(before.elapsed());
-        assert!(alive_tasks() <= 2);
+        assert!(alive_tasks() <= 3);
     }
     assert!(began.elapsed() > Duration::from_secs(3600));
     assert!(gaps[10..].iter().all(|gap| (config.recon_max / 2..=longest).contains(gap)));

@@ -222,3 +222,34 @@ pub(crate) fn stored_messages(cachedir: &std::path::Path) -> usize {
     let files = std::fs::read_dir(cachedir.join("sdk/web1/outbox")).into_iter().flatten().flatten();
     files.filter(|file| !file.file_name().to_string_lossy().starts_with('.')).count()
 }
+
+/// A minion with the standard functions, these further options, and this pillar.
+pub(crate) async fn standard(
+    options: &str,
+    pillar: &str,
+    more: impl FnOnce(MinionBuilder) -> MinionBuilder,
+) -> (Master, Subject) {
+    let pillar = yaml(pillar);
+    let master = master_builder(master_config(Transport::Tcp)).pillar(async move |_| Ok(pillar));
+    let master = master.start().await.unwrap();
+    let more = |builder: MinionBuilder| more(builder.standard_functions());
+    let mut subject = Subject::start_with(with_options(config(&master), options), more).await;
+    subject.connected().await;
+    (master, subject)
+}
+
+pub(crate) fn with_options(mut config: MinionConfig, options: &str) -> MinionConfig {
+    for (name, value) in yaml(options).into_map().unwrap() {
+        config.options.set(name.as_str().unwrap(), value);
+    }
+    config
+}
+
+pub(crate) fn yaml(text: &str) -> Value {
+    saltstack_sdk::config::parse_yaml(text).unwrap()
+}
+
+/// Arguments as they are typed.
+pub(crate) fn words(words: &[&str]) -> saltstack_sdk::Arguments {
+    saltstack_sdk::config::parse_arguments(words.iter().copied(), &[])
+}

@@ -14,15 +14,15 @@ async fn serves_a_stock_master_through_restarts(version: Version, transport: Tra
     let mut master = StockMaster::start(version, dir).await;
     minion.wait_for_line(CONNECTED).await;
 
-    let several = ["-I", "rack:7", "pillar.items,grains.items,test.ping", ",,"];
+    let several = ["-I", "rack:7", "pillar.raw,grains.items,test.ping", ",,"];
     let (ping, echo, several) = tokio::join!(
         master.salt(&["*", "test.ping"]),
-        master.salt(&["-G", "role:web", "test.echo", "žluť"]),
+        master.salt(&["-G", "role:web", "text.repeat", "žluť", "times=1"]),
         master.salt(&several),
     );
     assert_eq!(ping, json!({"web1": true}));
     assert_eq!(echo, json!({"web1": "žluť"}));
-    assert_eq!(several["web1"]["pillar.items"], json!({"rack": 7, "role": "web"}));
+    assert_eq!(several["web1"]["pillar.raw"], json!({"rack": 7, "role": "web"}));
     assert_eq!(several["web1"]["grains.items"]["id"], "web1");
     // The command gives the master the same time-out, so a shorter one fails on a busy machine.
     let sleep = master.salt(&["--timeout=5", "web1", "test.sleep", "length=9"]).await;
@@ -35,7 +35,10 @@ async fn serves_a_stock_master_through_restarts(version: Version, transport: Tra
     master.dir().write("pillar/site.sls", "rack: 8");
     master.restart().await;
     minion.wait_for_lines(CONNECTED, 2).await;
-    assert_eq!(master.salt(&["web1", "pillar.items"]).await, json!({"web1": {"rack": 8}}));
+    assert_eq!(
+        master.salt(&["web1", "pillar.items", "unmask=True"]).await,
+        json!({"web1": {"rack": 8}})
+    );
 
     assert!(minion.terminate().await.success());
     let minion = spawn_example("minimal_minion", &minion_dir);

@@ -1,7 +1,6 @@
 //! One day's work, with the same commands and the same expected results for either kind of master.
 
 use std::fs;
-use std::process::Command;
 
 use saltstack_sdk::Session;
 use saltstack_sdk::config::{MasterConfig, MinionConfig};
@@ -73,13 +72,13 @@ fn minion_dir(master: &MasterDir, id: &str, role: &str) -> MinionDir {
     dir
 }
 
-fn example(name: &str, dir: &MasterDir, args: &[&str]) -> Process {
-    Process::spawn(Command::new(testkit::example(name)).arg("-c").arg(dir.path()).args(args))
+fn saltd(command: &str, dir: &MasterDir, args: &[&str]) -> Process {
+    Process::spawn(testkit::saltd(dir, &[command]).args(args))
 }
 
 async fn work(version: Version, dir: &MasterDir, is_stock: bool) {
     let tools = &dir.tools(version);
-    let watcher = example("watch_events", dir, &[]);
+    let watcher = saltd("events", dir, &["-linfo"]);
     watcher.wait_for_line("watching").await;
     let minions = [minion_dir(dir, "ca", "ca"), minion_dir(dir, "web1", "web")];
     let spawn = || minions.clone().map(|dir| StockMinion::spawn(version, dir));
@@ -108,7 +107,7 @@ async fn work(version: Version, dir: &MasterDir, is_stock: bool) {
     tools.salt_key(&["-d", "ca"]).await;
     assert_eq!(tools.salt_key(&["-L"]).await["minions"], json!(["web1"]));
     eventually("web1 alone to answer", async || {
-        let output = example("run_job", dir, &["-t5", "*", "test.ping"]).output().await;
+        let output = saltd("run", dir, &["-t5", "*", "test.ping"]).output().await;
         output.stdout == "web1: true\n"
     })
     .await;
@@ -195,7 +194,7 @@ async fn mine(tools: &Tools) {
 }
 
 async fn operator(dir: &MasterDir, watcher: &Process) {
-    let run = async |args: &[&str]| example("run_job", dir, args).output().await;
+    let run = async |args: &[&str]| saltd("run", dir, args).output().await;
     let json = run(&["--json", "-T", "grain", "role:web", "test.arg", "1", "to=[ž]"])
         .await
         .success()

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use parking_lot::Mutex;
 use salt_crypto::PrivateKey;
 use salt_proto::{Jid, MinionId};
+use salt_transport::lock::Mutex;
 
 use super::data::{Data, SHARED_AT_ONCE};
 use super::heartbeat::Heartbeats;

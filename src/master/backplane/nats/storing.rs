@@ -9,10 +9,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::poll_immediate;
-use parking_lot::Mutex;
 use salt_proto::Publication;
 use salt_proto::commands::PackedReturn;
 use salt_transport::Backoff;
+use salt_transport::lock::Mutex;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, error, warn};

@@ -10,7 +10,7 @@ use std::time::Duration;
 use async_nats::Client;
 use async_nats::connection::State;
 use async_nats::jetstream::{self, Context};
-use parking_lot::Mutex;
+use salt_transport::lock::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::error::Error;

@@ -2,8 +2,8 @@ use std::fmt::Display;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use salt_transport::Backoff;
+use salt_transport::lock::Mutex;
 
 use crate::keys::KeyError;
 

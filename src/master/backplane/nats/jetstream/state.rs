@@ -11,8 +11,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
-use parking_lot::MutexGuard;
 use salt_proto::MinionId;
+use salt_transport::lock::MutexGuard;
 use tokio::sync::{Mutex, watch};
 
 use super::checkpoint::Revocation;
@@ -34,13 +34,13 @@ pub(crate) struct State {
     sealer: Arc<Sealer>,
     /// The sealed identity, as NATS held it when this member joined.
     identity: Bytes,
-    table: parking_lot::Mutex<Table>,
+    table: salt_transport::lock::Mutex<Table>,
     /// The last sequence number at which the table was complete.
     settled: watch::Sender<u64>,
     writing: Mutex<()>,
     timeout: Duration,
     cut_off: AtomicBool,
-    lag: parking_lot::Mutex<Lag>,
+    lag: salt_transport::lock::Mutex<Lag>,
 }
 
 #[derive(Default)]

@@ -15,8 +15,8 @@ use async_nats::jetstream::stream::{Config, RawMessageError, RawMessageErrorKind
 use async_nats::jetstream::{self, ErrorCode};
 use async_nats::{HeaderMap, HeaderName};
 use bytes::Bytes;
-use parking_lot::Mutex;
 use salt_proto::{Map, Value};
+use salt_transport::lock::Mutex;
 use tokio::time::Instant;
 
 use super::connect::check_version;

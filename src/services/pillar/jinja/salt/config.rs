@@ -13,7 +13,7 @@ use super::super::guard::Taint;
 use super::super::python::{Args, Flavor, Function, Key, Object, Optional, Value, string_method};
 use super::super::text::Text;
 use super::minion::{Minion, Table};
-use crate::config::{Options, parse_yaml};
+use crate::config::{Known, Options};
 
 /// The modules for which `config` has defaults of its own, such as `redis.port`.
 const WITH_DEFAULTS: &str = "aliases ca docker hosts ldap mongo poudriere redis solr test";
@@ -21,29 +21,8 @@ const DICT_METHODS: &str =
     "clear copy fromkeys items keys pop popitem setdefault to_dict update values";
 const FILE_SCHEMES: [&str; 7] = ["salt", "file", "http", "https", "ftp", "swift", "s3"];
 
-/// What is known of an option that Salt always has.
-#[derive(Clone)]
-enum Known {
-    Default(Data),
-    OnlyIfSet,
-    Never,
-}
-
-static SALT_OPTIONS: LazyLock<HashMap<String, Known>> = LazyLock::new(|| {
-    let table = parse_yaml(include_str!("options.yaml")).unwrap_or_default();
-    let groups = table.get("defaults").and_then(Data::as_list).unwrap_or_default();
-    let defaults = groups.iter().filter_map(|group| {
-        let [default, names] = group.as_list()? else { return None };
-        Some((Known::Default(default.clone()), Some(names)))
-    });
-    let others = [(Known::OnlyIfSet, table.get("varying")), (Known::Never, table.get("rewritten"))];
-    let mut options = HashMap::new();
-    for (known, names) in defaults.chain(others) {
-        let names = names.and_then(Data::as_str).unwrap_or_default().split(' ');
-        options.extend(names.map(|name| (name.to_owned(), known.clone())));
-    }
-    options
-});
+static SALT_OPTIONS: LazyLock<HashMap<String, Known>> =
+    LazyLock::new(|| Known::table(include_str!("options.yaml")));
 
 pub(super) const FUNCTIONS: Table = &[
     ("config.get", get),

@@ -1,10 +1,12 @@
+//! Making jids, and reading their times.
+
 use std::time::SystemTime;
 
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
-use parking_lot::Mutex;
 use salt_proto::Jid;
+use salt_transport::lock::Mutex;
 
 /// Ends the jid of a ping by which a master finds who is there. Salt's `unique_jid` puts a process
 /// id here, which is never zero.
