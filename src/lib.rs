@@ -40,7 +40,7 @@
 //! }
 //! ```
 //!
-//! The Cargo features `master` and `minion` give the two roles, and `docs/configuration.md` lists
+//! The Cargo features `master` and `minion` give the two roles, and `docs/architecture.md` lists
 //! the others. The manual is in the package's `docs` folder.
 
 // Each role uses only a part of what the two share. The build with every feature finds dead code.
@@ -102,6 +102,9 @@ mod manual {
     #[doc = include_str!("../docs/access.md")]
     struct Access;
 
+    #[doc = include_str!("../docs/background.md")]
+    struct Background;
+
     #[doc = include_str!("../docs/configuration.md")]
     struct Configuration;
 
@@ -111,6 +114,10 @@ mod manual {
 
     #[doc = include_str!("../docs/files.md")]
     struct Files;
+
+    #[cfg(all(unix, feature = "cmd", feature = "salt-call"))]
+    #[doc = include_str!("../docs/functions.md")]
+    struct Functions;
 
     #[doc = include_str!("../docs/jobs.md")]
     struct Jobs;

@@ -91,7 +91,7 @@ impl MinionBuilder {
 
     /// Offers the functions that operators expect of every minion, with Salt's arguments and
     /// results: those of `test`, `sys`, `grains`, `pillar`, `config`, `match`, `mine`, `event` and
-    /// `cp` that `docs/minion.md` lists.
+    /// `cp` that `docs/functions.md` lists.
     ///
     /// They run no commands. But `cp.get_file` writes any file that the process may write, and
     /// `config.get` reads any option.
