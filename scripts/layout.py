@@ -203,8 +203,7 @@ def load(file: Path, folder: Path, parent: Module | None) -> Module:
 
 def imports(source: Path) -> Iterator[tuple[Path, Path, str]]:
     """Each importing file, the file that it imports from, and a description of the import."""
-    root = source / "lib.rs" if (source / "lib.rs").exists() else source / "main.rs"
-    for module in load(root, source, None).descendants():
+    for module in load(source / "lib.rs", source, None).descendants():
         for path, line in module.paths:
             for target in sorted(module.resolve(path) - {module.file}):
                 yield module.file, target, f"{module.file}:{line} imports {path[-1]} from {target}"

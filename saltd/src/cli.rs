@@ -8,6 +8,8 @@ use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 use saltstack_sdk::MinionId;
 use tracing::level_filters::LevelFilter;
 
+pub(crate) const SMALL_EXECUTABLE: &str = "saltd-minion";
+
 /// A Salt master, minion, syndic and broker in one program. It reads Salt's own configuration.
 #[derive(Parser)]
 #[command(name = "saltd", version, after_long_help = crate::exit::CODES)]
@@ -16,6 +18,16 @@ pub(crate) struct Cli {
     pub(crate) common: Common,
     #[command(subcommand)]
     pub(crate) command: Command,
+}
+
+/// A Salt minion: the same as `saltd minion`.
+#[derive(Parser)]
+#[command(name = SMALL_EXECUTABLE, version)]
+pub(crate) struct MinionCli {
+    #[command(flatten)]
+    pub(crate) common: Common,
+    #[command(flatten)]
+    pub(crate) flags: ServiceFlags,
 }
 
 #[derive(Args)]
@@ -126,7 +138,7 @@ pub(crate) enum KeyAction {
     List,
     /// Accept the keys of these minions
     Accept(Minions),
-    /// Reject the keys of these minions
+    /// Reject the keys of these minions, even accepted ones
     Reject(Minions),
     /// Delete the keys of these minions
     Delete(Minions),
@@ -150,7 +162,7 @@ pub(crate) enum KeyAction {
 #[derive(Args)]
 #[group(required = true)]
 pub(crate) struct Minions {
-    /// Their whole ids
+    /// Their whole ids, not globs
     pub(crate) ids: Vec<MinionId>,
     /// Every minion whose key is pending
     #[arg(long)]
@@ -162,9 +174,9 @@ pub(crate) struct RunFlags {
     /// How to read the target
     #[arg(short = 'T', long, value_name = "TYPE", default_value = "glob", value_parser = TARGET_TYPES)]
     pub(crate) target_type: String,
-    /// Run on at most this many minions at a time
-    #[arg(short, long, value_name = "COUNT")]
-    pub(crate) batch: Option<std::num::NonZeroUsize>,
+    /// Run on at most this many minions at a time, or on a share such as 10%
+    #[arg(short, long, value_name = "COUNT", value_parser = batch)]
+    pub(crate) batch: Option<Batch>,
     /// Seconds to wait before asking silent minions whether they are still at work
     #[arg(short, long, value_name = "SECONDS")]
     pub(crate) timeout: Option<u64>,
@@ -178,6 +190,22 @@ pub(crate) struct RunFlags {
     /// Its arguments, each as VALUE or NAME=VALUE
     #[arg(allow_negative_numbers = true)]
     pub(crate) arguments: Vec<String>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Batch {
+    Count(usize),
+    Percent(f64),
+}
+
+fn batch(text: &str) -> Result<Batch, &'static str> {
+    let batch = match text.strip_suffix('%') {
+        Some(share) => {
+            share.parse().ok().filter(|it| *it > 0.0 && *it <= 100.0).map(Batch::Percent)
+        }
+        None => text.parse().ok().filter(|count| *count > 0).map(Batch::Count),
+    };
+    batch.ok_or("expected a number from 1 up, or a share such as 10%")
 }
 
 const TARGET_TYPES: [&str; 10] = [
@@ -201,7 +229,7 @@ pub(crate) struct EventsFlags {
     /// Stop after this many events
     #[arg(short = 'n', long)]
     pub(crate) count: Option<usize>,
-    /// Only tags that start with this, such as salt/job/
+    /// Only tags that start with this, such as salt/job/, or that match a glob
     #[arg(default_value = "", hide_default_value = true)]
     pub(crate) prefix: String,
 }

@@ -259,10 +259,12 @@ impl MinionBuilder {
     #[cfg_attr(not(all(unix, feature = "salt-call")), expect(unused_mut))]
     async fn launch(mut self) -> Result<Minion, StartError> {
         #[cfg(all(unix, feature = "salt-call"))]
-        if let Some(salt) = self.salt.take() {
-            self.config.options.check(crate::config::Part::Minion)?;
-            salt.install(&self.config, &mut self.extras, &mut self.functions).await?;
-        }
+        let salt = match self.salt.take() {
+            Some(salt) => {
+                Some(salt.install(&self.config, &mut self.extras, &mut self.functions).await?)
+            }
+            None => None,
+        };
         let Self { config, extras, functions, beacons, relay, events, .. } = self;
         let startup = Startup::of(&config.options)?;
         let folder = storage::folder(&config);
@@ -306,11 +308,17 @@ impl MinionBuilder {
             core.outboxes
                 .spawn(Box::pin(async move { uplink.outbox.run().await }.instrument(span)));
         }
+        // From here on, dropping the future stops the tasks.
+        let minion = Minion::new(Arc::clone(&core));
+        #[cfg(all(unix, feature = "salt-call"))]
+        if let Some(salt) = salt {
+            super::salt_call::bus::start(&core, salt).await;
+        }
         supervise::start(&core);
         if core.jobs.relay.is_none() {
             background::start(&core, beacons, startup);
         }
-        Ok(Minion::new(core))
+        Ok(minion)
     }
 }
 

@@ -51,6 +51,8 @@ fn build(kind: &str, name: &str) -> PathBuf {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.current_dir(repository());
     cargo.args(["build", "--message-format=json-render-diagnostics", kind, name]);
+    // `saltd minion` runs this one, which must be as fresh.
+    cargo.args(["--bin=saltd-minion"].iter().filter(|_| name == "saltd"));
     cargo.args(["--workspace", "--all-features"]);
     // Cargo set these for the test. A build script that watches one would be run again.
     for (variable, _) in env::vars_os() {
@@ -64,5 +66,8 @@ fn build(kind: &str, name: &str) -> PathBuf {
     let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
     let executables =
         messages.flatten().filter_map(|message| Some(message.get("executable")?.as_str()?.into()));
-    executables.last().expect("Cargo names the example that it built")
+    executables
+        .filter(|path: &PathBuf| path.ends_with(name))
+        .last()
+        .expect("Cargo names the program that it built")
 }

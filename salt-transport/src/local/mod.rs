@@ -1,4 +1,4 @@
-//! A master's event bus on Unix sockets: what is written to one goes to every reader of the other.
+//! A master's or a minion's event bus on Unix sockets: what is written to one goes to every reader of the other.
 
 mod backlog;
 mod reader;
@@ -38,7 +38,7 @@ const MAX_CONNECTIONS: usize = 4096;
 /// The pause after a failed accept, which usually means that descriptors ran out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-/// The master's end of the bus. Dropping it closes and removes the sockets.
+/// The daemon's end of the bus. Dropping it closes and removes the sockets.
 ///
 /// A reader gets every event, in order, or is disconnected. What readers have yet to take is kept
 /// once for all of them: 4 MiB in memory, and up to 4 GiB more in a temporary file. When both are
@@ -47,7 +47,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 #[derive(Debug)]
 pub struct EventServer {
     readers: Arc<Readers>,
-    folder: PathBuf,
+    paths: [PathBuf; 2],
     _tasks: [AbortOnDropHandle<()>; 3],
 }
 
@@ -74,8 +74,19 @@ impl EventServer {
         length_prefix: bool,
         max_message_size: usize,
     ) -> io::Result<Self> {
-        let socket = listen(&folder.join(READERS_SOCKET), 0o660)?;
-        let writers = listen(&folder.join(WRITERS_SOCKET), 0o600)?;
+        let paths = [READERS_SOCKET, WRITERS_SOCKET].map(|name| folder.join(name));
+        Self::bind_at(paths, spill_folder, length_prefix, max_message_size)
+    }
+
+    /// As [`bind`](Self::bind), with the paths of the readers' socket and of the writers'. A
+    /// minion's have other names than a master's.
+    pub fn bind_at(
+        paths: [PathBuf; 2],
+        spill_folder: &Path,
+        length_prefix: bool,
+        max_message_size: usize,
+    ) -> io::Result<Self> {
+        let (socket, writers) = (listen(&paths[0], 0o660)?, listen(&paths[1], 0o600)?);
         let (backlog, tasks, tap) = Default::default();
         let readers = Arc::new(Readers { socket, length_prefix, backlog, tasks, tap });
         let tasks = [
@@ -83,7 +94,7 @@ impl EventServer {
             tokio::spawn(Arc::clone(&readers).forward(writers, max_message_size)),
             tokio::spawn(readers.backlog.clone().spill(spill_folder.into(), MAX_ON_DISK)),
         ];
-        Ok(Self { readers, folder: folder.into(), _tasks: tasks.map(AbortOnDropHandle::new) })
+        Ok(Self { readers, paths, _tasks: tasks.map(AbortOnDropHandle::new) })
     }
 
     /// Accepts every reader that has connected by now, so that they miss no later event.
@@ -130,8 +141,8 @@ impl EventServer {
 
 impl Drop for EventServer {
     fn drop(&mut self) {
-        for name in [READERS_SOCKET, WRITERS_SOCKET] {
-            let _ = fs::remove_file(self.folder.join(name));
+        for path in &self.paths {
+            let _ = fs::remove_file(path);
         }
     }
 }

@@ -5,11 +5,20 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, lchown};
 use std::path::Path;
 
-use nix::unistd::{User, geteuid, setgid, setuid};
+use nix::unistd::{User, getegid, geteuid, setegid, seteuid, setgid, setuid};
 
 use crate::exit::{Code, Exit};
 
 pub(crate) struct Account(User);
+
+/// Root's group, to go back to.
+pub(crate) struct Trial(nix::unistd::Gid);
+
+impl Drop for Trial {
+    fn drop(&mut self) {
+        let _ = seteuid(0.into()).and_then(|()| setegid(self.0));
+    }
+}
 
 fn refuse(reason: &str) -> Exit {
     Code::Config.because(format!("option `user`: {reason}"))
@@ -32,11 +41,11 @@ impl Account {
 
     /// Makes a folder of the user's, unless there is one. What exists keeps its owner: the user may
     /// have put links there.
-    pub(super) fn provide(&self, folder: &Path) -> Result<(), String> {
+    pub(super) fn provide(&self, folder: &Path, mode: u32) -> Result<(), String> {
         let create = || {
             let mut builder = DirBuilder::new();
             builder.mode(0o755).recursive(true).create(folder.parent().unwrap_or(folder))?;
-            match builder.recursive(false).create(folder) {
+            match builder.mode(mode).recursive(false).create(folder) {
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
                 created => created.and_then(|()| {
                     lchown(folder, Some(self.0.uid.into()), Some(self.0.gid.into()))
@@ -46,6 +55,18 @@ impl Account {
         create().map_err(|error| {
             format!("cannot make {} for the user {}: {error}", folder.display(), self.0.name)
         })
+    }
+
+    /// Takes the user's rights until the guard is dropped, to see what the service would see. It
+    /// changes nothing unless this process is root.
+    pub(crate) fn try_out(&self) -> io::Result<Option<Trial>> {
+        if !geteuid().is_root() {
+            return Ok(None);
+        }
+        let trial = Trial(getegid());
+        self.take_groups()?;
+        setegid(self.0.gid).and_then(|()| seteuid(self.0.uid))?;
+        Ok(Some(trial))
     }
 
     /// There is no way back.

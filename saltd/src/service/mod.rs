@@ -5,7 +5,7 @@ mod limits;
 mod log;
 mod metrics;
 mod pidfile;
-mod roles;
+pub(crate) mod roles;
 mod settings;
 
 use std::pin::pin;
@@ -16,12 +16,11 @@ use tokio::runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{info, warn};
 
-pub(crate) use self::account::Account;
+pub(crate) use self::account::{Account, Trial};
 pub(crate) use self::log::console;
 use self::log::{Log, NOTICE};
 use self::pidfile::Pidfile;
-use self::roles::Config;
-pub(crate) use self::roles::{Role, minion_builder};
+use self::roles::Role;
 pub(crate) use self::settings::Settings;
 use crate::cli::{Common, ServiceFlags};
 use crate::exit::Exit;
@@ -29,46 +28,43 @@ use crate::exit::Exit;
 /// How long work under way may take to finish when the service is told to stop.
 const GRACE: Duration = Duration::from_secs(5);
 
-pub(crate) fn run(role: Role, common: &Common, flags: &ServiceFlags) -> Result<(), Exit> {
+pub(crate) fn run<R: Role>(common: &Common, flags: &ServiceFlags) -> Result<(), Exit> {
     // Until the options are known, warnings can only go to standard error.
     let early_log = tracing::subscriber::set_default(console(common.log_level));
-    let mut config = Config::load(role, &common.config_dir)?;
-    let mut settings = Settings::take_from(config.options_mut(), role)?;
+    let mut config = R::load(&common.config_dir)?;
+    let mut settings = Settings::take_from(config.options_mut(), R::NAME)?;
     settings.console_level = common.log_level.unwrap_or(settings.console_level);
     settings.prometheus = flags.prometheus.or(settings.prometheus);
 
     // What needs root comes first, and before there is a second thread.
     limits::raise_open_files(settings.max_open_files);
     let account = settings.user.as_deref().map(Account::other_than_ours).transpose()?.flatten();
-    let _pidfile = settings.pidfile.use_with(|path| Pidfile::create(path, role.name()))?;
-    if let Some(account) = account {
-        let log_folder = settings.log_file.as_ref().and_then(|file| file.path.parent());
-        config.folders().chain(log_folder).try_for_each(|folder| account.provide(folder))?;
-        account.assume()?;
+    if let Some(account) = &account {
+        let of_log =
+            settings.log_file.as_ref().and_then(|file| Some((file.path.parent()?.into(), 0o755)));
+        let mut folders = config.folders().into_iter().chain(of_log);
+        folders.try_for_each(|(folder, mode)| account.provide(&folder, mode))?;
     }
+    let _pidfile = settings.pidfile.use_with(|path| Pidfile::create(path, R::NAME))?;
+    account.map(Account::assume).transpose()?;
     let log = Log::start(&settings)?;
     drop(early_log);
 
-    // A minion mostly waits, and each further thread would cost it memory.
-    let mut runtime = match role {
-        Role::Minion => runtime::Builder::new_current_thread(),
-        _ => runtime::Builder::new_multi_thread(),
-    };
-    let runtime = runtime.enable_all().build()?;
-    let outcome = runtime.block_on(Box::pin(serve(role, config, &settings, &log)));
+    let runtime = R::runtime().enable_all().build()?;
+    let outcome = runtime.block_on(Box::pin(serve(config, &settings, &log)));
     // A thread may hang in the name resolver, or on a disk.
     runtime.shutdown_timeout(GRACE);
     outcome.inspect_err(|error| log.record_failure(error))
 }
 
-async fn serve(role: Role, config: Config, settings: &Settings, log: &Log) -> Result<(), Exit> {
+async fn serve<R: Role>(config: R, settings: &Settings, log: &Log) -> Result<(), Exit> {
     // Until these are in place, each of the signals would end the process.
     let mut stop = pin!(crate::signals::stop_signal()?);
     let (mut hangup, mut user) =
         (signal(SignalKind::hangup())?, signal(SignalKind::user_defined1())?);
     settings.prometheus.map(metrics::serve).transpose()?;
     let (name, since) =
-        (format!("saltd {} {}", env!("CARGO_PKG_VERSION"), role.name()), Instant::now());
+        (format!("saltd {} {}", env!("CARGO_PKG_VERSION"), R::NAME), Instant::now());
     let running = tokio::select! {
         running = Box::pin(config.start()) => running?,
         () = &mut stop => return Ok(()),
@@ -82,12 +78,12 @@ async fn serve(role: Role, config: Config, settings: &Settings, log: &Log) -> Re
             _ = user.recv() => {
                 let tasks = runtime::Handle::current().metrics().num_alive_tasks();
                 info!(target: NOTICE, "status: {name}, up for {} s, with {tasks} tasks", since.elapsed().as_secs());
-                running.status().iter().for_each(|line| info!(target: NOTICE, "status: {line}"));
+                R::status(&running).iter().for_each(|line| info!(target: NOTICE, "status: {line}"));
             }
         }
     }
     notify(NotifyState::Stopping);
-    Box::pin(running.shutdown(GRACE)).await;
+    Box::pin(R::shutdown(&running, GRACE)).await;
     info!(target: NOTICE, "{name} has stopped");
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! The four roles: how each is loaded, started, described and stopped.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use saltstack_sdk::config::{ConfigError, MasterConfig, MinionConfig, Options};
@@ -9,6 +9,7 @@ use saltstack_sdk::master::{Ports, Presence};
 use saltstack_sdk::minion::{MinionBuilder, SaltCall};
 use saltstack_sdk::proxy::{Broker, Syndic};
 use saltstack_sdk::{Master, Minion};
+use tokio::runtime;
 use tracing::info;
 
 use crate::exit::Exit;
@@ -16,134 +17,193 @@ use crate::exit::Exit;
 /// A status dump lists no more of a minion's jobs.
 const MAX_LISTED_JOBS: usize = 100;
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Role {
-    Master,
-    Minion,
-    Syndic,
-    Broker,
+/// A role's configuration.
+pub(crate) trait Role: Sized {
+    const NAME: &str;
+    type Running;
+
+    fn load(dir: &Path) -> Result<Self, ConfigError>;
+
+    /// The options that concern the process.
+    fn options_mut(&mut self) -> &mut Options;
+
+    /// The folders in which it writes, each with its mode.
+    fn folders(&self) -> Vec<(PathBuf, u32)>;
+
+    fn runtime() -> runtime::Builder {
+        runtime::Builder::new_multi_thread()
+    }
+
+    async fn start(self) -> Result<Self::Running, Exit>;
+
+    fn status(running: &Self::Running) -> Vec<String>;
+
+    async fn shutdown(running: &Self::Running, grace: Duration);
 }
 
-impl Role {
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Master => "master",
-            Self::Minion => "minion",
-            Self::Syndic => "syndic",
-            Self::Broker => "broker",
-        }
+fn folders(
+    pki_dir: &Option<PathBuf>,
+    cachedir: &Option<PathBuf>,
+    sock_dir: Option<PathBuf>,
+) -> Vec<(PathBuf, u32)> {
+    let folders = [(pki_dir.clone(), 0o700), (cachedir.clone(), 0o755), (sock_dir, 0o755)];
+    folders.into_iter().filter_map(|(folder, mode)| Some((folder?, mode))).collect()
+}
+
+pub(crate) struct MasterRole(pub(crate) MasterConfig);
+
+impl Role for MasterRole {
+    const NAME: &str = "master";
+    type Running = Master;
+
+    fn load(dir: &Path) -> Result<Self, ConfigError> {
+        MasterConfig::load(dir).map(Self)
+    }
+
+    fn options_mut(&mut self) -> &mut Options {
+        &mut self.0.options
+    }
+
+    fn folders(&self) -> Vec<(PathBuf, u32)> {
+        folders(&self.0.pki_dir, &self.0.cachedir, self.0.sock_dir.clone())
+    }
+
+    async fn start(self) -> Result<Master, Exit> {
+        Ok(Master::builder(self.0).salt_modules().start().await?)
+    }
+
+    fn status(master: &Master) -> Vec<String> {
+        master_status(master)
+    }
+
+    async fn shutdown(master: &Master, grace: Duration) {
+        master.shutdown(grace).await;
     }
 }
 
-pub(super) enum Config {
-    Master(Box<MasterConfig>),
-    Minion(Box<MinionConfig>),
-    Syndic(Box<MasterConfig>, Box<MinionConfig>),
-    Broker(Box<MasterConfig>),
-}
-
-pub(super) enum Running {
-    Master(Master),
-    Minion(Minion),
-    Syndic(Syndic),
-    Broker(Broker),
-}
+pub(crate) struct MinionRole(pub(crate) MinionConfig);
 
 /// The minion without Salt on demand.
 pub(crate) fn minion_builder(config: MinionConfig) -> MinionBuilder {
     Minion::builder(config).standard_functions().commands()
 }
 
-impl Config {
-    pub(super) fn load(role: Role, dir: &Path) -> Result<Self, ConfigError> {
-        let master = || MasterConfig::load(dir).map(Box::new);
-        Ok(match role {
-            Role::Master => Self::Master(master()?),
-            Role::Minion => Self::Minion(MinionConfig::load(dir)?.into()),
-            Role::Syndic => {
-                let mut upper = MinionConfig::load_for_syndic(dir)?;
-                // They belong to a minion on the same host.
-                upper.options.implement(["user", "metrics"]);
-                Self::Syndic(master()?, upper.into())
-            }
-            Role::Broker => Self::Broker(master()?),
-        })
+impl Role for MinionRole {
+    const NAME: &str = "minion";
+    type Running = Minion;
+
+    fn load(dir: &Path) -> Result<Self, ConfigError> {
+        MinionConfig::load(dir).map(Self)
     }
 
-    pub(super) fn options_mut(&mut self) -> &mut Options {
-        match self {
-            Self::Master(config) | Self::Syndic(config, _) | Self::Broker(config) => {
-                &mut config.options
-            }
-            Self::Minion(config) => &mut config.options,
+    fn options_mut(&mut self) -> &mut Options {
+        &mut self.0.options
+    }
+
+    fn folders(&self) -> Vec<(PathBuf, u32)> {
+        folders(
+            &self.0.pki_dir,
+            &self.0.cachedir,
+            self.0.options.path("sock_dir", "/var/run/salt/minion").ok(),
+        )
+    }
+
+    /// A minion mostly waits, and each further thread would cost it memory.
+    fn runtime() -> runtime::Builder {
+        runtime::Builder::new_current_thread()
+    }
+
+    async fn start(self) -> Result<Minion, Exit> {
+        let salt = SaltCall::from_config(&self.0)?;
+        let mut builder = minion_builder(self.0);
+        if let Some(salt) = salt {
+            info!("other functions go to {}", salt.program().display());
+            builder = builder.salt_on_demand(salt);
+        } else {
+            info!("there is no Salt on demand, so this minion runs no states");
         }
+        Ok(builder.start().await?)
     }
 
-    /// The folders in which the role writes.
-    pub(super) fn folders(&self) -> impl Iterator<Item = &Path> {
-        let (master, minion) = match self {
-            Self::Master(master) => (Some(master), None),
-            Self::Minion(minion) => (None, Some(minion)),
-            Self::Syndic(master, minion) => (Some(master), Some(minion)),
-            Self::Broker(_) => (None, None),
-        };
-        let of_master = master.into_iter().flat_map(|it| [&it.pki_dir, &it.cachedir, &it.sock_dir]);
-        let of_minion = minion.into_iter().flat_map(|it| [&it.pki_dir, &it.cachedir]);
-        of_master.chain(of_minion).filter_map(Option::as_deref)
+    fn status(minion: &Minion) -> Vec<String> {
+        minion_status(minion)
     }
 
-    pub(super) async fn start(self) -> Result<Running, Exit> {
-        Ok(match self {
-            Self::Master(config) => {
-                Running::Master(Box::pin(Master::builder(*config).salt_modules().start()).await?)
-            }
-            Self::Minion(config) => {
-                let salt = SaltCall::from_config(&config)?;
-                let mut builder = minion_builder(*config);
-                if let Some(salt) = salt {
-                    info!("other functions go to {}", salt.program().display());
-                    builder = builder.salt_on_demand(salt);
-                }
-                Running::Minion(builder.start().await?)
-            }
-            Self::Syndic(lower, upper) => {
-                let lower = Master::builder(*lower).salt_modules();
-                Running::Syndic(Box::pin(Syndic::start(lower, Minion::builder(*upper))).await?)
-            }
-            Self::Broker(config) => {
-                Running::Broker(Box::pin(Broker::builder(*config).start()).await?)
-            }
-        })
+    async fn shutdown(minion: &Minion, grace: Duration) {
+        minion.shutdown(grace).await;
     }
 }
 
-impl Running {
-    pub(super) fn status(&self) -> Vec<String> {
-        match self {
-            Self::Master(master) => master_status(master),
-            Self::Minion(minion) => minion_status(minion),
-            Self::Syndic(syndic) => {
-                [master_status(syndic.master()), minion_status(syndic.minion())].concat()
-            }
-            Self::Broker(broker) => {
-                let upstream = broker.upstream().map_or("none".into(), |it| it.master.to_string());
-                broker
-                    .ports()
-                    .iter()
-                    .map(describe)
-                    .chain([format!("upstream: {upstream}")])
-                    .collect()
-            }
-        }
+pub(crate) struct SyndicRole {
+    lower: MasterRole,
+    upper: MinionRole,
+}
+
+impl Role for SyndicRole {
+    const NAME: &str = "syndic";
+    type Running = Syndic;
+
+    fn load(dir: &Path) -> Result<Self, ConfigError> {
+        let (lower, mut upper) = (MasterRole::load(dir)?, MinionConfig::load_for_syndic(dir)?);
+        // They belong to a minion on the same host.
+        upper.options.implement(["user", "metrics"]);
+        Ok(Self { lower, upper: MinionRole(upper) })
     }
 
-    pub(super) async fn shutdown(&self, grace: Duration) {
-        match self {
-            Self::Master(master) => master.shutdown(grace).await,
-            Self::Minion(minion) => minion.shutdown(grace).await,
-            Self::Syndic(syndic) => syndic.shutdown(grace).await,
-            Self::Broker(broker) => broker.shutdown(grace).await,
-        }
+    fn options_mut(&mut self) -> &mut Options {
+        self.lower.options_mut()
+    }
+
+    fn folders(&self) -> Vec<(PathBuf, u32)> {
+        [self.lower.folders(), self.upper.folders()].concat()
+    }
+
+    async fn start(self) -> Result<Syndic, Exit> {
+        Ok(Syndic::start(
+            Master::builder(self.lower.0).salt_modules(),
+            Minion::builder(self.upper.0),
+        )
+        .await?)
+    }
+
+    fn status(syndic: &Syndic) -> Vec<String> {
+        [master_status(syndic.master()), minion_status(syndic.minion())].concat()
+    }
+
+    async fn shutdown(syndic: &Syndic, grace: Duration) {
+        syndic.shutdown(grace).await;
+    }
+}
+
+pub(crate) struct BrokerRole(MasterConfig);
+
+impl Role for BrokerRole {
+    const NAME: &str = "broker";
+    type Running = Broker;
+
+    fn load(dir: &Path) -> Result<Self, ConfigError> {
+        MasterConfig::load(dir).map(Self)
+    }
+
+    fn options_mut(&mut self) -> &mut Options {
+        &mut self.0.options
+    }
+
+    fn folders(&self) -> Vec<(PathBuf, u32)> {
+        Vec::new()
+    }
+
+    async fn start(self) -> Result<Broker, Exit> {
+        Ok(Broker::builder(self.0).start().await?)
+    }
+
+    fn status(broker: &Broker) -> Vec<String> {
+        let upstream = broker.upstream().map_or("none".into(), |it| it.master.to_string());
+        broker.ports().iter().map(describe).chain([format!("upstream: {upstream}")]).collect()
+    }
+
+    async fn shutdown(broker: &Broker, grace: Duration) {
+        broker.shutdown(grace).await;
     }
 }
 

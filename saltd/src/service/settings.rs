@@ -9,7 +9,7 @@ use saltstack_sdk::config::{ConfigError, Options};
 use serde::Deserialize;
 use tracing::warn;
 
-use super::roles::Role;
+use super::roles::{MinionRole, Role, SyndicRole};
 use crate::cli::Level;
 
 /// Salt's own default, which is enough for 50,000 minions.
@@ -67,15 +67,15 @@ impl FileOption {
 
 impl Settings {
     /// Reads the options, and declares them as implemented.
-    pub(crate) fn take_from(options: &mut Options, role: Role) -> Result<Self, ConfigError> {
-        let (name, is_syndic) = (role.name(), role == Role::Syndic);
+    pub(crate) fn take_from(options: &mut Options, role: &str) -> Result<Self, ConfigError> {
+        let is_syndic = role == SyndicRole::NAME;
         let (pidfile, log_file) =
             if is_syndic { ("syndic_pidfile", "syndic_log_file") } else { ("pidfile", "log_file") };
         let syndic_user = options.get::<String>("syndic_user")?.filter(|_| is_syndic);
         let open_files =
             options.get("max_open_files")?.map(|value| Wish { value, is_written: true });
-        let default_open_files =
-            (role != Role::Minion).then_some(Wish { value: MASTER_OPEN_FILES, is_written: false });
+        let default_open_files = (role != MinionRole::NAME)
+            .then_some(Wish { value: MASTER_OPEN_FILES, is_written: false });
         let console_level = level(options, "log_level")?.unwrap_or(Level::Warning);
         let goes_to_syslog =
             options.get::<String>(log_file)?.is_some_and(|text| text.contains("://"));
@@ -87,11 +87,11 @@ impl Settings {
         if options.get::<u64>("log_rotate_max_bytes")?.is_some_and(|bytes| bytes > 0) {
             warn!("option `log_rotate_max_bytes` is ignored: rotate the file with logrotate");
         }
-        let log_file = FileOption::read(options, log_file, &format!("/var/log/salt/{name}"))?;
+        let log_file = FileOption::read(options, log_file, &format!("/var/log/salt/{role}"))?;
         let settings = Self {
             user: syndic_user.or(options.get("user")?).filter(|user| !user.is_empty()),
             max_open_files: open_files.or(default_open_files),
-            pidfile: FileOption::read(options, pidfile, &format!("/var/run/salt-{name}.pid"))?,
+            pidfile: FileOption::read(options, pidfile, &format!("/var/run/salt-{role}.pid"))?,
             log_file: (!goes_to_syslog).then_some(log_file),
             console_level,
             file_level: level(options, "log_level_logfile")?.unwrap_or(console_level),

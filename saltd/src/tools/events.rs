@@ -5,6 +5,7 @@ use std::pin::pin;
 use console::style;
 use saltstack_sdk::config::MasterConfig;
 use saltstack_sdk::operator::{BusEvent, EventKind, Operator, OperatorEvent};
+use saltstack_sdk::target::Glob;
 use saltstack_sdk::{Map, Value};
 use tracing::{info, warn};
 
@@ -18,6 +19,7 @@ pub(crate) async fn run(common: &Common, flags: EventsFlags) -> Result<(), Exit>
     let mut stop = pin!(stop_signal()?);
     let operator = Operator::connect(MasterConfig::load(&common.config_dir)?).await?;
     let (mut events, mut shown) = (operator.subscribe(), 0);
+    let glob = Glob::new(&flags.prefix);
     info!("watching");
     while flags.count.is_none_or(|count| shown < count) {
         let event = tokio::select! {
@@ -25,7 +27,9 @@ pub(crate) async fn run(common: &Common, flags: EventsFlags) -> Result<(), Exit>
             () = &mut stop => break,
         };
         match event {
-            OperatorEvent::Bus(event) if event.tag.starts_with(&flags.prefix) => {
+            OperatorEvent::Bus(event)
+                if event.tag.starts_with(&flags.prefix) || glob.matches(&event.tag) =>
+            {
                 show(&event, flags.json)?;
                 shown += 1;
             }

@@ -13,7 +13,7 @@ use saltstack_sdk::{Call, Calls, Jid, Job, Map, Target, Value};
 
 use super::render::{self, escape};
 use super::{print, print_json};
-use crate::cli::{Common, RunFlags};
+use crate::cli::{Batch, Common, RunFlags};
 use crate::exit::{Code, Exit};
 use crate::signals::stop_signal;
 
@@ -76,9 +76,11 @@ fn job(flags: &RunFlags, config: &MasterConfig) -> Result<Job, Exit> {
     }
     let call = Call::new(&flags.function, parse_arguments(flags.arguments.clone(), &[]));
     let mut job = Job::from_calls(target, Calls::One(call));
-    if let Some(size) = flags.batch {
-        job = job.batch(size.get());
-    }
+    job = match flags.batch {
+        Some(Batch::Count(count)) => job.batch(count),
+        Some(Batch::Percent(percent)) => job.batch_percent(percent),
+        None => job,
+    };
     if let Some(seconds) = flags.timeout {
         job = job.timeout(Duration::from_secs(seconds));
     }

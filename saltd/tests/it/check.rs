@@ -98,6 +98,12 @@ async fn a_minion_is_told_what_needs_salt_and_its_id_is_not_saved() {
     dir.set(json!({"salt_call": "/bin/false"}));
     assert_finds(&check(&dir).await, 0, &[["minion python", "`state.apply`"]]);
 
+    // Root sees the key as the user would. Anyone else cannot read it as it is.
+    let key = dir.write("pki/minion.pem", "");
+    fs::set_permissions(key, std::os::unix::fs::PermissionsExt::from_mode(0o000)).unwrap();
+    dir.set(json!({"user": "nobody", "salt_call": false}));
+    assert_finds(&check(&dir).await, 1, &[["minion refused", "minion.pem"]]);
+
     fs::remove_file(dir.path().join("minion")).unwrap();
     assert_eq!(check(&dir).await.0, 78);
 }

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::Path;
 use std::process::Command;
 
 use testkit::{ConfigDir, HttpReply, Process, Signal, eventually, free_port, json};
@@ -132,6 +133,7 @@ async fn root_is_given_up_for_the_configured_user_and_no_other_user_goes_on_as_i
         let refused = output(&minion, &["minion"]).await;
         return assert!(refused.stderr.contains("start saltd as that user"), "{refused}");
     }
+    minion.set(json!({"pidfile": minion.cachedir().join("pid")}));
     fs::set_permissions(minion.path(), fs::Permissions::from_mode(0o755)).unwrap();
     let process = Process::spawn(command(&minion, &["minion"]).env("USER", "root"));
     process.wait_for_line("connected").await;
@@ -139,6 +141,8 @@ async fn root_is_given_up_for_the_configured_user_and_no_other_user_goes_on_as_i
         output(&dir, &["run", "web1", "cmd.run", "echo $(id -un) $USER; id -G | grep -cw 0; true"])
             .await;
     assert_eq!(ids.success().stdout, "web1: \"nobody nobody\\n0\"\n");
+    assert_eq!(fs::metadata(minion.pki_dir()).unwrap().mode() & 0o777, 0o700);
+    assert_ne!(fs::metadata(minion.cachedir()).unwrap().uid(), 0);
     assert_ne!(fs::metadata(minion.pki_dir().join("minion.pem")).unwrap().uid(), 0);
     assert!(
         process.terminate().await.success() && read(&minion, "logs/minion").contains("has stopped")
@@ -168,6 +172,27 @@ async fn prometheus_is_served_on_loopback_by_flag_or_by_salts_option() {
         #[cfg(target_os = "linux")]
         std::net::TcpListener::bind(("127.0.0.2", port)).unwrap();
     }
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_minion_runs_in_the_small_executable_if_that_is_there_and_otherwise_in_saltd() {
+    let dir = minion_dir(&master_dir(), "web1");
+    let executable =
+        |process: &Process| fs::read_link(format!("/proc/{}/exe", process.id())).unwrap();
+    let beside = start(&dir, &["minion"]).await;
+    assert!(executable(&beside).ends_with("saltd-minion") && beside.terminate().await.success());
+
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(dir.path().file_name().unwrap());
+    fs::create_dir(&folder).unwrap();
+    fs::hard_link(env!("CARGO_BIN_EXE_saltd"), folder.join("saltd")).unwrap();
+    // It answers `--version` with other words.
+    std::os::unix::fs::symlink("/bin/true", folder.join("saltd-minion")).unwrap();
+    let alone =
+        Process::spawn(Command::new(folder.join("saltd")).args(["minion", "-c"]).arg(dir.path()));
+    alone.wait_for_line("is ready").await;
+    assert!(executable(&alone).ends_with("saltd"));
+    fs::remove_dir_all(folder).unwrap();
 }
 
 #[tokio::test]

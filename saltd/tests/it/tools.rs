@@ -31,7 +31,7 @@ async fn an_operator_accepts_keys_runs_jobs_and_reads_events() {
     assert_eq!(output(&dir, &["run", "*", "test.ping"]).await.status.code(), Some(69));
     let _master = start(&dir, &["master"]).await;
     let watcher =
-        Process::spawn(&mut command(&dir, &["events", "-linfo", "--json", "-n1", "myco/"]));
+        Process::spawn(&mut command(&dir, &["events", "-linfo", "--json", "-n1", "my*/done"]));
     watcher.wait_for_line("watching").await;
     let dirs = ["db1", "web1"].map(|id| minion_dir(&dir, id));
     let accept = async {
@@ -75,7 +75,7 @@ async fn an_operator_accepts_keys_runs_jobs_and_reads_events() {
     let code = async |arguments: &[&str]| {
         output(&dir, &[&["run"], arguments].concat()).await.status.code()
     };
-    assert_eq!(code(&["*", "cmd.run", "exit 3"]).await, Some(1));
+    assert_eq!(code(&["-b50%", "*", "cmd.run", "exit 3"]).await, Some(1));
     assert_eq!(code(&["-T", "pcre", "(", "test.ping"]).await, Some(2));
     assert_eq!(code(&["mail*", "test.ping"]).await, Some(4));
     assert!(db.terminate().await.success());

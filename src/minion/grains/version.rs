@@ -25,6 +25,11 @@ impl SaltVersion {
         self.parts().next().is_some_and(|release| release < 3008)
     }
 
+    /// Whether its commands want a length before each frame on an event socket.
+    pub(in crate::minion) fn frames_events_with_length(&self) -> bool {
+        matches!(self.parts().collect::<Vec<_>>()[..], [3006, minor, ..] if minor >= 26)
+    }
+
     pub(super) fn numbers(&self) -> Value {
         self.parts().collect()
     }

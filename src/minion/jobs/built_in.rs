@@ -21,6 +21,7 @@ pub(super) enum BuiltIn {
     Running,
     IsRunning,
     KillJob,
+    SignalJob,
     KillAllJobs,
     RefreshPillar,
     Listing(Listing),
@@ -35,7 +36,7 @@ pub(super) enum Listing {
 }
 
 #[rustfmt::skip]
-pub(super) const TABLE: [(&str, BuiltIn, &str); 13] = [
+pub(super) const TABLE: [(&str, BuiltIn, &str); 14] = [
     ("test.ping", BuiltIn::Ping, "Returns true."),
     ("test.version", BuiltIn::Version, "Gives the release of Salt that this minion follows."),
     ("saltutil.find_job", BuiltIn::FindJob,
@@ -45,6 +46,7 @@ pub(super) const TABLE: [(&str, BuiltIn, &str); 13] = [
         "FUN: Lists the waiting or running jobs whose function matches a glob."),
     ("saltutil.kill_job", BuiltIn::KillJob, "JID: Cancels a job, which then returns a failure."),
     ("saltutil.term_job", BuiltIn::KillJob, "JID: The same as saltutil.kill_job."),
+    ("saltutil.signal_job", BuiltIn::SignalJob, "JID SIG: Cancels a job, for signal 2, 9 or 15."),
     ("saltutil.kill_all_jobs", BuiltIn::KillAllJobs, "Cancels every job."),
     ("saltutil.term_all_jobs", BuiltIn::KillAllJobs, "The same as saltutil.kill_all_jobs."),
     ("saltutil.refresh_pillar", BuiltIn::RefreshPillar, "Fetches the pillar, and waits for it."),
@@ -69,7 +71,7 @@ impl BuiltIn {
 
     /// Whether it changes nothing, and so needs no protection from a replay.
     pub(super) fn is_probe(self) -> bool {
-        !matches!(self, Self::KillJob | Self::KillAllJobs | Self::RefreshPillar)
+        !matches!(self, Self::KillJob | Self::SignalJob | Self::KillAllJobs | Self::RefreshPillar)
     }
 
     pub(super) async fn call<'a>(
@@ -82,6 +84,11 @@ impl BuiltIn {
         #[derive(Deserialize)]
         struct OneJob {
             jid: String,
+        }
+        #[derive(Deserialize)]
+        struct Signal {
+            jid: String,
+            sig: i64,
         }
         #[derive(Deserialize)]
         struct OneFunction {
@@ -103,6 +110,10 @@ impl BuiltIn {
                 matching.map(|job| job.describe()).collect()
             }
             Self::KillJob => kill(&bind::<OneJob>(arguments)?.jid).into(),
+            Self::SignalJob => match bind(arguments)? {
+                Signal { jid, sig: 2 | 9 | 15 } => kill(&jid).into(),
+                _ => return Err("a job here can only be ended, with signal 2, 9 or 15".into()),
+            },
             Self::KillAllJobs => {
                 bind::<()>(arguments)?;
                 let others = all().filter(|job| job.publication.jid != *context.jid());

@@ -7,7 +7,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::future::maybe_done;
-use salt_proto::{Arguments, Map, Value};
+use salt_proto::{Arguments, Map};
 use tokio::time::timeout;
 use tracing::warn;
 
@@ -39,14 +39,14 @@ pub(super) async fn run(
     salt: &Installation,
     job: &Context,
     arguments: Arguments,
-) -> Result<Value, Failure> {
+) -> Result<Done, Failure> {
     let profile = job.profile();
     // Salt would make the grain `master` of the command line, which has the port too.
     let grains =
         || profile.grains.of_application().with("master", profile.grains().get("master").cloned());
     salt.share_grains(grains).await?;
+    let (mut command, errors) = salt.command("job").await?;
     let job_file = salt.transient_file(Some(describe(job, arguments))).await?;
-    let (mut command, errors) = salt.command().await?;
     let (ours, theirs) = UnixStream::pair()?;
     // Whatever reads the process's standard input then finds it empty.
     ours.shutdown(Shutdown::Write)?;
@@ -56,13 +56,11 @@ pub(super) async fn run(
     command
         .arg(format!("--master={}", job.session().master()))
         .arg(format!("--module-executors={MODULE}"));
-    for folder in salt.module_dirs.iter().map(std::path::Path::new).chain([&*salt.folder]) {
-        command.arg("--module-dirs").arg(folder);
-    }
-    command.args(["--no-return-event", "--out=quiet", "--", job.function()]);
+    command.args(["--no-return-event", "--out=raw", "--", job.function()]);
 
     let mut running = Running(None, job);
     let process = running.0.insert(salt.spawn(command).await?);
+    let mut has_begun = false;
     let (done, code) = {
         let mut exit = pin!(maybe_done(async {
             let code = process.wait().await;
@@ -70,7 +68,7 @@ pub(super) async fn run(
             theirs.shutdown(Shutdown::Write).and(code)
         }));
         let done = tokio::select! {
-            done = follow(&mut socket, job) => done?,
+            done = follow(&mut socket, job, &mut has_begun) => done?,
             never = async { exit.as_mut().await; std::future::pending().await } => never,
         };
         let _ = timeout(EXIT_TIMEOUT, exit.as_mut()).await;
@@ -81,14 +79,17 @@ pub(super) async fn run(
     }
     let Some(done) = done else {
         return Err(match (code.transpose()?.unwrap_or(1), salt.last_words(errors).await) {
-            (0, _) => not_available(job.function()),
-            (NO_SUCH_FUNCTION, words) if !words.is_empty() => Verbatim(last_line(&words)).into(),
+            (0, _) if !has_begun => not_available(job.function()),
+            (NO_SUCH_FUNCTION, words) if !has_begun && !words.is_empty() => {
+                Verbatim(last_line(&words)).into()
+            }
             (code, words) => {
                 format!("salt-call ended with code {code} and no result: {words}").into()
             }
         });
     };
-    finish(job, done).await
+    refresh(job, &done.refresh).await;
+    Ok(done)
 }
 
 /// What comes before it is Salt's log.
@@ -104,6 +105,7 @@ fn describe(job: &Context, arguments: Arguments) -> Map {
         .with("load", load)
         .with("is_job", job.origin().is_job())
         .with("is_published", job.origin() == Origin::Master)
+        .with("is_from_arguments", job.origin() == Origin::Argument)
         .with("is_code", job.origin() == Origin::Code)
         .with("is_test", !job.origin().is_job() && job.is_test())
 }
@@ -112,9 +114,11 @@ fn describe(job: &Context, arguments: Arguments) -> Map {
 async fn follow(
     socket: &mut tokio::net::UnixStream,
     job: &Context,
+    has_begun: &mut bool,
 ) -> Result<Option<Done>, Failure> {
     loop {
         match reports::next(socket, job).await? {
+            Some(Report::Begun(())) => *has_begun = true,
             Some(Report::Progress(item)) => job.progress(&item).await,
             Some(Report::Request { cmd, fields }) => {
                 if let Err(error) = job.session().call_raw(&cmd, fields).await {
@@ -128,10 +132,7 @@ async fn follow(
 }
 
 /// The minion refreshes before the job returns, so that the next job finds the change.
-async fn finish(
-    job: &Context,
-    Done { value, retcode, outputter, has_raised, refresh }: Done,
-) -> Result<Value, Failure> {
+async fn refresh(job: &Context, refresh: &[Stale]) {
     let profile = job.profile();
     if refresh.contains(&Stale::Options)
         && let Err(error) = profile.settings.reload(profile.pool()).await
@@ -149,9 +150,4 @@ async fn finish(
     if let Err(error) = refreshed {
         warn!("{error}");
     }
-    job.set_retcode(retcode);
-    if let Some(outputter) = outputter {
-        job.set_outputter(outputter);
-    }
-    if has_raised { Err(Verbatim(value.to_python_text().into_owned()).into()) } else { Ok(value) }
 }

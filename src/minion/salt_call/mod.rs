@@ -1,9 +1,10 @@
 //! Salt on demand: the host's own `salt-call` runs what the minion has no function for.
 //!
-//! `salt-call` is given two modules, which are in `python/`. An executor reads the job from a file,
+//! `salt-call` is given the modules in `python/`. An executor reads the job from a file,
 //! so that no argument is parsed again or shows in the list of processes, and reports back on a
-//! socket. A grains module adds the application's grains to Salt's.
+//! socket. A grains module adds the application's grains to Salt's, and an outputter lists Salt's.
 
+pub(super) mod bus;
 mod call;
 mod installation;
 mod reports;
@@ -77,7 +78,7 @@ impl SaltCall {
         config: &MinionConfig,
         extras: &mut Extras,
         offer: &mut Offer,
-    ) -> Result<(), ConfigError> {
+    ) -> Result<Arc<Installation>, ConfigError> {
         let options = &config.options;
         let has_usual_key =
             config.pki_dir.is_some() && extras.key.is_none() && extras.key_dir.is_none();
@@ -92,9 +93,10 @@ impl SaltCall {
             config_dir: config_dir.into(),
             folder: own.join("salt-call"),
             id: config.id.clone(),
+            sockets: bus::socket_paths(config)?,
             module_dirs: options.texts("module_dirs")?,
             pool: extras.pool.get_or_insert_default().clone(),
-            shared_grains: Default::default(),
+            sharing: Default::default(),
         });
         let prepared = Arc::clone(&salt);
         let prepared = blocking(move || prepared.prepare()).await;
@@ -105,8 +107,10 @@ impl SaltCall {
             let salt = Arc::clone(&salt);
             extras.grains.salt = Some(hook(async move |_| salt.grains().await));
         }
-        offer.salt =
-            Some(hook(async move |(job, arguments)| call::run(&salt, &job, arguments).await));
-        Ok(())
+        let called = Arc::clone(&salt);
+        offer.salt = Some(hook(async move |(job, arguments)| {
+            call::run(&called, &job, arguments).await?.into_result(&job)
+        }));
+        Ok(salt)
     }
 }

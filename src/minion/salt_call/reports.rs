@@ -7,10 +7,13 @@ use tokio::net::UnixStream;
 
 use crate::Failure;
 use crate::minion::Context;
+use crate::minion::jobs::Verbatim;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Report {
+    /// The function exists, and is being called.
+    Begun(()),
     /// An item of a function that is a generator.
     Progress(Value),
     /// A request that a stock minion would make for the function, such as one to its mine.
@@ -23,13 +26,28 @@ pub(super) enum Report {
 
 #[derive(Deserialize)]
 pub(super) struct Done {
-    pub(super) value: Value,
-    pub(super) retcode: i64,
-    pub(super) outputter: Option<String>,
+    value: Value,
+    retcode: i64,
+    outputter: Option<String>,
     /// Whether `value` is the text of an exception.
-    pub(super) has_raised: bool,
+    has_raised: bool,
     /// What the function has asked the minion to read again.
     pub(super) refresh: Vec<Stale>,
+    /// The events of Salt's scheduler that the function has not read, with their tags.
+    pub(super) answers: Vec<(String, Map)>,
+}
+
+impl Done {
+    pub(super) fn into_result(self, job: &Context) -> Result<Value, Failure> {
+        job.set_retcode(self.retcode);
+        if let Some(outputter) = self.outputter {
+            job.set_outputter(outputter);
+        }
+        match self.has_raised {
+            true => Err(Verbatim(self.value.to_python_text().into_owned()).into()),
+            false => Ok(self.value),
+        }
+    }
 }
 
 #[derive(Deserialize, PartialEq)]

@@ -71,10 +71,10 @@ struct Explicit {
 }
 
 impl Entry {
-    /// `whens` gives names to times.
-    pub(super) fn parse(name: &str, written: &Value, whens: &Map) -> Result<Self, Failure> {
+    /// A time may be a name from the `whens` of one of the `sources`.
+    pub(super) fn parse(name: &str, written: &Value, sources: &[&Map]) -> Result<Self, Failure> {
         let written: Written = written.clone().decode()?;
-        let mut triggers = vec![written.trigger(whens)?];
+        let mut triggers = vec![written.trigger(sources)?];
         let explicit = times(written.run_explicit)?;
         triggers.extend(
             (!explicit.is_empty())
@@ -119,7 +119,7 @@ impl Entry {
 }
 
 impl Written {
-    fn trigger(&self, whens: &Map) -> Result<Trigger, Failure> {
+    fn trigger(&self, sources: &[&Map]) -> Result<Trigger, Failure> {
         let units = [
             (&self.seconds, "seconds", 1),
             (&self.minutes, "minutes", 60),
@@ -141,7 +141,10 @@ impl Written {
             }
             (None, None, None, when) if is_set(when) => {
                 let named = |when: &Value| {
-                    when.as_str().and_then(|name| whens.get(name)).unwrap_or(when).clone()
+                    when.as_str()
+                        .and_then(|name| sources.iter().find_map(|it| it.get("whens")?.get(name)))
+                        .unwrap_or(when)
+                        .clone()
                 };
                 Ok(Trigger::At(
                     one_or_more(when)
@@ -188,8 +191,8 @@ mod tests {
     use crate::config::parse_yaml;
 
     fn parse(yaml: &str) -> Result<Entry, Failure> {
-        let whens = Map::new().with("tea time", "5pm");
-        Entry::parse("job", &parse_yaml(&format!("{{function: a.b, {yaml}}}")).unwrap(), &whens)
+        let grains = Map::new().with("whens", Map::new().with("tea time", "5pm"));
+        Entry::parse("job", &parse_yaml(&format!("{{function: a.b, {yaml}}}")).unwrap(), &[&grains])
     }
 
     #[test]

@@ -44,14 +44,9 @@ pub(super) fn entries(mut section: Map) -> Map {
     enabled.collect()
 }
 
-/// The names for times in these sources, of which the last has the say.
-fn whens(sources: &[&Map]) -> Map {
-    sources.iter().filter_map(|source| source.get("whens")?.as_map()).flat_map(Map::clone).collect()
-}
-
 /// The function that an entry calls, or its fault.
 pub(super) fn function_of(written: &Value, grains: &Map) -> Result<String, Failure> {
-    Ok(Entry::parse("", written, &whens(&[grains]))?.call.function)
+    Ok(Entry::parse("", written, &[grains])?.call.function)
 }
 
 pub(super) fn start(
@@ -61,9 +56,8 @@ pub(super) fn start(
 ) -> Result<BoxFuture<'static, ()>, Failure> {
     let (grains, pillar) =
         (core.profile.grains(), core.main_uplink().and_then(|it| it.pillar()).unwrap_or_default());
-    let whens = whens(&[&grains, &pillar]);
-    let entry =
-        Entry::parse(name, written, &whens).map_err(|error| format!("in the schedule: {error}"))?;
+    let entry = Entry::parse(name, written, &[&pillar, &grains])
+        .map_err(|error| format!("in the schedule: {error}"))?;
     if !core.jobs.may_have(&entry.call.function) {
         return Err(format!(
             "the scheduled function {} is not available",

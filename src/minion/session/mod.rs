@@ -70,7 +70,8 @@ impl Session {
         let events = Arc::new(Bus::new(MinionEvent::Missed));
         // Collecting grains runs programs and asks the resolver, and most requests need none.
         let grains = Sources { is_lazy: config.autosign_grains.is_empty(), ..Sources::default() };
-        let profile = Profile::load(config, Extras { key, grains, ..Extras::default() }, events).await?;
+        let profile =
+            Profile::load(config, Extras { key, grains, ..Extras::default() }, events).await?;
         let mut failure = profile.config.options.invalid("master", "at least one master").into();
         for session in Self::for_each_master(&profile) {
             match session.channel.sign_in().await {

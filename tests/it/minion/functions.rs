@@ -97,6 +97,13 @@ async fn a_minion_without_any_function_answers_salts_tools() {
     let running = |glob| run(&master, job("saltutil.is_running").arg(glob));
     assert_eq!(running("state.*").await.value, yaml("[]"));
     assert_has(running("wa*").await.value, waiting.jid());
+    let signal = |number| job("saltutil.signal_job").arg(waiting.jid()).arg(number);
+    assert_has(failure(&master, signal(19)).await, "can only be ended");
+    assert_has(run(&master, signal(15)).await.value, "was cancelled");
+    assert_has(answer(&mut waiting).await.value, "killed");
+
+    let mut waiting = master.publish(job("wait")).await.unwrap();
+    subject.has_run(2).await;
     assert_has(run(&master, job("saltutil.kill_all_jobs")).await.value, waiting.jid());
     assert_has(answer(&mut waiting).await.value, "killed");
 }

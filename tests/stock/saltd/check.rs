@@ -8,7 +8,9 @@ async fn check(site: &Site, flags: &[&str]) -> (Option<i32>, Vec<Value>) {
     let mut command = site.version.beside(testkit::saltd_program());
     command.args(["check", "--json", "-c"]).arg(site.master.dir().path()).args(flags);
     let output = Process::spawn(&mut command).output().await;
-    let findings = output.json()["findings"].as_array().unwrap().clone();
+    let mut findings = output.json()["findings"].as_array().unwrap().clone();
+    // Salt's own log adds some, at its own pace.
+    findings.retain(|it| it["kind"] != "warning");
     (output.status.code(), findings.iter().map(|it| json!([it["kind"], it["minions"]])).collect())
 }
 

@@ -28,7 +28,10 @@ fn write_site(dir: &MasterDir) {
     dir.write("pillar/top.sls", "base: {'*': [site]}");
     dir.write("pillar/site.sls", "greeting: ahoj");
     dir.write("files/_modules/shop.py", SITE_MODULE);
-    dir.write("files/_grains/own.py", "def own():\n    return {'custom': 'synced'}\n");
+    dir.write(
+        "files/_grains/own.py",
+        "def own():\n    return {'custom': 'synced', 'odd': {1}}\n",
+    );
     dir.write("files/top.sls", "base: {'role:web': [{match: grain}, web]}");
     dir.write(
         "files/motd.j2",
@@ -69,6 +72,7 @@ async fn a_highstate_runs_through_salt_on_demand(version: Version) {
     );
     assert_eq!(site.value("web1", "schedule.delete ¦ pulse").await["result"], true);
 
+    salt_call_by_hand(&site, &dir).await;
     arguments_and_progress(&site).await;
     finding_and_killing(&site, &dir).await;
 
@@ -79,6 +83,21 @@ async fn a_highstate_runs_through_salt_on_demand(version: Version) {
     let is_its_return = |event: &OperatorEvent| matches!(event, OperatorEvent::Bus(it) if it.tag.contains("/ret/") && it.data.get("fun") == Some(&"state.apply".into()));
     assert_eq!(seen.filter(is_its_return).count(), 1);
     assert!(saltd.terminate().await.success());
+}
+
+async fn salt_call_by_hand(site: &Site, dir: &MinionDir) {
+    let by_hand = dir.tools(site.version);
+    by_hand.salt_call(&["grains.setval", "by_hand", "1"]).await;
+    eventually("the grain", async || site.value("web1", "grains.get ¦ by_hand").await == 1).await;
+    let added =
+        by_hand.salt_call(&["schedule.add", "nightly", "function=test.true", "days=1"]).await;
+    assert_eq!(added["result"], true, "{added}");
+    assert_eq!(site.value("web1", "config.get ¦ schedule:nightly:days").await, 1);
+    by_hand.salt_call(&["mine.send", "test.true"]).await;
+    eventually("the mine", async || {
+        site.value("web1", "mine.get ¦ * ¦ test.true").await == json!({"web1": true})
+    })
+    .await;
 }
 
 async fn arguments_and_progress(site: &Site) {
@@ -139,6 +158,43 @@ async fn finding_and_killing(site: &Site, dir: &MinionDir) {
     };
     assert_eq!(killed.result.unpack().value, "the job was killed".into());
     eventually("the command to end", async || !is_running(command)).await;
+}
+
+#[tokio::test]
+#[ignore = "needs stock Salt: run scripts/test"]
+async fn salt_on_demand_loses_nothing_and_keeps_to_the_options() {
+    let site = Site::start(Version::V3008, |_| {}).await;
+    let dir = site.master.dir().minion("web1");
+    dir.write(
+        "own/returners/noting.py",
+        "def returner(ret):\n    open(__opts__['root_dir'] + '/returned', 'w')\n",
+    );
+    dir.set(json!({"cmd_blacklist_glob": ["touch *"], "return": "noting", "module_dirs": [dir.path().join("own")]}));
+    let _saltd = site.saltd(&dir).await;
+
+    let add = async |name| {
+        site.value("web1", &format!("schedule.add ¦ {name} ¦ function=test.true ¦ days=1")).await
+    };
+    tokio::join!(add("a"), add("b"), add("c"));
+    let schedule = site.value("web1", "config.get ¦ schedule").await;
+    assert_eq!(schedule.as_object().unwrap().len(), 3, "{schedule}");
+
+    site.value("web1", "state.single ¦ grains.present ¦ name=role ¦ value=db").await;
+    assert_eq!(site.value("web1", "grains.get ¦ role").await, "db");
+    let ended = site.run("web1", "cmd.shell ¦ kill -TERM $PPID").await;
+    assert!(ended.value.to_string().contains("no result"), "{ended:?}");
+
+    let touch =
+        format!("mine.send ¦ cmd.run ¦ touch {}/made ¦ template=jinja", dir.path().display());
+    assert_eq!(site.value("web1", &touch).await, false);
+
+    let [salts, ours] =
+        ["cache/stale", "cache/sdk/web1/outbox/.kept"].map(|name| dir.write(name, ""));
+    assert_eq!(site.value("web1", "saltutil.clear_cache").await, true);
+    assert!(!salts.exists() && ours.exists());
+    fs::remove_dir_all(dir.cachedir().join("sdk/web1/salt-call")).unwrap();
+    assert_eq!(site.value("web1", "test.fib ¦ 5").await[0], 5);
+    assert!(!dir.path().join("made").exists() && !dir.path().join("returned").exists());
 }
 
 testkit::versions!(a_highstate_runs_through_salt_on_demand);

@@ -3,10 +3,15 @@
 mod findings;
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::ErrorKind;
 use std::path::Path;
 
 use futures_util::{StreamExt, stream};
-use saltstack_sdk::config::{ConfigError, MinionConfig, Options};
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, AtFlags};
+use nix::unistd::{AccessFlags, faccessat};
+use saltstack_sdk::config::{ConfigError, MinionConfig};
 use saltstack_sdk::minion::SaltCall;
 use saltstack_sdk::services::{PillarVerdict, SiteCheck};
 use tracing_subscriber::layer::SubscriberExt;
@@ -15,7 +20,8 @@ use self::findings::{Findings, Kind, Warnings};
 use super::{print, print_json, render};
 use crate::cli::{CheckFlags, CheckedRole, Common};
 use crate::exit::{Code, Exit};
-use crate::service::{Account, Role, Settings, minion_builder};
+use crate::service::roles::{MasterRole, MinionRole, Role, minion_builder};
+use crate::service::{Account, Settings, Trial};
 
 /// How many pillars are compiled at once.
 const CONCURRENCY: usize = 8;
@@ -60,20 +66,39 @@ pub(crate) fn run(common: &Common, flags: &CheckFlags) -> Result<(), Exit> {
     }
 }
 
-/// Checks the options that saltd itself reads.
-fn process(options: &mut Options, role: Role, findings: &mut Findings) {
-    let refusal = match Settings::take_from(options, role) {
-        Ok(settings) => settings.user.and_then(|user| Account::find(&user).err()),
-        Err(error) => Some(error.into()),
+/// Checks what saltd itself reads, and takes the rights of the service's user until the guard is
+/// dropped.
+fn process<R: Role>(config: &mut R, findings: &mut Findings) -> Option<Trial> {
+    let mut begin = || {
+        let Some(user) = Settings::take_from(config.options_mut(), R::NAME)?.user else {
+            return Ok(None);
+        };
+        Ok::<_, Exit>(Account::find(&user)?.try_out()?)
     };
-    if let Some(refusal) = refusal {
-        findings.add(Kind::Refused, refusal.to_string());
+    let trial =
+        begin().inspect_err(|error| findings.add(Kind::Refused, error.to_string())).ok()??;
+    let needs = AccessFlags::R_OK | AccessFlags::W_OK | AccessFlags::X_OK;
+    for (folder, _) in config.folders() {
+        match faccessat(AT_FDCWD, &folder, needs, AtFlags::AT_EACCESS) {
+            Ok(()) | Err(Errno::ENOENT) => {}
+            Err(error) => findings.add(
+                Kind::Refused,
+                format!(
+                    "option `user`: that user cannot write in {}: {}",
+                    folder.display(),
+                    error.desc()
+                ),
+            ),
+        }
     }
+    Some(trial)
 }
 
 async fn master(dir: &Path, runs_python: bool, findings: &mut Findings) -> Result<(), ConfigError> {
     let mut check = SiteCheck::load(dir)?;
-    process(&mut check.config_mut().options, Role::Master, findings);
+    let mut role = MasterRole(check.config_mut().clone());
+    let _trial = process(&mut role, findings);
+    *check.config_mut() = role.0;
     let check = &if runs_python { check.run_python() } else { check };
     check.obstacles().await.into_iter().for_each(|obstacle| findings.add(Kind::Refused, obstacle));
     check
@@ -118,8 +143,14 @@ async fn master(dir: &Path, runs_python: bool, findings: &mut Findings) -> Resul
 }
 
 fn minion(dir: &Path, findings: &mut Findings) -> Result<(), ConfigError> {
-    let mut config = MinionConfig::load_read_only(dir)?;
-    process(&mut config.options, Role::Minion, findings);
+    let mut role = MinionRole(MinionConfig::load_read_only(dir)?);
+    let (_trial, MinionRole(config)) = (process(&mut role, findings), role);
+    let key = config.pki_dir.as_ref().map(|folder| folder.join("minion.pem"));
+    if let Some((key, Err(error))) = key.map(|key| (key.clone(), File::open(key)))
+        && error.kind() != ErrorKind::NotFound
+    {
+        findings.add(Kind::Refused, format!("cannot read {}: {error}", key.display()));
+    }
     let salt = SaltCall::from_config(&config)?;
     for function in minion_builder(config).check()? {
         match salt {

@@ -17,11 +17,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import salt.config
 import salt.exceptions
 import salt.minion
 import salt.payload
 import salt.utils.args
 import salt.utils.event
+import salt.utils.files
 import salt.utils.jid
 import salt.utils.schedule
 
@@ -35,14 +37,16 @@ if TYPE_CHECKING:
 
 # For each event that asks a minion to refresh, what it refreshes and the event that it answers.
 REFRESHES = {
-    "pillar_refresh": ("pillar", "/salt/minion/minion_pillar_refresh_complete"),
-    "module_refresh": ("grains", "/salt/minion/minion_mod_refresh_complete"),
-    "grains_refresh": ("grains", None),
+    "pillar_refresh": (["grains", "pillar"], "/salt/minion/minion_pillar_refresh_complete"),
+    "module_refresh": (["grains"], "/salt/minion/minion_mod_refresh_complete"),
+    "grains_refresh": (["grains"], None),
 }
 # The events that carry a request for the master, and its command if they do not name it.
 REQUESTS = {"_minion_mine": None, "__schedule_return": None, "fire_master": "_minion_event"}
 # These need a stock minion's process.
 UNANSWERED = ("manage_beacons", "environ_setenv")
+# The folder that holds this module's kind, and the one with all that the minion stores.
+MODULES, STORED = Path(__file__).parents[1], Path(__file__).parents[4]
 # A queue of any length waits in this process. `queue=True` leaves the run for a stock minion.
 ENDLESS_QUEUE = 1 << 30
 
@@ -94,7 +98,7 @@ class _Bus:
     def fire(self, data: Untyped, tag: str, *_args: object, **_kwargs: object) -> bool:
         if tag in REFRESHES:
             stale, answer = REFRESHES[tag]
-            self.stale.add(stale)
+            self.stale.update(stale)
             if answer:
                 self.answers.append((answer, {"complete": True}))
         elif tag in REQUESTS:
@@ -123,11 +127,19 @@ class _Bus:
         schedule.returners = {}
         schedule._run_job = lambda name, entry: schedule.handle_func(False, name, entry)
         minion = types.SimpleNamespace(schedule=schedule)
-        salt.minion.Minion.manage_schedule(minion, "", {**request, "persist": True})
-        # These two keep their change in memory.
-        if request["func"] in ("postpone_job", "skip_job"):
-            schedule.persist()
-        self.stale.add("options")
+        with (MODULES / "schedule.lock").open("w") as lock:
+            # Other jobs change the schedule too, and may have since this one began.
+            fcntl.lockf(lock, fcntl.LOCK_EX)
+            stored = salt.config.minion_config(self.opts["conf_file"], minion_id=self.opts["id"])
+            schedule.opts["schedule"] = stored["schedule"]
+            if request["func"] == "run_job":
+                fcntl.lockf(lock, fcntl.LOCK_UN)
+            salt.minion.Minion.manage_schedule(minion, "", {**request, "persist": True})
+            # These two keep their change in memory.
+            if request["func"] in ("postpone_job", "skip_job"):
+                schedule.persist()
+        if request["func"] != "list":
+            self.stale.add("options")
 
 
 def execute(opts: Untyped, _data: object, function: Untyped, *_unused: object) -> bool:
@@ -136,8 +148,12 @@ def execute(opts: Untyped, _data: object, function: Untyped, *_unused: object) -
     job = salt.payload.loads(path.read_bytes(), encoding="utf-8")
     path.unlink()
     minion = _Minion()
+    minion.report("begun", None)
     bus = _Bus(minion, opts)
     bus.install()
+    _hide_what_is_stored()
+    # `salt-call` would give that returner this function's result for the job's.
+    opts["return"] = ""
     load, name = job["load"], job["load"]["fun"]
     if load["jid"] == "req":
         load["jid"] = salt.utils.jid.gen_jid(opts)
@@ -157,8 +173,18 @@ def execute(opts: Untyped, _data: object, function: Untyped, *_unused: object) -
         }
     except Exception as error:
         done["value"] = _describe(error, name, function)
-    minion.report("done", {**done, "refresh": sorted(bus.stale)})
+    minion.report("done", {**done, "refresh": sorted(bus.stale), "answers": bus.answers})
     return True
+
+
+def _hide_what_is_stored() -> None:
+    """Keep `saltutil.clear_cache` from removing undelivered returns and the history of jobs."""
+    walk = salt.utils.files.safe_walk
+
+    def walk_around(*args: object, **kwargs: object) -> Iterator[Untyped]:
+        return (step for step in walk(*args, **kwargs) if not Path(step[0]).is_relative_to(STORED))
+
+    salt.utils.files.safe_walk = walk_around
 
 
 def _call(opts: Untyped, job: Untyped, function: Untyped) -> Untyped:
@@ -171,6 +197,13 @@ def _call(opts: Untyped, job: Untyped, function: Untyped) -> Untyped:
         marked = [it for it in load["arg"] if isinstance(it, dict) and it.get("__kwarg__") is True]
         args = [it for it in load["arg"] if it not in marked]
         _, kwargs = salt.minion.load_args_and_kwargs(function, marked, details)
+    if load["fun"].startswith("beacons."):
+        raise salt.exceptions.CommandExecutionError("This minion runs none of Salt's beacons")
+    if job["is_from_arguments"] and load["fun"].startswith("cmd."):
+        # Salt checks its lists of commands only in a function that a job calls directly.
+        command = kwargs.get("cmd", args[0] if args else "")
+        if not function.__globals__.get("_check_avail", bool)(command):
+            raise salt.exceptions.CommandExecutionError("The shell command is not permitted")
     if job["is_test"]:
         opts["test"] = True
     if job["is_code"]:

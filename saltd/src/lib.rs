@@ -1,10 +1,13 @@
 //! `saltd`: a Salt master, minion, syndic and broker in one program, with tools for operators.
+//!
+//! This library only serves the package's two executables, and is no API.
 
 #[cfg(not(unix))]
 compile_error!("saltd needs Unix");
 
 mod cli;
 mod exit;
+mod handover;
 mod service;
 mod signals;
 mod tools;
@@ -13,16 +16,20 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use crate::cli::{Cli, Command};
-use crate::service::Role;
+use crate::cli::{Cli, Command, MinionCli};
+use crate::service::roles::{BrokerRole, MasterRole, MinionRole, SyndicRole};
 
-fn main() -> ExitCode {
+/// Runs `saltd`.
+pub fn main() -> ExitCode {
     let Cli { common, command } = Cli::parse();
     exit::report(match command {
-        Command::Master(flags) => service::run(Role::Master, &common, &flags),
-        Command::Minion(flags) => service::run(Role::Minion, &common, &flags),
-        Command::Syndic(flags) => service::run(Role::Syndic, &common, &flags),
-        Command::Broker(flags) => service::run(Role::Broker, &common, &flags),
+        Command::Master(flags) => service::run::<MasterRole>(&common, &flags),
+        Command::Minion(flags) => {
+            handover::to_small_executable(&common, &flags);
+            service::run::<MinionRole>(&common, &flags)
+        }
+        Command::Syndic(flags) => service::run::<SyndicRole>(&common, &flags),
+        Command::Broker(flags) => service::run::<BrokerRole>(&common, &flags),
         Command::Check(flags) => tools::check::run(&common, &flags),
         Command::Keys(flags) => tools::block_on(&common, tools::keys::run(&common, flags)),
         Command::Run(flags) => tools::block_on(&common, tools::run::run(&common, flags)),
@@ -33,4 +40,10 @@ fn main() -> ExitCode {
             tools::print(String::from_utf8_lossy(&script).trim_end())
         }
     })
+}
+
+/// Runs `saltd-minion`.
+pub fn minion_main() -> ExitCode {
+    let MinionCli { common, flags } = MinionCli::parse();
+    exit::report(service::run::<MinionRole>(&common, &flags))
 }

@@ -1,0 +1,5 @@
+//! The whole program.
+
+fn main() -> std::process::ExitCode {
+    saltd::main()
+}
