@@ -95,6 +95,7 @@ impl Keepalive {
         }
     }
 
+    #[cfg(any(target_os = "linux", feature = "memory"))]
     pub(crate) fn bound(self) -> Duration {
         self.idle.saturating_add(self.interval.saturating_mul(self.probes))
     }

@@ -47,7 +47,9 @@ def output(*command: str) -> str:
 def build(smoke: bool) -> Path:
     """Build saltd and the examples, and give the folder of the examples."""
     # A smoke test takes what scripts/test has built.
-    flags = ["--workspace", "--all-features" if smoke else "--release", "--bin=saltd"]
+    flags = ["--workspace", "--all-features"] if smoke else ["--release"]
+    # Built together, the examples would get saltd's features.
+    output("cargo", "build", *flags, "--package=saltd", "--bin=saltd")
     output("cargo", "build", *flags, *(f"--example={name}" for name in EXAMPLES))
     target = json.loads(output("cargo", "metadata", "--format-version=1", "--no-deps"))
     return Path(target["target_directory"], "debug" if smoke else "release", "examples")

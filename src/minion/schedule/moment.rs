@@ -56,7 +56,10 @@ impl TryFrom<String> for Moment {
     fn try_from(text: String) -> Result<Self, String> {
         // Parsing would drop an offset, and so give another time.
         let has_offset = text.split(['T', ' ']).skip(1).any(|it| it.contains(['+', '-']));
-        let words: Vec<_> = text.split([' ', ',']).filter(|word| !word.is_empty()).collect();
+        let words: Vec<_> = text
+            .split(|c: char| c.is_whitespace() || c == ',')
+            .filter(|word| !word.is_empty())
+            .collect();
         let split_at = |at| {
             let (day, time) = words.split_at_checked(at)?;
             Some(Self { day: parse_day(&day.join(" "))?, time: parse_time(&time.concat())? })
@@ -100,6 +103,7 @@ mod tests {
         for (text, next) in [
             ("5:00pm", Some("2030-01-02T17:00")),
             ("5 PM", Some("2030-01-02T17:00")),
+            ("Wednesday\u{a0}5:00\u{202f}PM", Some("2030-01-02T17:00")),
             ("08:30", Some("2030-01-03T08:30")),
             ("12:00am", Some("2030-01-03T00:00")),
             ("Monday 5:00pm", Some("2030-01-07T17:00")),

@@ -28,10 +28,7 @@ fn write_site(dir: &MasterDir) {
     dir.write("pillar/top.sls", "base: {'*': [site]}");
     dir.write("pillar/site.sls", "greeting: ahoj");
     dir.write("files/_modules/shop.py", SITE_MODULE);
-    dir.write(
-        "files/_grains/own.py",
-        "def own():\n    return {'custom': 'synced', 'odd': {1}}\n",
-    );
+    dir.write("files/_grains/own.py", "def own():\n    return {'custom': 'synced', 'odd': {1}}\n");
     dir.write("files/top.sls", "base: {'role:web': [{match: grain}, web]}");
     dir.write(
         "files/motd.j2",
