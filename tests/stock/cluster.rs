@@ -98,7 +98,7 @@ async fn balancer(front: [u16; 4], members: &[Ports; 3]) -> Haproxy {
 #[tokio::test]
 #[ignore = "needs stock Salt: run scripts/test"]
 async fn three_members_behind_a_balancer_serve_stock_minions_through_failures() {
-    let _built = ["full_master", "keys"].map(testkit::example);
+    let _built = (testkit::example("full_master"), testkit::saltd_program());
     let nats = Nats::cluster().await;
     let (front, ports) =
         ([(); 4].map(|()| free_port()), [(); 3].map(|()| [(); 5].map(|()| free_port())));

@@ -57,6 +57,10 @@ async fn grains_are_merged_and_hidden_as_in_salt() {
         assert_eq!(json!(*minion.grains()), json!(stock));
 
         minion.set_grains(Map::new().with("t_key", 1).with("t_role", "web"));
-        assert_eq!(json!(*minion.grains()), json!({"t_role": "web", "id": "web1"}));
+        let configured = json!({
+            "t_fixed": {"option": 1}, "t_secret3": 3, "t_keys": 2,
+            "t_merged": {"a": {"file": 1}, "list": [2]}, "t_role": "web", "id": "web1",
+        });
+        assert_eq!(json!(*minion.grains()), configured);
     }
 }
