@@ -85,6 +85,7 @@ impl ConfigError {
     }
 
     /// The faults of a master that will have the service `SaltModules`.
+    #[cfg(all(unix, feature = "python"))]
     pub(crate) fn with_modules(mut self) -> Self {
         self.faults.retain(|fault| fault.later_part != Some(Part::Modules));
         self.faults.iter_mut().for_each(|fault| fault.later_part = None);
