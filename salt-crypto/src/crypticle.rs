@@ -8,9 +8,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use bytes::Bytes;
 use cbc::cipher::block_padding::Pkcs7;
-use cbc::cipher::consts::U16;
-use cbc::cipher::{BlockModeDecrypt, BlockModeEncBackend, BlockModeEncClosure, BlockModeEncrypt};
-use cbc::cipher::{BlockSizeUser, KeyIvInit};
+use cbc::cipher::{BlockModeDecrypt, KeyIvInit};
 use ctutils::CtEq;
 use hkdf::Hkdf;
 use hmac::{Hmac, KeyInit, Mac};
@@ -19,16 +17,15 @@ use salt_proto::{Map, PackedMap, Value};
 use sha2::{Digest, Sha256};
 use zeroize::{Zeroize, Zeroizing};
 
+use crate::encrypt::{BLOCK, MAC_LEN, Plaintext};
 use crate::secret::random_key;
 use crate::{Nonce, Secret};
 
-const BLOCK: usize = 16;
-const MAC_LEN: usize = 32;
 const CIPHER_KEY_LEN: usize = 24;
 const MAC_KEY_LEN: usize = 32;
 const PREFIX: &[u8] = b"pickle::";
 /// Holds the prefix, the IV, the MAC and the small fields of a usual message.
-const USUAL_LEN: usize = 640;
+pub(crate) const USUAL_LEN: usize = 640;
 
 /// A key for Salt's crypticle: the shared publish key, a session key or a pillar key.
 ///
@@ -130,50 +127,35 @@ impl SymmetricKey {
 
     /// Packs and encrypts a value. A reply takes the nonce of its request.
     pub fn seal(&self, value: &Value, nonce: Option<&Nonce>) -> Result<Vec<u8>, msgpack::Error> {
-        self.seal_after(0, value, nonce)
-    }
-
-    /// Like [`seal`](Self::seal), but leaves `gap` bytes in front for a header.
-    pub(crate) fn seal_after(
-        &self,
-        gap: usize,
-        value: &Value,
-        nonce: Option<&Nonce>,
-    ) -> Result<Vec<u8>, msgpack::Error> {
-        self.encrypt(gap, bulk_len(value), nonce, |out| msgpack::pack_into(out, value, Style::Raw))
+        let buffer = Vec::with_capacity(USUAL_LEN + bulk_len(value));
+        let pack = |out: &mut _| msgpack::pack_into(out, value, Style::Raw);
+        self.prepare(buffer, nonce, pack).map(Plaintext::encrypt)
     }
 
     /// Like [`seal`](Self::seal), for a request's load. Its packed fields are not unpacked.
     pub(crate) fn seal_load(&self, load: &PackedMap) -> Result<Vec<u8>, msgpack::Error> {
-        self.encrypt(0, USUAL_LEN + load.packed_len(), None, |out| load.pack_into(out, Style::Raw))
+        let buffer = Vec::with_capacity(2 * USUAL_LEN + load.packed_len());
+        self.prepare(buffer, None, |out| load.pack_into(out, Style::Raw)).map(Plaintext::encrypt)
     }
 
-    /// Encrypts what `pack` appends, which is expected to be about `len` bytes.
-    fn encrypt(
+    /// Lays out a crypticle of what `pack` appends, after whatever `buffer` holds.
+    pub(crate) fn prepare(
         &self,
-        gap: usize,
-        len: usize,
+        mut buffer: Vec<u8>,
         nonce: Option<&Nonce>,
         pack: impl FnOnce(&mut Vec<u8>) -> Result<(), msgpack::Error>,
-    ) -> Result<Vec<u8>, msgpack::Error> {
-        let mut buffer = Vec::with_capacity(gap + USUAL_LEN + len);
-        let iv: [u8; BLOCK] = crate::secret::random_bytes();
-        buffer.resize(gap, 0);
+    ) -> Result<Plaintext, msgpack::Error> {
+        let (start, iv) = (buffer.len(), crate::secret::random_bytes::<BLOCK>());
         buffer.extend_from_slice(&iv);
         buffer.extend_from_slice(PREFIX);
         buffer.extend_from_slice(nonce.map_or("", Nonce::as_str).as_bytes());
         pack(&mut buffer)?;
 
-        let plain_len = buffer.len() - gap - BLOCK;
-        let padding = BLOCK - plain_len % BLOCK;
+        let padding = BLOCK - (buffer.len() - start) % BLOCK;
         buffer.reserve_exact(padding + MAC_LEN);
         buffer.resize(buffer.len() + padding, padding as u8);
-        let (blocks, _) = buffer.split_at_mut(gap).1.as_chunks_mut();
-        let mut mac = self.hmac();
-        cbc::Encryptor::<Aes192Enc>::new((&self.cipher).into(), &iv.into())
-            .encrypt_with_backend(EncryptThenMac { blocks, mac: &mut mac });
-        buffer.extend_from_slice(mac.finalize().as_bytes());
-        Ok(buffer)
+        let cipher = cbc::Encryptor::<Aes192Enc>::new((&self.cipher).into(), &iv.into());
+        Ok(Plaintext { cipher, mac: self.hmac(), buffer, start })
     }
 
     /// Checks, decrypts and unpacks a value. A reply needs the nonce of its request.
@@ -218,7 +200,7 @@ impl SymmetricKey {
         self.hmac().chain_update(signed).verify_slice(mac).is_ok().then_some(signed)
     }
 
-    fn hmac(&self) -> Hmac<Sha256> {
+    pub(crate) fn hmac(&self) -> Hmac<Sha256> {
         // HMAC pads a short key with zeros. Doing so here gives the infallible constructor.
         let mut block = Zeroizing::new([0; 64]);
         block.split_at_mut(MAC_KEY_LEN).0.copy_from_slice(&self.mac);
@@ -226,39 +208,8 @@ impl SymmetricKey {
     }
 }
 
-/// Encrypts all blocks but the first, which is the IV, and gives all of them to the MAC.
-///
-/// CBC and SHA-256 each wait on their own last result. With the MAC one stride behind, the
-/// processor runs the two side by side, and the MAC costs next to nothing.
-struct EncryptThenMac<'a> {
-    blocks: &'a mut [[u8; BLOCK]],
-    mac: &'a mut Hmac<Sha256>,
-}
-
-impl BlockSizeUser for EncryptThenMac<'_> {
-    type BlockSize = U16;
-}
-
-impl BlockModeEncClosure for EncryptThenMac<'_> {
-    // Only inside the cipher's own function may it use the processor's AES instructions.
-    #[inline(always)]
-    fn call<B: BlockModeEncBackend<BlockSize = U16>>(self, cipher: &mut B) {
-        /// One block of SHA-256.
-        const STRIDE: usize = 4;
-        let mut behind: &[[u8; BLOCK]] = &[];
-        for stride in self.blocks.chunks_mut(STRIDE) {
-            for block in stride.iter_mut().skip(usize::from(behind.is_empty())) {
-                cipher.encrypt_block_inplace(block.into());
-            }
-            self.mac.update(behind.as_flattened());
-            behind = stride;
-        }
-        self.mac.update(behind.as_flattened());
-    }
-}
-
 /// The size of a value's top-level strings, so that a file chunk is packed without regrowing.
-fn bulk_len(value: &Value) -> usize {
+pub(crate) fn bulk_len(value: &Value) -> usize {
     let len = |value: &Value| value.as_bytes().map_or(0, <[u8]>::len);
     let members = |map: &Map| map.iter().map(|(_, member)| len(member)).sum();
     value.as_map().map_or_else(|| len(value), members)

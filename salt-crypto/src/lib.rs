@@ -10,6 +10,7 @@
 //! | [`pillar`] | [`pillar::open`] | [`pillar::seal`] |
 //! | [`publish`] | [`publish::open`] | [`publish::seal`] |
 //! | [`hello`] | [`hello::seal`] | [`hello::Hello`] |
+//! | [`proof`] | [`proof::make`] | [`proof::challenge`], [`proof::is_made_with`] |
 //!
 //! RSA runs on AWS-LC with the default feature `aws-lc`, and in pure Rust without it.
 
@@ -18,12 +19,14 @@ mod backend;
 mod cache;
 mod credentials;
 mod crypticle;
+mod encrypt;
 mod epoch;
 pub mod hello;
 mod identity;
 mod keys;
 mod nonce;
 pub mod pillar;
+pub mod proof;
 pub mod publish;
 pub mod request;
 mod secret;

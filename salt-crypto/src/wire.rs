@@ -5,7 +5,7 @@ use std::str::FromStr;
 use bytes::Bytes;
 use salt_proto::{Envelope, Excerpt, Map, Value, msgpack};
 
-use crate::{Nonce, RsaError, SymmetricKey};
+use crate::{Nonce, RsaError};
 
 /// The protocol version that we prefer.
 pub(crate) const VERSION: u32 = 3;
@@ -83,20 +83,17 @@ pub(crate) fn pack_small(value: impl Into<Value>) -> Bytes {
     msgpack::pack(&value.into()).unwrap_or_default().into()
 }
 
-/// A crypticle packed as a `str`. The header is written in front of it, which saves a copy.
-pub(crate) fn seal_packed(
-    key: &SymmetricKey,
-    value: &Value,
-    nonce: &Nonce,
-) -> Result<Bytes, msgpack::Error> {
-    const GAP: usize = 5;
-    let mut buffer = key.seal_after(GAP, value, Some(nonce))?;
-    let len = u32::try_from(buffer.len() - GAP).map_err(|_| msgpack::Error::TooLong)?;
+/// The space that a crypticle needs in front of it to be packed as a `str` without a copy.
+pub(crate) const HEADER_LEN: usize = 5;
+
+/// Writes the header of a `str` into that space.
+pub(crate) fn with_header(mut buffer: Vec<u8>) -> Result<Bytes, msgpack::Error> {
+    let len = u32::try_from(buffer.len() - HEADER_LEN).map_err(|_| msgpack::Error::TooLong)?;
     let (header, start) = match len.to_be_bytes() {
         [0, 0, c, d] => ([0, 0, STR16, c, d], 2),
         [a, b, c, d] => ([STR32, a, b, c, d], 0),
     };
-    buffer.split_at_mut(GAP).0.copy_from_slice(&header);
+    buffer.split_at_mut(HEADER_LEN).0.copy_from_slice(&header);
     Ok(Bytes::from(buffer).slice(start..))
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -34,7 +34,6 @@ pub(crate) struct Acceptor {
 #[derive(Debug)]
 enum Control {
     CatchUp(oneshot::Sender<()>),
-    Peers(oneshot::Sender<Vec<IpAddr>>),
     Finish(Duration),
 }
 
@@ -70,12 +69,6 @@ impl Acceptor {
         if self.control.send(Control::CatchUp(done)).await.is_ok() {
             let _ = wait.await;
         }
-    }
-
-    pub(crate) async fn peers(&self) -> Vec<IpAddr> {
-        let (reply, peers) = oneshot::channel();
-        let _ = self.control.send(Control::Peers(reply)).await;
-        peers.await.unwrap_or_default()
     }
 
     /// Closes the port, then each link once it is idle, or after `grace` at the latest.
@@ -114,7 +107,7 @@ struct Loop<S> {
     capacity: Capacity,
     serve: S,
     tasks: JoinSet<()>,
-    links: BTreeMap<task::Id, (Handle, IpAddr, OwnedSemaphorePermit, Held)>,
+    links: BTreeMap<task::Id, (Handle, OwnedSemaphorePermit, Held)>,
     next_warning: Instant,
 }
 
@@ -146,9 +139,6 @@ where
                 },
                 command = commands.recv() => match command {
                     Some(Control::CatchUp(done)) => (batch, _) = (0, done.send(())),
-                    Some(Control::Peers(reply)) => {
-                        _ = reply.send(self.links.values().map(|(_, peer, ..)| *peer).collect());
-                    }
                     Some(Control::Finish(grace)) => break grace,
                     None => return,
                 },
@@ -176,10 +166,7 @@ where
         let handle = link.handle().clone();
         let task = self.tasks.spawn((self.serve)(link, peer));
         let port = if self.role == SocketType::Pub { "publishes" } else { "requests" };
-        self.links.insert(
-            task.id(),
-            (handle, peer.ip(), slot, Held::new("salt_links", &[("port", port)], 1)),
-        );
+        self.links.insert(task.id(), (handle, slot, Held::new("salt_links", &[("port", port)], 1)));
     }
 
     fn refuse(&mut self, reason: &'static str, cause: &dyn std::fmt::Display) {

@@ -37,7 +37,6 @@
 //! | `memory` | A network without sockets, for tests |
 
 mod acceptor;
-mod audience;
 mod backoff;
 mod burst;
 mod capacity;
@@ -56,15 +55,12 @@ mod options;
 mod publisher;
 mod server;
 mod subscriber;
-mod subscriptions;
 #[cfg(feature = "tls")]
 mod tls;
 mod tunnel;
-mod unidentified;
 #[cfg(feature = "ws")]
 mod websocket;
 
-pub use audience::Audience;
 pub use backoff::Backoff;
 pub use capacity::{Capacity, ServerLimits};
 pub use client::RequestClient;
@@ -73,7 +69,7 @@ pub use error::{Error, RequestError};
 pub use local::{EventReader, EventServer};
 pub use net::{Endpoint, Listener};
 pub use options::{IpVersions, Keepalive, LinkOptions};
-pub use publisher::{Publisher, Reservation, SubscriberIdentity};
+pub use publisher::{Audience, PendingProof, Publisher, Reservation, SubscriberIdentity, Verifier};
 pub use server::{Incoming, RequestServer, Responder};
 pub use subscriber::{Greeter, Subscriber, SubscriberEvent, Topics};
 #[cfg(feature = "tls")]

@@ -26,7 +26,7 @@ const AFTER_SIGN_IN: Duration = secs(1);
 /// An answer to an older ping has been waiting in a queue, and says nothing about the present.
 const MAX_ANSWER_AGE: Duration = secs(60);
 
-/// Every subscriber on ZeroMQ is sent each ping's list of ids, so pauses grow with its length.
+/// Every anonymous subscriber is sent each ping's list of ids, so pauses grow with its length.
 /// Each is the least time, and the time for each id.
 type Pause = (Duration, Duration);
 const BETWEEN_PINGS: Pause = (Duration::from_millis(100), Duration::from_micros(100));

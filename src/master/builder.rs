@@ -103,7 +103,7 @@ impl MasterBuilder {
         F: FnOnce(Request<Raw>) -> Fut + Clone + Send + Sync + 'static,
         Fut: Future<Output = Result<Value, Failure>> + Send + 'static,
     {
-        self.router.fallback = Some(Arc::new(Route::untyped(hook(handler))));
+        self.router.fallback = Some(Arc::new(Route::untyped(handler)));
         self
     }
 

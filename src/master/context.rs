@@ -11,6 +11,7 @@ use super::{MasterEvent, Ports, PublishError};
 use crate::Pool;
 use crate::config::MasterConfig;
 use crate::runtime::events::Bus;
+use crate::runtime::spares::Spares;
 use crate::runtime::tasks::Tasks;
 
 pub(super) struct Context {
@@ -18,6 +19,7 @@ pub(super) struct Context {
     pub(super) ports: Vec<Ports>,
     pub(super) events: Bus<MasterEvent>,
     pub(super) pool: Pool,
+    pub(super) spares: Arc<Spares>,
     /// Hashes nonces and jids to 64 bits. Its key is random, so a peer cannot cause a collision on
     /// purpose.
     pub(super) hasher: RandomState,
@@ -38,8 +40,20 @@ impl Context {
         events: Bus<MasterEvent>,
         pool: Pool,
     ) -> Self {
-        let (hasher, requests, services, closing, closed, hooks) = Default::default();
-        Self { config, ports, events, pool, hasher, requests, services, closing, closed, hooks }
+        let (spares, hasher, requests, services, closing, closed, hooks) = Default::default();
+        Self {
+            config,
+            ports,
+            events,
+            pool,
+            spares,
+            hasher,
+            requests,
+            services,
+            closing,
+            closed,
+            hooks,
+        }
     }
 
     pub(super) fn hooks(&self) -> Result<Arc<Hooks>, PublishError> {

@@ -185,6 +185,10 @@ impl Master {
         self.announce(MasterEvent::Announced, BusEvent::new(tag, data)).await;
     }
 
+    pub(crate) fn spares(&self) -> &Arc<crate::runtime::spares::Spares> {
+        &self.context().spares
+    }
+
     pub(crate) async fn announce(
         &self,
         variant: fn(Arc<BusEvent>) -> MasterEvent,

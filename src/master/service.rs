@@ -79,6 +79,17 @@ impl Setup {
         self
     }
 
+    /// As [`route`](Self::route), for a command whose reply is a map of values that are at hand
+    /// packed. They are copied into the reply as they are, unless a layer needs them unpacked.
+    pub fn route_packed<C: Command, F, Fut>(&mut self, handler: F) -> &mut Self
+    where
+        F: FnOnce(Request<C>) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<salt_proto::PackedMap, Failure>> + Send + 'static,
+    {
+        self.router.add(Route::packed(handler));
+        self
+    }
+
     /// Wraps every handler, as [`MasterBuilder::layer`](super::MasterBuilder::layer) does, and
     /// inside the builder's layers.
     pub fn layer<F, Fut>(&mut self, layer: F) -> &mut Self

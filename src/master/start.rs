@@ -10,7 +10,7 @@ use super::context::Context;
 use super::core::{AbortOnDrop, Core};
 use super::node::Node;
 use super::requests::{Dispatcher, add_built_in};
-use super::sign_in::SignIns;
+use super::sign_in::{ProofVerifier, SignIns};
 use super::{Master, MasterBuilder, MasterEvent, Ports, Setup, StartError};
 use super::{arrivals, backplane, holding, ports};
 use crate::config::Part;
@@ -60,15 +60,19 @@ impl MasterBuilder {
             .into_iter()
             .map(|(ports, [requests, publishes])| ((ports, requests), publishes))
             .unzip();
+        let verifier = Arc::new(ProofVerifier::new(Arc::clone(&sign_ins)));
         let publish = |listener| {
             let (sign_ins, filtering) = (Arc::clone(&sign_ins), config.zmq_filtering);
+            let verifier = Arc::clone(&verifier);
             let identify = move |hello, peer| sign_ins.identify(&hello, peer);
-            Publisher::start(listener, options.clone(), capacity.clone(), filtering, identify)
+            let (options, capacity) = (options.clone(), capacity.clone());
+            Publisher::start_with_proofs(listener, options, capacity, filtering, identify, verifier)
         };
         node.publisher.open(publishes.into_iter().map(publish).collect());
         context.set_hooks(Some(hooks));
         Arc::clone(&core.backplane).start().await?;
         context.spawn_until_closing(Arc::clone(&core).rotate_on_schedule());
+        context.spawn_until_closing(Arc::clone(&context.spares).free_when_idle());
         context.spawn_until_closing(arrivals::watch(Arc::clone(&core)));
         context.spawn_until_closing(holding::deliver_all(Arc::clone(&core)));
         context.spawn_until_closing(holding::expire_all(Arc::clone(&core)));

@@ -6,6 +6,7 @@ mod builder;
 mod core;
 mod error;
 mod event;
+mod feed;
 mod files;
 mod functions;
 mod grains;

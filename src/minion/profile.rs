@@ -8,9 +8,10 @@ use salt_proto::{Map, Transport};
 use salt_transport::lock::Mutex;
 use salt_transport::{Backoff, Endpoint, Subscriber, Topics};
 
+use super::feed::Feed;
 use super::grains::{Grains, Sources};
 use super::settings::Settings;
-use super::sharing::{Feed, Requests, SharedLinks};
+use super::sharing::{Requests, SharedLinks};
 use super::storage::Storage;
 use super::trust::TrustedKeys;
 use super::{MinionEvent, StartError};

@@ -8,18 +8,13 @@ use bytes::Bytes;
 use futures_util::future::OptionFuture;
 use salt_proto::Transport;
 use salt_transport::lock::Mutex;
-use salt_transport::{
-    Backoff, Endpoint, Error, Greeter, RequestClient, RequestError, Subscriber, SubscriberEvent,
-    Topics,
-};
+use salt_transport::{Backoff, Endpoint, Error, RequestClient, RequestError, Subscriber, Topics};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
-use tokio_util::task::AbortOnDropHandle;
 
+use super::feed::{Feed, Hub};
 use super::storage::Storage;
-use crate::Events;
 use crate::config::{MinionConfig, SslConfig};
-use crate::runtime::events::Bus;
 
 /// Requests under way to one master. More would only queue there, and time out.
 const MAX_SHARED_REQUESTS: usize = 16;
@@ -80,15 +75,11 @@ impl SharedLinks {
     }
 
     pub(super) fn feed(&self, endpoint: Endpoint, config: &MinionConfig) -> Feed {
-        let is_usable = |hub: &Hub| !matches!(*hub.fan_out.state.lock(), State::Ended(_));
-        let hub = self.hubs.find_or_add(Port::of(&endpoint, config), is_usable, || {
+        let hub = self.hubs.find_or_add(Port::of(&endpoint, config), Hub::is_usable, || {
             let options = config.link_options();
             Hub::start(Subscriber::start(endpoint, options, Topics::all(), Backoff::default()))
         });
-        let state = hub.fan_out.state.lock();
-        let (first, events) = (state.as_event(), hub.fan_out.bus.observe());
-        drop(state);
-        Feed::Shared { first, events, _hub: hub }
+        Feed::Shared(hub.join())
     }
 }
 
@@ -203,86 +194,5 @@ impl Requests {
 
     pub(super) fn retire_links(&self) {
         self.client.retire_links();
-    }
-}
-
-/// One minion's publishes from one master, up to the first `Disconnected`.
-pub(super) enum Feed {
-    Own(Subscriber),
-    Shared {
-        /// The state of the link when this minion joined it, which is reported first.
-        first: Option<SubscriberEvent>,
-        events: Events<SubscriberEvent>,
-        _hub: Arc<Hub>,
-    },
-}
-
-impl Feed {
-    /// Dropping the future loses no event.
-    pub(super) async fn next(&mut self) -> SubscriberEvent {
-        match self {
-            Self::Own(subscriber) => subscriber.next().await,
-            Self::Shared { first, events, .. } => match first.take() {
-                Some(event) => event,
-                None => events.next().await.unwrap_or(SubscriberEvent::Disconnected(Error::Closed)),
-            },
-        }
-    }
-}
-
-/// One publish link. It does not reconnect, since each minion reconnects by its own rules.
-pub(super) struct Hub {
-    fan_out: Arc<FanOut>,
-    _reader: AbortOnDropHandle<()>,
-}
-
-/// Each minion has a queue of its own, so one that lags loses only its own jobs.
-struct FanOut {
-    /// Held while emitting, so that a minion that joins hears of each change once.
-    state: Mutex<State>,
-    bus: Bus<SubscriberEvent>,
-}
-
-enum State {
-    Connecting,
-    Connected(Greeter),
-    Ended(Error),
-}
-
-impl State {
-    fn as_event(&self) -> Option<SubscriberEvent> {
-        match self {
-            Self::Connecting => None,
-            Self::Connected(greeter) => Some(SubscriberEvent::Connected(greeter.clone())),
-            Self::Ended(error) => Some(SubscriberEvent::Disconnected(error.clone())),
-        }
-    }
-}
-
-impl Hub {
-    fn start(subscriber: Subscriber) -> Self {
-        let lagged = |_| SubscriberEvent::Skipped(Error::Overloaded("the minion fell behind"));
-        let fan_out = Arc::new(FanOut { state: State::Connecting.into(), bus: Bus::new(lagged) });
-        let reader = tokio::spawn(Arc::clone(&fan_out).read(subscriber));
-        Self { fan_out, _reader: AbortOnDropHandle::new(reader) }
-    }
-}
-
-impl FanOut {
-    async fn read(self: Arc<Self>, mut subscriber: Subscriber) {
-        loop {
-            let event = subscriber.next().await;
-            let (mut state, mut size) = (self.state.lock(), 0);
-            match &event {
-                SubscriberEvent::Connected(greeter) => *state = State::Connected(greeter.clone()),
-                SubscriberEvent::Disconnected(error) => *state = State::Ended(error.clone()),
-                SubscriberEvent::Publish(packed) => size = packed.len(),
-                _ => {}
-            }
-            self.bus.emit_sized(event, size);
-            if let State::Ended(_) = *state {
-                return;
-            }
-        }
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use salt_crypto::proof::Run;
 use salt_proto::commands::PillarRequest;
 use salt_proto::target::Subject;
 use salt_proto::{Map, Publication};
@@ -21,6 +22,8 @@ pub(super) struct Uplink {
     pub(super) job_queue: Arc<tokio::sync::Mutex<()>>,
     /// Held while a job's first function runs up to its first await.
     pub(super) job_start: tokio::sync::Mutex<()>,
+    /// The run of the master that last asked for a proof.
+    pub(super) run: Mutex<Option<Run>>,
     fetched: Mutex<Option<Fetched>>,
     /// Held while fetching, so that an older pillar cannot overtake a newer one.
     fetching: tokio::sync::Mutex<()>,
@@ -39,6 +42,7 @@ impl Uplink {
             outbox,
             job_queue: Arc::default(),
             job_start: tokio::sync::Mutex::default(),
+            run: Mutex::default(),
             fetched: Mutex::default(),
             fetching: tokio::sync::Mutex::default(),
             is_connected: AtomicBool::default(),

@@ -17,6 +17,8 @@ pub(crate) mod process;
 pub(crate) mod programs;
 #[cfg(test)]
 pub(crate) mod simulated;
+#[cfg(feature = "master")]
+pub(crate) mod spares;
 pub(crate) mod sync_group;
 pub(crate) mod tasks;
 pub(crate) mod text;

@@ -170,15 +170,18 @@ impl Mirror {
             return;
         }
         self.last_check = Some(Instant::now());
+        let mut banks: Vec<_> = banks(&self.cache).iter().map(|it| self.cache.stamps(it)).collect();
+        let mut now = Vec::new();
         for (minion, (data, known)) in &mut self.saved {
-            let now = stamps(&self.cache, minion);
+            now.clear();
+            now.extend(banks.iter_mut().map(|bank| bank.of(minion)));
             if now != *known {
                 let left = only_stored(data.clone(), &read(&self.cache, minion));
                 self.master.replace_minion_data(minion, data, left.clone());
                 if left != *data {
                     *data = left;
                 }
-                *known = now;
+                known.clone_from(&now);
             }
         }
     }

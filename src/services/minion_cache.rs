@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use salt_proto::commands::MineEntry;
 use salt_proto::{Map, MinionId};
 
+use super::SaltRelease;
 use super::minions::is_accepted;
-use super::{SaltRelease, packed};
+use super::packed::{self, Stamp, StampedFolder};
 #[cfg(unix)]
 use crate::Failure;
 use crate::Master;
@@ -46,6 +47,19 @@ impl MinionCache {
         match self.is_by_bank {
             true => self.cachedir.join(bank).join(format!("{minion}.p")),
             false => self.cachedir.join("minions").join(minion.as_str()).join(format!("{bank}.p")),
+        }
+    }
+
+    /// For looking at many files of one bank.
+    pub(super) fn stamps(&self, bank: &'static str) -> BankStamps {
+        let (folder, ending) = match self.is_by_bank {
+            true => (bank, ".p".to_owned()),
+            false => ("minions", format!("/{bank}.p")),
+        };
+        BankStamps {
+            folder: StampedFolder::new(self.cachedir.join(folder)),
+            ending,
+            name: String::new(),
         }
     }
 
@@ -90,6 +104,21 @@ impl MinionCache {
         let (folder, suffix) = if self.is_by_bank { (bank, ".p") } else { ("minions", "") };
         let files = self.cachedir.join(folder).read_dir().into_iter().flatten().flatten();
         files.filter_map(move |file| file.file_name().to_str()?.strip_suffix(suffix)?.parse().ok())
+    }
+}
+
+pub(super) struct BankStamps {
+    folder: StampedFolder,
+    /// What follows the minion's id in the path of its file.
+    ending: String,
+    name: String,
+}
+
+impl BankStamps {
+    pub(super) fn of(&mut self, minion: &MinionId) -> Stamp {
+        self.name.clear();
+        self.name.extend([minion.as_str(), &self.ending]);
+        self.folder.stamp(&self.name)
     }
 }
 

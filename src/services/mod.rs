@@ -9,6 +9,7 @@ mod data_cache;
 mod events;
 mod files;
 mod job_cache;
+mod memo;
 mod mine;
 mod minion_cache;
 mod minions;

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use salt_proto::Value;
@@ -65,5 +65,40 @@ impl Stamp {
 impl From<Metadata> for Stamp {
     fn from(file: Metadata) -> Self {
         Self(Some((file.len(), file.modified().ok())))
+    }
+}
+
+/// A folder that is opened once for all the files whose stamps are taken, so that the system need not
+/// follow its path each time.
+pub(super) struct StampedFolder {
+    path: PathBuf,
+    #[cfg(unix)]
+    opened: std::cell::OnceCell<Option<File>>,
+}
+
+impl StampedFolder {
+    pub(super) fn new(path: PathBuf) -> Self {
+        Self {
+            path,
+            #[cfg(unix)]
+            opened: Default::default(),
+        }
+    }
+
+    /// As [`Stamp::of`], for a path within the folder.
+    pub(super) fn stamp(&self, file: &str) -> Stamp {
+        #[cfg(unix)]
+        if let Some(folder) = self.opened.get_or_init(|| File::open(&self.path).ok()) {
+            let status = rustix::fs::statat(folder, file, rustix::fs::AtFlags::empty());
+            let Ok(status) = status else { return Stamp::default() };
+            if let Ok(seconds) = status.st_mtime.try_into() {
+                let since = std::time::Duration::new(seconds, status.st_mtime_nsec as u32);
+                return Stamp(Some((
+                    status.st_size as u64,
+                    SystemTime::UNIX_EPOCH.checked_add(since),
+                )));
+            }
+        }
+        Stamp::of(&self.path.join(file))
     }
 }

@@ -117,6 +117,10 @@ impl Service for Syndics {
             let (master, syndic) = (request.master().clone(), request.minion().clone());
             site.begin_report(&master, &syndic).take_returns(request.into_body()).await
         });
+        // Any layer makes the master unpack the replies that pass through it.
+        if this.0.is_empty() {
+            return Ok(());
+        }
         setup.layer(async move |request: Request<Raw>, next: Next| {
             let is_batch = request.name() == FireEvents::NAME
                 && request.fields().get("events").is_some_and(|events| !events.is_nil());

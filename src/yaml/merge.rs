@@ -18,6 +18,9 @@ pub(crate) struct Merging {
 impl Merging {
     /// A key keeps its first position.
     pub(crate) fn merge(self, base: &mut Map, over: Map) {
+        if over.is_empty() {
+            return;
+        }
         let mut entries: Vec<_> = std::mem::take(base).into_iter().collect();
         let keys = entries.iter().map(|(key, _)| identity(key));
         let mut positions: HashMap<_, _> = keys.zip(0..).collect();

@@ -28,7 +28,10 @@ pub(super) struct Source {
 impl Source {
     pub(super) fn new(original: &str) -> Self {
         let mut text = String::with_capacity(original.len() + ADDED_LINE_END.len_utf8());
-        for word in original.split_inclusive([' ', '\t', '\n', '\r']) {
+        // Without a `!` there is no tag, and the whole text can count as one word.
+        let has_tags = original.contains('!');
+        for word in original.split_inclusive(|c| has_tags && matches!(c, ' ' | '\t' | '\n' | '\r'))
+        {
             // The commas in `!<tag:yaml.org,2002:str>` are part of the tag.
             let uri = word.trim_start_matches(['[', '{']).strip_prefix("!<");
             let is_one_tag =

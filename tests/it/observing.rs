@@ -167,7 +167,7 @@ mod measured {
             include_str!("../../salt-transport/src/acceptor.rs"),
             include_str!("../../salt-transport/src/capacity.rs"),
             include_str!("../../salt-transport/src/local/backlog.rs"),
-            include_str!("../../salt-transport/src/publisher.rs"),
+            include_str!("../../salt-transport/src/publisher/mod.rs"),
         ];
         let in_code: BTreeSet<_> = code.into_iter().flat_map(|text| names(text, '"')).collect();
         assert_eq!(in_code, names(include_str!("../../docs/observing.md"), '`').collect());

@@ -1,6 +1,8 @@
 //! Pillar from files. Its agreement with Salt's is tested beside stock Salt.
 
 #[cfg(feature = "jinja")]
+mod caching;
+#[cfg(feature = "jinja")]
 mod grains;
 #[cfg(feature = "jinja")]
 mod templates;

@@ -5,9 +5,9 @@ use bytes::Bytes;
 use salt_proto::commands::unpack_load;
 use salt_proto::{Envelope, Excerpt, InvalidId, Load, MinionId, PackedMap, Value, msgpack};
 
-use super::signed_bytes;
+use super::{ReplySealer, signed_bytes};
 use crate::{
-    CrypticleError, EncryptionAlgorithm, MinionCache, Nonce, OldProtocol, PublicKey, SealError,
+    CrypticleError, EncryptionAlgorithm, MinionCache, Nonce, OldProtocol, PublicKey,
     SigningAlgorithm, SymmetricKey, UnknownAlgorithm, wire,
 };
 
@@ -71,16 +71,6 @@ pub enum SignatureState {
     Valid,
     /// The signature does not match.
     Invalid,
-}
-
-/// Seals the reply to one request, with the key that opened it.
-#[derive(Debug)]
-pub struct ReplySealer {
-    pub(crate) session_key: SymmetricKey,
-    pub(crate) minion_key: PublicKey,
-    pub(crate) nonce: Nonce,
-    pub(crate) encryption: EncryptionAlgorithm,
-    pub(crate) signing: SigningAlgorithm,
 }
 
 /// Why a request or a subscriber's hello is refused. Answer a request with
@@ -250,16 +240,5 @@ impl Sealed {
             }
             _ => SignatureState::Invalid,
         }
-    }
-}
-
-impl ReplySealer {
-    /// The packed reply. For `_pillar`, use [`pillar::seal`](crate::pillar::seal).
-    ///
-    /// A map with the key `serial` is refused: a stock minion would strip the key, and might drop
-    /// the whole reply.
-    pub fn seal(&self, reply: &Value) -> Result<Bytes, SealError> {
-        wire::refuse_serial(reply.as_map())?;
-        Ok(wire::seal_packed(&self.session_key, reply, &self.nonce)?)
     }
 }

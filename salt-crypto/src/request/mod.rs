@@ -2,13 +2,15 @@
 
 mod master;
 mod minion;
+mod reply;
 
 use bytes::Bytes;
 use salt_proto::Map;
 use salt_proto::msgpack::{self, Style};
 
-pub use master::{Checks, OpenError, Opened, ReplySealer, Sealed, SignatureState};
+pub use master::{Checks, OpenError, Opened, Sealed, SignatureState};
 pub use minion::{Pending, ReplyError, seal};
+pub use reply::{PreparedReply, ReplySealer};
 
 use crate::wire;
 

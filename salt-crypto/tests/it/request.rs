@@ -200,3 +200,22 @@ fn a_hello_needs_the_publish_key_and_the_minions_tok() {
     assert_eq!(verify("master"), Err(OpenError::BadTok));
     assert_eq!(Hello::open(&sent, &SymmetricKey::generate()).unwrap_err(), OpenError::WrongKey);
 }
+
+#[test]
+fn replies_of_any_sizes_that_are_sealed_together_each_open_under_their_own_key() {
+    let lengths = [0, 9, 70_000, 70_001, 63, 200_000, 64, 5000, 4999, 70_000, 130];
+    let (mut prepared, mut expected) = (Vec::new(), Vec::new());
+    for (number, len) in (0_u8..).zip(lengths) {
+        let master = Master::new();
+        let (packed, pending) = request::seal(&master.sign_in(&web1()), load(), now()).unwrap();
+        let sealer = master.open(&packed, Checks::new()).unwrap().sealer;
+        let value = Value::Bytes((0..=len).map(|at| 0x80 | (at as u8 % 61 + number)).collect());
+        prepared.push(sealer.prepare(&value, b"what the buffer held".to_vec()).unwrap());
+        expected.push((pending, value));
+    }
+    let sealed = request::PreparedReply::seal_all(prepared);
+    assert_eq!(sealed.len(), lengths.len());
+    for (reply, (pending, value)) in sealed.into_iter().zip(expected) {
+        assert_eq!(pending.open(&reply.unwrap()), Ok(value));
+    }
+}

@@ -6,7 +6,7 @@ use super::flat::flat_commands;
 use super::nil_as_default;
 use super::selector::{self, Functions};
 use crate::target::TargetError;
-use crate::{Map, Target, Value};
+use crate::{Map, Packed, Target, Value};
 
 /// Marks a value that is wrapped together with who may read it.
 const WRAPPED: &str = "__saltmine_acl__";
@@ -85,6 +85,17 @@ impl MineEntry {
         let readers =
             wrapper.get("allow_tgt").map(|tgt| selector::target(tgt, kind)).transpose()?;
         Ok(Self { value: wrapper.remove(WRAPPED_VALUE).unwrap_or_default(), readers })
+    }
+
+    /// Splits an entry as it travels, without unpacking its value. The second part is there if the
+    /// entry may restrict its readers, and is an entry with the same readers and no value.
+    pub fn split_wire(entry: &Packed) -> Result<(Packed, Option<Packed>), crate::msgpack::Error> {
+        if entry.get(WRAPPED).is_none() {
+            return Ok((entry.clone(), None));
+        }
+        let rules = entry.entries().filter(|(name, _)| name.as_str() != Some(WRAPPED_VALUE));
+        let rules: Map = rules.map(|(name, value)| (name.unpack(), value.unpack())).collect();
+        Ok((entry.get(WRAPPED_VALUE).unwrap_or_default(), Some(Packed::of(&rules.into())?)))
     }
 
     /// The entry as it travels.

@@ -1,8 +1,7 @@
 use serde::{Deserialize, Serialize};
 
-use super::flat::flat_commands;
 use super::nil_as_default;
-use crate::{Map, Value};
+use crate::{Command, Layout, Map, PackedMap, Value, ValueError};
 
 /// Asks for the minion's pillar. A master learns the minion's grains from it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -36,6 +35,23 @@ impl PillarRequest {
     pub const ERRORS: &str = "_errors";
 }
 
-flat_commands! {
-    PillarRequest = "_pillar" -> Map, read_only: true;
+/// Grains and pillar are large, so they are moved where serde would rebuild them.
+impl Command for PillarRequest {
+    const NAME: &'static str = "_pillar";
+    type Reply = Map;
+    const LAYOUT: Layout = Layout::Flat;
+    const READ_ONLY: bool = true;
+
+    fn decode(load: PackedMap) -> Result<Self, ValueError> {
+        let mut fields = load.into_map();
+        let grains = match fields.get_mut("grains") {
+            Some(Value::Map(grains)) => std::mem::take(grains),
+            _ => return Self::LAYOUT.decode_request(fields),
+        };
+        Ok(Self { grains, ..Self::LAYOUT.decode_request(fields)? })
+    }
+
+    fn encode_reply(pillar: Map) -> Result<Value, ValueError> {
+        Ok(pillar.into())
+    }
 }

@@ -5,6 +5,7 @@
 
 mod error;
 pub mod event;
+pub mod notice;
 pub mod tcp;
 pub mod zmtp;
 

@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 
 use super::read::Reader;
@@ -7,6 +9,7 @@ use crate::Map;
 
 /// Enough for the ordinary fields of a usual return, so that its buffer is allocated only once.
 const USUAL_FIELDS_LEN: usize = 512;
+const MAX_NAME_HEADER: usize = 3;
 
 /// A load whose fields are ordinary values, except for a few large ones that stay [`Packed`].
 ///
@@ -72,9 +75,9 @@ impl PackedMap {
         self.packed.iter().find(|(known, _)| known == name).map(|(_, value)| value)
     }
 
-    /// The number of bytes in the packed fields.
+    /// About the number of bytes in the packed fields, with their names.
     pub fn packed_len(&self) -> usize {
-        self.packed.iter().map(|(_, value)| value.len()).sum()
+        self.packed.iter().map(|(name, value)| MAX_NAME_HEADER + name.len() + value.len()).sum()
     }
 
     /// Takes out a field. An ordinary one is packed now, and stays in place if it cannot be.
@@ -116,6 +119,13 @@ impl PackedMap {
             value.pack_into(writer.out, style)?;
         }
         Ok(())
+    }
+}
+
+/// The fields come in the order of their names, and a name that is given twice keeps its last value.
+impl FromIterator<(String, Packed)> for PackedMap {
+    fn from_iter<I: IntoIterator<Item = (String, Packed)>>(fields: I) -> Self {
+        Self { fields: Map::new(), packed: BTreeMap::from_iter(fields).into_iter().collect() }
     }
 }
 

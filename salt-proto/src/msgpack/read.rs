@@ -1,4 +1,4 @@
-use super::{Error, Limits, Scanner, Token};
+use super::{Error, Limits, Token};
 use crate::{Map, Value};
 
 /// Unpacks exactly one value, within the default limits.
@@ -87,12 +87,13 @@ impl<'a> Reader<'a> {
 
     /// The next value, still packed.
     pub(crate) fn packed(&mut self) -> Result<&'a [u8], Error> {
-        let mut scanner = Scanner::new();
-        let len = scanner.advance(self.rest)?;
-        if scanner.missing() > 0 {
-            return Err(Error::Truncated);
+        let (mut after, mut values_left) = (self.rest, 1_u64);
+        while values_left > 0 {
+            let token = Token::read(&mut after)?;
+            after = after.get(token.content()..).ok_or(Error::Truncated)?;
+            values_left = (values_left - 1).saturating_add(token.members());
         }
-        self.take(len)
+        self.take(self.rest.len() - after.len())
     }
 
     /// Checks the next value as [`value_at`](Self::value_at) would, but leaves it packed.

@@ -84,6 +84,14 @@ impl DataPattern {
         }
     }
 
+    /// The first step of every path that it tries, or `*` if one of them is that.
+    pub(super) fn first_step(&self) -> &str {
+        if splits(&self.expression, &self.delimiter).any(|(path, _)| path == "*") {
+            return "*";
+        }
+        self.expression.split(&self.delimiter).next().unwrap_or_default()
+    }
+
     pub(super) fn test(&self, data: &Map, budget: &mut StepBudget) -> Verdict {
         Search { tails: &self.tails, budget }.paths(data, &self.expression, &self.delimiter)
     }

@@ -11,8 +11,9 @@ pub(super) const MAX_DELIMITERS: usize = 64;
 /// Nodegroups that include others twice grow exponentially. This holds 100,000 long ids.
 pub(super) const MAX_EXPANDED_BYTES: usize = 8 << 20;
 
-/// In units of about one pattern character, or 50 bytes: enough to spell out 10,000 host names.
+/// In units of about one pattern character: enough to spell out 10,000 host names.
 const MAX_COMPILED_SIZE: usize = 500_000;
+const UNIT_BYTES: usize = 50;
 
 /// In steps of about one character compared: enough to search a pillar of a few megabytes.
 const MAX_STEPS: usize = 8_000_000;
@@ -23,6 +24,11 @@ pub(super) struct SizeBudget(usize);
 impl SizeBudget {
     pub(super) fn new() -> Self {
         Self(MAX_COMPILED_SIZE)
+    }
+
+    /// About the memory of the patterns so far.
+    pub(super) fn bytes_taken(&self) -> usize {
+        (MAX_COMPILED_SIZE - self.0) * UNIT_BYTES
     }
 
     pub(super) fn take(&mut self, size: usize) -> Result<(), TargetError> {

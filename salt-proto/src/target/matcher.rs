@@ -5,6 +5,7 @@ use super::data::{DataPattern, Style};
 use super::limits::{SizeBudget, StepBudget, Verdict};
 use super::network::Network;
 use super::regex::Anchor;
+use super::wanted::Wanted;
 use super::{DEFAULT_DELIMITER, Expression, Glob, Kind, Nodegroups, Regex, Target, TargetError};
 use crate::{Excerpt, Map};
 
@@ -16,9 +17,13 @@ pub struct Matcher {
     /// Whether the whole target is a glob with a wildcard, which picks resources by their minion.
     is_wildcard: bool,
     networks: Vec<Network>,
-    needs_grains: bool,
-    needs_pillar: bool,
+    grains: Wanted,
+    pillar: Wanted,
+    weight: usize,
 }
+
+/// About the memory of an operand or of a list's id, besides its text.
+const TERM_BYTES: usize = 64;
 
 impl Target {
     /// Checks the target and prepares it for matching. A target that fails here selects nobody.
@@ -78,6 +83,15 @@ impl Matcher {
         if is_sound { verdict.ok() } else { Some(false) }
     }
 
+    /// As [`matches`](Self::matches), for grains and pillar that were packed from a [`Map`]. Only
+    /// the keys that the target reads are unpacked. Bytes that are not such a map count as an empty
+    /// one.
+    pub fn matches_packed(&self, id: &str, grains: &[u8], pillar: &[u8]) -> bool {
+        let grains = self.grains.unpack(grains).unwrap_or_default();
+        let pillar = self.pillar.unpack(pillar).unwrap_or_default();
+        self.matches(&Subject::new(id).grains(&grains).pillar(&pillar))
+    }
+
     /// Whether any grains and pillar could make the target select the minion with this id.
     pub fn may_match(&self, id: &str) -> bool {
         let (subject, mut budget) = (Subject::new(id), StepBudget::new());
@@ -123,25 +137,39 @@ impl Matcher {
 
     /// Whether the answer can depend on grains.
     pub fn needs_grains(&self) -> bool {
-        self.needs_grains
+        !self.grains.is_empty()
     }
 
     /// Whether the answer can depend on pillar.
     pub fn needs_pillar(&self) -> bool {
-        self.needs_pillar
+        !self.pillar.is_empty()
+    }
+
+    /// About how many bytes of memory it takes.
+    pub fn weight(&self) -> usize {
+        self.weight
     }
 
     fn new(target: &Target, nodegroups: &Nodegroups) -> Result<Self, TargetError> {
         let mut compiler = Compiler {
             budget: SizeBudget::new(),
             networks: vec![],
-            needs_grains: false,
-            needs_pillar: false,
+            grains: Wanted::default(),
+            pillar: Wanted::default(),
         };
+        let mut weight = size_of::<Self>();
+        let mut weigh =
+            |text: &str| weight += 2 * text.len() + TERM_BYTES * text.split(',').count();
+        match &target.expression {
+            Expression::Text(text) => weigh(text),
+            Expression::Items(ids) | Expression::Joined(ids) => ids.iter().for_each(|id| weigh(id)),
+        }
         let tree = match (target.kind, &target.expression) {
             (Kind::Nodegroup | Kind::Compound | Kind::CompoundPillarExact, _) => {
                 let exact_pillar = target.kind == Kind::CompoundPillarExact;
-                Tree::parse(&target.words(nodegroups)?, |word| compiler.word(word, exact_pillar))?
+                let words = target.words(nodegroups)?;
+                words.iter().for_each(|word| weigh(word));
+                Tree::parse(&words, |word| compiler.word(word, exact_pillar))?
             }
             (_, Expression::Items(ids)) => {
                 Tree::Leaf(Term::List { ids: ids.iter().cloned().collect(), joined: None })
@@ -157,14 +185,15 @@ impl Matcher {
                 Tree::Leaf(term)
             }
         };
-        let Compiler { networks, needs_grains, needs_pillar, .. } = compiler;
+        let Compiler { budget, networks, grains, pillar } = compiler;
+        let weight = weight + budget.bytes_taken();
         let is_compound =
             matches!(target.kind, Kind::Nodegroup | Kind::Compound | Kind::CompoundPillarExact);
         let is_wildcard = matches!(
             (target.kind, &target.expression),
             (Kind::Glob, Expression::Text(text)) if text.contains(['*', '?', '['])
         );
-        Ok(Self { tree, is_compound, is_wildcard, networks, needs_grains, needs_pillar })
+        Ok(Self { tree, is_compound, is_wildcard, networks, grains, pillar, weight })
     }
 }
 
@@ -217,8 +246,8 @@ impl Term {
 struct Compiler {
     budget: SizeBudget,
     networks: Vec<Network>,
-    needs_grains: bool,
-    needs_pillar: bool,
+    grains: Wanted,
+    pillar: Wanted,
 }
 
 impl Compiler {
@@ -283,8 +312,12 @@ impl Compiler {
                 Term::Glob(Glob::new(text))
             }
         };
-        self.needs_grains |= matches!(term, Term::Grain(_) | Term::Network(_));
-        self.needs_pillar |= matches!(term, Term::Pillar(_));
+        match &term {
+            Term::Grain(pattern) => self.grains.add(pattern.first_step()),
+            Term::Network(network) => self.grains.add(network.grain()),
+            Term::Pillar(pattern) => self.pillar.add(pattern.first_step()),
+            _ => {}
+        }
         Ok(term)
     }
 }

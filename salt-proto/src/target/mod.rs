@@ -41,6 +41,7 @@ mod nodegroups;
 mod path;
 mod python;
 mod regex;
+mod wanted;
 
 use std::fmt;
 

@@ -34,9 +34,14 @@ impl Network {
         Ok(Self { address, extent: Extent::HostMask(mask) })
     }
 
+    /// The grain that it looks at.
+    pub(super) fn grain(&self) -> &'static str {
+        if self.address.is_ipv4() { "ipv4" } else { "ipv6" }
+    }
+
     pub(super) fn test(&self, grains: &Map, budget: &mut StepBudget) -> Verdict {
         budget.spend(grains.len())?;
-        let Some(grain) = grains.get(if self.address.is_ipv4() { "ipv4" } else { "ipv6" }) else {
+        let Some(grain) = grains.get(self.grain()) else {
             return Ok(false);
         };
         match (&self.extent, grain) {

@@ -197,3 +197,31 @@ fn only_one_whole_value_is_framed_for_tcp() {
         assert!(tcp::encode(&Route::default(), &packed.into()).is_err(), "{packed:?}");
     }
 }
+
+#[test]
+fn notices_survive_the_wire_and_bad_ones_are_refused() {
+    use salt_proto::frame::notice::{Notice, Proof, Ticket};
+    let proof = Proof::new("žluť".parse().unwrap(), vec![0xff; 32].into(), "text".into());
+    for notice in [
+        Notice::Challenge(Bytes::new()),
+        Notice::Prove(Ticket(u64::MAX), proof),
+        Notice::Verdict(Ticket(0), true),
+        Notice::Withdraw(Ticket(7)),
+        Notice::Address { tickets: vec![Ticket(1), Ticket(1 << 40)], anonymous: true },
+    ] {
+        let packed = notice.pack();
+        assert!(Notice::is_notice(&packed));
+        assert!((0..packed.len()).all(|len| Notice::unpack(&packed[..len]).is_err()));
+        assert_eq!(Notice::unpack(&packed), Ok(Some(notice)));
+    }
+    let read = |fields: Vec<Value>| Notice::unpack(&msgpack::pack(&fields.into()).unwrap());
+    assert_eq!(read(vec!["later".into(), 1.into()]), Ok(None));
+    for fields in [
+        vec!["challenge".into(), "x".repeat(257).into()],
+        vec!["prove".into(), 1.into(), "../id".into(), "".into(), "".into()],
+        vec!["address".into(), "odd".into(), true.into()],
+        vec!["withdraw".into(), (-1).into()],
+    ] {
+        read(fields).unwrap_err();
+    }
+}

@@ -317,3 +317,28 @@ fn wide_classes_that_ignore_case_are_charged_for_their_width() {
         assert!(matches!(costly, Err(TargetError::TooComplex(_))), "{class}");
     }
 }
+
+#[test]
+fn packed_data_matches_as_unpacked_data_does() {
+    let data = Map::new()
+        .with("os", "Debian")
+        .with(1, "one")
+        .with(true, "yes")
+        .with("quoted", Map::new().with("deep", vec!["x"]))
+        .with("ipv4", vec!["10.0.0.1"]);
+    let packed = salt_proto::msgpack::pack(&data.clone().into()).unwrap();
+    for (expression, expected) in [
+        ("G@os:deb* and S@10.0.0.0/8 and I@quoted:deep:x", true),
+        ("G@1:yes and G@on:yes and G@os:Debian", true),
+        ("G@'quoted':deep:x", true),
+        ("I@*:Debian", true),
+        ("G*@**s", true),
+        ("G|@quoted|deep|x", true),
+        ("G@deep:x or I@absent:* or S@::1", false),
+    ] {
+        let matcher = Target::compound(expression).compile(&Nodegroups::default()).unwrap();
+        let unpacked = matcher.matches(&Subject::new("web1").grains(&data).pillar(&data));
+        let verdicts = [unpacked, matcher.matches_packed("web1", &packed, &packed)];
+        assert_eq!(verdicts, [expected; 2], "{expression}");
+    }
+}

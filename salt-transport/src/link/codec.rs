@@ -2,6 +2,7 @@
 
 use bytes::{Bytes, BytesMut};
 use salt_proto::Transport;
+use salt_proto::frame::notice::Notice;
 use salt_proto::frame::zmtp::{Control, SocketType};
 use salt_proto::frame::{Decoded, Route, tcp, zmtp};
 
@@ -45,6 +46,15 @@ impl Framing {
             #[cfg(feature = "ws")]
             Self::WebSocket(side) => side.binary(packed),
         })
+    }
+
+    /// A message of a link that has agreed on proofs, which no TCP link does.
+    pub(crate) fn encode_plain(self, message: Bytes) -> [Bytes; 2] {
+        self.encode(&Route::default(), message).unwrap_or_default()
+    }
+
+    pub(crate) fn encode_notice(self, notice: &Notice) -> [Bytes; 2] {
+        self.encode_plain(notice.pack())
     }
 
     /// The part of a publish that all subscribers share. ZeroMQ's prefix depends on the topic.

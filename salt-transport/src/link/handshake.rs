@@ -25,9 +25,10 @@ impl Link {
                 Framing::Tcp => {}
                 #[cfg(feature = "ws")]
                 Framing::WebSocket(_) => {
-                    let path = if role == SocketType::Sub { "/ws" } else { "/" };
-                    websocket::connect(&mut link.stream, &mut link.input.buffer, endpoint, path)
-                        .await?;
+                    let (stream, input) = (&mut link.stream, &mut link.input.buffer);
+                    link.agreed_on_proofs =
+                        websocket::connect(stream, input, endpoint, role == SocketType::Sub)
+                            .await?;
                 }
             }
             Ok(link)
@@ -50,8 +51,10 @@ impl Link {
                 Framing::Tcp => Ok(()),
                 #[cfg(feature = "ws")]
                 Framing::WebSocket(_) => {
-                    let answer =
-                        websocket::accept(&mut self.stream, &mut self.input.buffer).await?;
+                    let (stream, input) = (&mut self.stream, &mut self.input.buffer);
+                    let (answer, agreed) =
+                        websocket::accept(stream, input, self.role == SocketType::Pub).await?;
+                    self.agreed_on_proofs = agreed;
                     self.handle.send([answer]);
                     // HTTP proxies drop a quiet link, whatever TCP keepalive does.
                     self.pings = self.role == SocketType::Pub;

@@ -59,6 +59,8 @@ pub(crate) struct Link {
     heartbeats: bool,
     /// Whether the stream may hold bytes that it has yet to send.
     unflushed: bool,
+    /// Whether a WebSocket's handshake has agreed on proofs.
+    agreed_on_proofs: bool,
 }
 
 impl Link {
@@ -86,6 +88,7 @@ impl Link {
             pings: framing == Framing::Tcp && role == SocketType::Sub,
             heartbeats: false,
             unflushed: false,
+            agreed_on_proofs: false,
         }
     }
 
@@ -106,6 +109,10 @@ impl Link {
 
     pub(crate) fn has_heartbeats(&self) -> bool {
         self.heartbeats
+    }
+
+    pub(crate) fn has_agreed_on_proofs(&self) -> bool {
+        self.agreed_on_proofs
     }
 
     pub(crate) fn command(&self, command: &Control) {

@@ -8,6 +8,7 @@ mod event_sockets;
 mod libzmq;
 mod liveness;
 mod overload;
+mod proofs;
 mod publishes;
 mod requests;
 mod scripted;

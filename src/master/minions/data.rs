@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use salt_proto::msgpack::{self, Style};
 use salt_proto::target::Matcher;
-use salt_proto::{Map, Value};
+use salt_proto::{Map, MinionId, Value};
 
 /// The most that is remembered of one minion's grains. Stock grains take about 10 KiB.
 pub(super) const MAX_GRAINS_BYTES: usize = 1 << 20;
@@ -62,9 +62,18 @@ impl MinionData {
             && (self.has_pillar() || !matcher.needs_pillar())
     }
 
+    /// Whether a target selects the minion with this data. It unpacks only what the target reads.
+    pub fn is_matched_by(&self, matcher: &Matcher, id: &MinionId) -> bool {
+        matcher.matches_packed(id.as_str(), &self.grains, &self.pillar)
+    }
+
     /// Whether one is a clone of the other. Equal data from two separate requests does not count.
     pub(crate) fn is_clone_of(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.grains, &other.grains) && Arc::ptr_eq(&self.pillar, &other.pillar)
+    }
+
+    pub(crate) fn with_pillar(self, pillar: &Map) -> Result<Self, msgpack::Error> {
+        Ok(Self { pillar: pack(pillar)?, ..self })
     }
 
     pub(crate) fn grains_size(&self) -> usize {

@@ -33,8 +33,15 @@ pub(crate) struct State {
     pub(crate) grains_are_too_large: bool,
     /// Where its last request came from.
     pub(crate) address: Option<IpAddr>,
-    /// How many of its publish links have sent a valid hello.
+    /// How many publish links have sent a valid hello or proof for it.
     pub(crate) links: usize,
+    /// Whether the daemon that last started under this id proves it on its publish links. If not,
+    /// a link with a proof may be a dead one, and the live daemon an anonymous subscriber.
+    pub(crate) is_addressed: bool,
+    /// When this master last learned `is_addressed`.
+    pub(crate) addressed_changed: Option<Instant>,
+    /// Whether the other members of the cluster have yet to be told of that.
+    pub(crate) addressed_is_unshared: bool,
     /// The other members of the cluster that have such a link.
     pub(crate) linked_elsewhere: Vec<u64>,
     pub(crate) last_seen: Option<SystemTime>,
@@ -65,6 +72,12 @@ impl MinionEntry {
 }
 
 impl State {
+    pub(crate) fn set_addressed(&mut self, is_addressed: bool) {
+        // It is news even if nothing changes here, since another member may believe otherwise.
+        self.is_addressed = is_addressed;
+        (self.addressed_changed, self.addressed_is_unshared) = (Some(Instant::now()), true);
+    }
+
     pub(crate) fn presence(&self) -> Presence {
         match self.last_seen {
             _ if self.links > 0 || !self.linked_elsewhere.is_empty() => Presence::Connected,

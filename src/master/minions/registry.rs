@@ -6,8 +6,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
-use parking_lot::RwLock;
-use salt_proto::{Map, MinionId, Value};
+use parking_lot::{Mutex, RwLock};
+use salt_proto::{Map, MinionId, Value, msgpack};
 use tracing::warn;
 
 use super::data::{MAX_GRAINS_BYTES, MinionData};
@@ -23,11 +23,31 @@ pub(crate) struct Registry {
     entries: RwLock<HashMap<MinionId, Arc<MinionEntry>>>,
     /// The minions whose grains and pillar the last restart may have lost. Sorted.
     forgotten: OnceLock<Arc<[MinionId]>>,
+    /// The minions whose `last_seen_is_unshared` has been set, so that a cluster's member need not
+    /// search a whole fleet for them. Nothing is listed until that has been asked for once.
+    pub(crate) unshared_presence: Changed,
+    /// The same for `data_is_unshared`.
+    pub(crate) unshared_data: Changed,
+}
+
+#[derive(Default)]
+pub(crate) struct Changed(Mutex<Option<Vec<MinionId>>>);
+
+impl Changed {
+    /// Sets a minion's flag, and lists the minion unless the flag was set already.
+    fn note(&self, minion: &MinionId, flag: &mut bool) {
+        if !std::mem::replace(flag, true)
+            && let Some(listed) = &mut *self.0.lock()
+        {
+            listed.push(minion.clone());
+        }
+    }
 }
 
 impl Registry {
     pub(in crate::master) fn new(context: Arc<Context>, keys: Keys) -> Self {
-        Self { keys, context, entries: RwLock::default(), forgotten: OnceLock::new() }
+        let (entries, forgotten, unshared_presence, unshared_data) = Default::default();
+        Self { keys, context, entries, forgotten, unshared_presence, unshared_data }
     }
 
     /// The minion, if its key is accepted at this moment.
@@ -53,6 +73,33 @@ impl Registry {
         self.entries.read().values().cloned().collect()
     }
 
+    /// The entries that have been listed since the last call. The first call gives all.
+    #[cfg(feature = "nats")]
+    pub(crate) fn take_changed(&self, changed: &Changed) -> Vec<Arc<MinionEntry>> {
+        let listed = changed.0.lock().replace(Vec::new());
+        listed.map_or_else(
+            || self.all(),
+            |ids| ids.iter().filter_map(|id| self.get(id.as_str())).collect(),
+        )
+    }
+
+    /// Whether every link on which the minion's daemon may be listening is known by its proof.
+    pub(crate) fn is_proven(&self, id: &MinionId) -> bool {
+        self.entries.read().get(id).is_some_and(|entry| {
+            let state = entry.state();
+            state.is_addressed && state.presence() == Presence::Connected
+        })
+    }
+
+    /// Whether a daemon without a proof has started under this id, here and this lately.
+    #[cfg(feature = "nats")]
+    pub(crate) fn has_turned_anonymous(&self, id: &MinionId, within: std::time::Duration) -> bool {
+        self.get(id.as_str()).is_some_and(|entry| {
+            let state = entry.state();
+            !state.is_addressed && state.addressed_changed.is_some_and(|at| at.elapsed() < within)
+        })
+    }
+
     pub(crate) fn remove(&self, id: &str) {
         self.entries.write().remove(id);
     }
@@ -61,7 +108,8 @@ impl Registry {
         self.get(id).map_or(Presence::Unknown, |entry| entry.state().presence())
     }
 
-    /// The minions that have a publish link, or share an address with an `anonymous` one.
+    /// The minions that have a publish link, and of those that give no proof, the ones that share an
+    /// address with an `anonymous` link.
     pub(crate) fn present(&self, anonymous: &HashSet<IpAddr>) -> Vec<MinionId> {
         let is_present = |id: &&MinionId| {
             self.presence(id.as_str()) == Presence::Connected || self.is_at_one_of(id, anonymous)
@@ -70,7 +118,11 @@ impl Registry {
     }
 
     fn is_at_one_of(&self, id: &MinionId, addresses: &HashSet<IpAddr>) -> bool {
-        let last = self.get(id.as_str()).and_then(|entry| entry.state().address);
+        let entry = self.get(id.as_str());
+        if entry.as_ref().is_some_and(|entry| entry.state().is_addressed) {
+            return false;
+        }
+        let last = entry.and_then(|entry| entry.state().address);
         if last.is_some_and(|address| addresses.contains(&address)) {
             return true;
         }
@@ -95,8 +147,8 @@ impl Registry {
         change: impl FnOnce(&mut State),
     ) -> Presence {
         self.change_presence(entry, false, |state| {
-            (state.last_seen, state.last_seen_is_unshared) = (Some(SystemTime::now()), true);
-            state.signing_in_since = None;
+            (state.last_seen, state.signing_in_since) = (Some(SystemTime::now()), None);
+            self.unshared_presence.note(&entry.id, &mut state.last_seen_is_unshared);
             change(state);
         })
     }
@@ -139,8 +191,14 @@ impl Registry {
 
     /// Stores the grains of a pillar request, and the pillar that it got. If `pillar` is `None`,
     /// the previous pillar is kept.
-    pub(crate) fn remember(&self, entry: &MinionEntry, grains: &Map, pillar: Option<&Map>) {
-        let Ok(mut data) = MinionData::new(grains, pillar.unwrap_or(&Map::new())) else {
+    pub(crate) fn remember(
+        &self,
+        entry: &MinionEntry,
+        grains: Result<MinionData, msgpack::Error>,
+        pillar: Option<&Map>,
+    ) {
+        let Ok(mut data) = grains.and_then(|it| it.with_pillar(pillar.unwrap_or(&Map::new())))
+        else {
             return warn!("its grains or pillar nest too deep, so targets ignore them");
         };
         let is_too_large = data.grains_size() > MAX_GRAINS_BYTES;
@@ -168,9 +226,13 @@ impl Registry {
         }
     }
 
+    pub(crate) fn mark_data_unshared(&self, entry: &MinionEntry, state: &mut State) {
+        self.unshared_data.note(&entry.id, &mut state.data_is_unshared);
+    }
+
     fn set_data(&self, entry: &MinionEntry, state: &mut State, data: MinionData) {
         if state.data.replace(data) != state.data {
-            state.data_is_unshared = true;
+            self.mark_data_unshared(entry, state);
             self.context.events.emit(MasterEvent::MinionDataChanged(entry.id.clone()));
         }
     }

@@ -1,5 +1,6 @@
 //! From a job to the minions that it targets.
 
+mod addressing;
 mod publisher;
 mod resend;
 mod selector;

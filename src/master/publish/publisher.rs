@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use parking_lot::RwLock;
 use salt_crypto::{KeyId, publish};
-use salt_proto::{Map, MinionId, Transport, Value};
-use salt_transport::{Audience, Publisher as PublishPort};
+use salt_proto::{Map, MinionId, Transport};
+use salt_transport::Publisher as PublishPort;
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep};
 use tracing::{debug, info, warn};
 
+use super::addressing::{self, Part, Recipients};
 use super::resend::{RecentJob, RecentJobs};
 use super::selector::Selector;
 use crate::jobs::is_roll_call;
@@ -22,12 +23,6 @@ use crate::master::secrets::{Secrets, Vault};
 use crate::master::{MasterEvent, Ports, PublishError, Published};
 use crate::runtime::pool::Class;
 
-/// The ids in one part of a long list.
-const MAX_LISTED: usize = 256;
-/// All parts must fit in the publish backlog at once. With these limits they take a quarter of its
-/// default size.
-const MAX_PARTS: usize = 1024;
-const MAX_REPEATED_BYTES: usize = 32 << 10;
 /// How long the reply to a sign-in may take to reach its minion and be put to use.
 const SIGN_IN_TIME: Duration = Duration::from_secs(2);
 const SIGN_IN_POLL: Duration = Duration::from_millis(10);
@@ -87,7 +82,7 @@ impl Publisher {
         let mut addresses = HashSet::new();
         for (Ports { transport, .. }, port) in self.context.ports.iter().zip(&*self.ports()) {
             if *transport != Transport::Tcp {
-                addresses.extend(port.peers().await.iter().map(IpAddr::to_canonical));
+                addresses.extend(port.anonymous_peers().await.iter().map(IpAddr::to_canonical));
             }
         }
         addresses
@@ -108,24 +103,6 @@ impl Publisher {
     #[cfg(feature = "nats")]
     pub(in crate::master) fn try_lock(&self) -> Option<PublishGuard<'_>> {
         Some(PublishGuard { publisher: self, state: self.state.try_lock().ok()? })
-    }
-
-    /// Whether to give each minion only a part of a list that names it. Every minion would otherwise
-    /// be sent every id, which costs the square of their number.
-    fn may_split(&self, Published { job, selection, .. }: &Published, ids: &[MinionId]) -> bool {
-        let Context { config, ports, .. } = &*self.context;
-        let is_addressed = |ports: &Ports| match ports.transport {
-            Transport::Tcp => true,
-            Transport::ZeroMq => config.zmq_filtering,
-            _ => false,
-        };
-        job.target.listed().is_some()
-            && (MAX_LISTED + 1..=MAX_LISTED * MAX_PARTS).contains(&ids.len())
-            // Syndics and the minions that manage resources need names besides their own.
-            && !config.order_masters
-            && ids == selection.matched
-            && job.calls.arg().weight() <= MAX_REPEATED_BYTES
-            && ports.iter().all(is_addressed)
     }
 
     /// Whether a job can go again to the syndics that are owed it, and to no other. A stock syndic
@@ -251,7 +228,7 @@ impl PublishGuard<'_> {
         load: Map,
         secrets: Arc<Secrets>,
     ) -> Result<(), PublishError> {
-        self.send(vec![(load, Audience::Everyone)], secrets, || ()).await
+        self.send(vec![Part { load, recipients: Recipients::Subscribers }], secrets, || ()).await
     }
 
     async fn send_job(
@@ -261,18 +238,9 @@ impl PublishGuard<'_> {
         serial: Option<u64>,
         announce: impl FnOnce(),
     ) -> Result<(), PublishError> {
-        let mut load = published.job.to_load();
-        let parts = match recipients {
-            None => vec![(load, Audience::Everyone)],
-            // Each part needs a serial of its own.
-            Some(ids) if serial.is_none() && self.publisher.may_split(published, ids) => {
-                load.remove("tgt");
-                let part =
-                    |ids| (load.clone().with("tgt", Value::from_iter(ids)), Audience::Minions(ids));
-                ids.chunks(MAX_LISTED).map(part).collect()
-            }
-            Some(ids) => vec![(load, Audience::Minions(ids))],
-        };
+        // Each part needs a serial of its own, and a cluster gives a job only one.
+        let parts =
+            addressing::parts(&self.publisher.selector, published, recipients, serial.is_none());
         if let Some(serial) = serial {
             self.state.serial = serial.saturating_sub(1);
         }
@@ -283,7 +251,7 @@ impl PublishGuard<'_> {
     /// before any minion can answer.
     async fn send(
         &mut self,
-        parts: Vec<(Map, Audience<'_>)>,
+        parts: Vec<Part>,
         secrets: Arc<Secrets>,
         announce: impl FnOnce(),
     ) -> Result<(), PublishError> {
@@ -293,8 +261,8 @@ impl PublishGuard<'_> {
             return Err(PublishError::MasterStopped);
         }
         let algorithm = config.sign_pub_messages.then_some(config.publish_signing_algorithm);
-        let mut reservations = Vec::new();
-        for (load, audience) in parts {
+        let mut reserved = Vec::new();
+        for Part { load, recipients } in parts {
             self.state.serial += 1;
             let (serial, secrets) = (self.state.serial, Arc::clone(&secrets));
             let seal = move || {
@@ -302,17 +270,22 @@ impl PublishGuard<'_> {
                 publish::seal(load, &secrets.publish_key, Some(serial), signer)
             };
             let envelope = pool.run(Class::Jobs, seal).await.map_err(PublishError::unsendable)?;
+            let mut reservations = Vec::new();
             for port in &*ports {
-                let reservation = port.reserve(envelope.clone()).await;
+                let reservation = port.reserve_for(envelope.clone(), recipients.named()).await;
                 let reservation = reservation.map_err(|error| match error {
                     salt_transport::Error::Overloaded(_) => PublishError::Unavailable(error.into()),
                     _ => PublishError::unsendable(error),
                 })?;
-                reservations.push((reservation, audience));
+                reservations.push(reservation);
             }
+            reserved.push((reservations, recipients));
         }
         announce();
-        reservations.into_iter().for_each(|(reservation, audience)| reservation.send(audience));
+        for (reservations, recipients) in reserved {
+            let audience = recipients.audience(&self.publisher.selector);
+            reservations.into_iter().for_each(|reservation| reservation.send(audience));
+        }
         Ok(())
     }
 }

@@ -9,7 +9,7 @@ use salt_proto::{Map, MinionId, Target};
 use crate::jobs::{JobKind, Scope, narrow};
 use crate::master::context::Context;
 use crate::master::minions::{Registry, Resources};
-use crate::master::{MinionData, PublishError, Published, Selection};
+use crate::master::{PublishError, Published, Selection};
 use crate::runtime::hook;
 use crate::runtime::pool::Class;
 
@@ -88,6 +88,18 @@ impl Selector {
             (true, None) => return Ok(None),
         };
         match job.target.tgt_type() {
+            // A minion looks for its id in such a text, so one with a comma can be named by two parts.
+            "list" if job.target.tgt().as_str().is_some() => {
+                let (target, accepted) = (job.target.clone(), self.minions.keys.accepted_ids());
+                let named = self.context.pool.run(Class::Jobs, move || {
+                    let matcher = target.compile(&Nodegroups::default())?;
+                    let is_named = |id: &&MinionId| {
+                        id.as_str().contains(',') && matcher.may_match(id.as_str())
+                    };
+                    Ok::<Vec<_>, PublishError>(accepted.iter().filter(is_named).cloned().collect())
+                });
+                ids.extend(named.await?);
+            }
             "glob" | "list" | "pcre" => {}
             "compound" => {
                 let (target, accepted) = (job.target.clone(), self.minions.keys.accepted_ids());
@@ -170,8 +182,10 @@ impl Selector {
                 || !self.context.config.minion_data_cache || self.minions.may_have_forgotten(id);
             let matches = if !is_known && may_be_lost() {
                 matcher.may_match(id.as_str())
+            } else if let Some(data) = &data {
+                data.is_matched_by(matcher, id)
             } else {
-                matches(matcher, id, data.as_ref())
+                matcher.matches(&Subject::new(id.as_str()))
             };
             match (matches, is_known) {
                 (true, true) => selection.matched.push(id.clone()),
@@ -211,12 +225,4 @@ impl Selector {
 
 fn is_among(scope: Option<&BTreeSet<MinionId>>, id: &str) -> bool {
     scope.is_none_or(|scope| scope.contains(id))
-}
-
-/// Unpacks only what the target looks at.
-fn matches(matcher: &Matcher, id: &MinionId, data: Option<&MinionData>) -> bool {
-    let grains = data.filter(|_| matcher.needs_grains()).map(MinionData::grains);
-    let pillar = data.filter(|_| matcher.needs_pillar()).map(MinionData::pillar);
-    let (grains, pillar) = (grains.unwrap_or_default(), pillar.unwrap_or_default());
-    matcher.matches(&Subject::new(id.as_str()).grains(&grains).pillar(&pillar))
 }

@@ -11,7 +11,6 @@ use super::{Raw, Request, Route, Router, tags};
 use crate::Failure;
 use crate::master::minions::Resources;
 use crate::master::{MasterEvent, Returned};
-use crate::runtime::hook::hook;
 
 /// The jid with which a minion asks the master to give its job an id.
 const UNPROMPTED: &str = "req";
@@ -26,7 +25,7 @@ pub(crate) fn add_built_in(router: &mut Router) {
     add_ahead(router, Route::decoding(take_return));
     add_ahead(router, Route::decoding(register_resources));
     let next = router.routes.remove(FireEvents::NAME);
-    let events = hook(async move |request| fire_events(request, next).await);
+    let events = async move |request| fire_events(request, next).await;
     router.add((FireEvents::NAME, Route::untyped(events)));
 }
 
@@ -35,11 +34,11 @@ pub(crate) fn add_built_in(router: &mut Router) {
 fn add_ahead(router: &mut Router, (name, first): (&'static str, Route)) {
     let Some(next) = router.routes.remove(name) else { return router.add((name, first)) };
     let first = Arc::new(first);
-    let handler = hook(async move |request: Request<Raw>| {
+    let handler = async move |request: Request<Raw>| {
         let copy = Request { origin: request.origin.clone(), body: request.body.clone() };
-        let reply = (first.handler)(request).await?;
-        if reply == REFUSED { Ok(reply) } else { (next.handler)(copy).await }
-    });
+        let reply = (first.handler)(request).await?.into_value();
+        if reply == REFUSED { Ok(reply) } else { Ok((next.handler)(copy).await?.into_value()) }
+    };
     router.add((name, Route::untyped(handler)));
 }
 
@@ -81,6 +80,12 @@ async fn fire_events(
     next: Option<Arc<Route>>,
 ) -> Result<Value, Failure> {
     let (Origin { master, entry, .. }, load) = (&request.origin, request.body.fields_mut());
+    // This comes before the event is announced, since a job may answer it at once.
+    let is_proven = load.remove(FireEvents::PROVEN).is_some();
+    let tag = load.get("tag").and_then(Value::as_str);
+    if tag.is_some_and(|tag| tags::is_start(&entry.id, tag)) {
+        master.node().minions.mark_seen(entry, |state| state.set_addressed(is_proven));
+    }
     let bus = &master.context().events;
     let all_allowed = {
         let _guard = bus.capacity().await;

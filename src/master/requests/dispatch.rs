@@ -16,6 +16,7 @@ use tracing::{Instrument, debug, field, info_span, warn};
 use super::anonymous::Anonymous;
 use super::reply::{self, REFUSED};
 use super::request::Origin;
+use super::sealing::Sealing;
 use super::{Raw, Request, Router, pillar};
 use crate::Failure;
 use crate::master::Master;
@@ -27,6 +28,7 @@ pub(in crate::master) struct Dispatcher {
     master: Master,
     router: Arc<Router>,
     anonymous: Arc<Anonymous>,
+    sealing: Sealing,
 }
 
 impl Dispatcher {
@@ -37,7 +39,7 @@ impl Dispatcher {
     ) -> Arc<Self> {
         let router = Arc::new(router);
         let anonymous = Arc::new(Anonymous::new(master.clone(), Arc::clone(&router), sign_ins));
-        Arc::new(Self { master, router, anonymous })
+        Arc::new(Self { master, router, anonymous, sealing: Sealing::default() })
     }
 
     /// Runs on the link's task. Every request is answered: a stock minion may hang if one is not.
@@ -169,7 +171,8 @@ impl Dispatcher {
             ReplayStatus::First => {
                 self.master.node().minions.record_request(&entry, request.peer());
                 let result = self.router.run(route, request).await;
-                let answer = reply::encode(context, route.layout, result, &sealer).await;
+                let answer =
+                    reply::encode(context, &self.sealing, route.layout, result, &sealer).await;
                 if !route.read_only {
                     entry.state().replay.finish(nonce, &answer);
                 }

@@ -6,7 +6,9 @@ mod dispatch;
 mod pillar;
 mod reply;
 mod request;
+mod result;
 mod router;
+mod sealing;
 pub(super) mod tags;
 
 pub(super) use built_in::add_built_in;

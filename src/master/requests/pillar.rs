@@ -10,9 +10,10 @@ use salt_proto::{Map, Value};
 use tracing::warn;
 
 use super::request::Origin;
+use super::result::Reply;
 use super::{Raw, Request, Route, Router, reply};
 use crate::config::is_set;
-use crate::master::minions::Resources;
+use crate::master::minions::{MinionData, Resources};
 
 pub(super) async fn serve(
     router: &Arc<Router>,
@@ -25,7 +26,8 @@ pub(super) async fn serve(
     let (node, fields) = (Arc::clone(&master.core.node), request.body.fields_mut());
     let mut grains = fields.remove("grains").and_then(Value::into_map).unwrap_or_default();
     grains.insert("id", &entry.id);
-    fields.insert("grains", grains.clone());
+    let packed_grains = MinionData::new(&grains, &Map::new());
+    fields.insert("grains", grains);
     let is_overridden =
         ["pillar_override", "ext"].into_iter().any(|name| fields.get(name).is_some_and(is_set));
     // A replayed request is answered like a retry, but must not bring old grains back.
@@ -34,7 +36,7 @@ pub(super) async fn serve(
         node.minions.record_request(&entry, peer);
     }
 
-    let pillar = match router.run(route, request).await {
+    let pillar = match router.run(route, request).await.map(Reply::into_value) {
         Ok(Value::Map(pillar)) => pillar,
         Ok(Value::Nil) => Map::new(),
         other => {
@@ -58,7 +60,7 @@ pub(super) async fn serve(
     }
     let seal = move || {
         if is_new && node.context.config.minion_data_cache {
-            node.minions.remember(&entry, &grains, is_trusted.then_some(&pillar));
+            node.minions.remember(&entry, packed_grains, is_trusted.then_some(&pillar));
         }
         pillar::seal(&sealer, pillar, &node.vault.secrets().identity, &entry.cache)
     };

@@ -8,6 +8,8 @@ use salt_crypto::request::{ReplySealer, plain_error};
 use salt_proto::{Layout, Value};
 use tracing::warn;
 
+use super::result::Reply;
+use super::sealing::Sealing;
 use crate::Failure;
 use crate::master::context::Context;
 use crate::master::metrics::refused;
@@ -22,22 +24,22 @@ const SEE_THE_LOG: &str = "the master could not serve the request: see its log";
 
 pub(super) async fn encode(
     context: &Context,
+    sealing: &Sealing,
     layout: Layout,
-    result: Result<Value, Failure>,
+    result: Result<Reply, Failure>,
     sealer: &Arc<ReplySealer>,
 ) -> Answer {
     let reply = match result {
-        Ok(result) => Some(layout.encode_success(result)),
-        Err(error) => layout.encode_failure(&error.to_string()),
+        Ok(packed @ Reply::Packed(_)) if layout == Layout::Flat => Some(packed),
+        Ok(result) => Some(Reply::Value(layout.encode_success(result.into_value()))),
+        Err(error) => layout.encode_failure(&error.to_string()).map(Reply::Value),
     };
-    Answer::Packed(match reply {
-        Some(Value::Nil) => return Answer::Nil,
-        Some(reply) => {
-            let sealer = Arc::clone(sealer);
-            checked(context, context.pool.sized(reply.weight(), move || sealer.seal(&reply)).await)
-        }
-        None => plain_error(SEE_THE_LOG),
-    })
+    let sealed = match reply {
+        Some(Reply::Value(Value::Nil)) => return Answer::Nil,
+        Some(reply) => sealing.seal(context, reply, sealer).await,
+        None => None,
+    };
+    Answer::Packed(sealed.map_or_else(|| plain_error(SEE_THE_LOG), |it| checked(context, it)))
 }
 
 /// Returns the sealed reply, or a plain error if sealing failed or the reply is too large.

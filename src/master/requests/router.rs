@@ -5,9 +5,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use salt_proto::commands::PillarRequest;
-use salt_proto::{Command, Excerpt, Layout, Value};
+use salt_proto::{Command, Excerpt, Layout, PackedMap, Value};
 use serde::Serialize;
 
+use super::result::Reply;
 use super::{ClearRequest, Raw, Request};
 use crate::Failure;
 use crate::master::metrics;
@@ -17,7 +18,7 @@ use crate::runtime::tasks::catch_panic;
 pub(crate) struct Route {
     pub(crate) layout: Layout,
     pub(crate) read_only: bool,
-    pub(super) handler: Hook<Request<Raw>, Value>,
+    pub(super) handler: Hook<Request<Raw>, Reply>,
 }
 
 impl Route {
@@ -38,20 +39,33 @@ impl Route {
         Self::decoding(async move |request| Ok(Value::encode(&source(request).await?)?))
     }
 
-    pub(super) fn decoding<C: Command, F, Fut>(handler: F) -> (&'static str, Self)
+    pub(crate) fn packed<C: Command, F, Fut>(handler: F) -> (&'static str, Self)
     where
         F: FnOnce(Request<C>) -> Fut + Clone + Send + Sync + 'static,
-        Fut: Future<Output = Result<Value, Failure>> + Send + 'static,
+        Fut: Future<Output = Result<PackedMap, Failure>> + Send + 'static,
+    {
+        Self::decoding(handler)
+    }
+
+    pub(super) fn decoding<C: Command, R: Into<Reply>, F, Fut>(handler: F) -> (&'static str, Self)
+    where
+        F: FnOnce(Request<C>) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<R, Failure>> + Send + 'static,
     {
         let handler = hook(async move |Request { origin, body }: Request<Raw>| {
             let body = C::decode(body.into_load());
             let body = body.map_err(|error| format!("malformed request: {error}"))?;
-            handler(Request { origin, body }).await
+            handler(Request { origin, body }).await.map(Into::into)
         });
         (C::NAME, Self { layout: C::LAYOUT, read_only: C::READ_ONLY, handler })
     }
 
-    pub(crate) fn untyped(handler: Hook<Request<Raw>, Value>) -> Self {
+    pub(crate) fn untyped<F, Fut>(handler: F) -> Self
+    where
+        F: FnOnce(Request<Raw>) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<Value, Failure>> + Send + 'static,
+    {
+        let handler = hook(async move |request| handler(request).await.map(Reply::Value));
         Self { layout: Layout::Flat, read_only: false, handler }
     }
 }
@@ -95,9 +109,9 @@ impl Router {
         self: &Arc<Self>,
         route: &Arc<Route>,
         request: Request<Raw>,
-    ) -> Result<Value, Failure> {
+    ) -> Result<Reply, Failure> {
         let next = Next { router: Arc::clone(self), route: Arc::clone(route), layer: 0 };
-        catch_panic(next.run(request)).await.inspect_err(|error| {
+        catch_panic(next.call(request)).await.inspect_err(|error| {
             tracing::warn!(error = %Excerpt::of(error.to_string()), "the request failed");
             metrics::request_failed();
         })
@@ -116,10 +130,15 @@ impl Next {
     ///
     /// Dropping the future drops the handler's, wherever it had got to.
     pub async fn run(self, request: Request<Raw>) -> Result<Value, Failure> {
+        self.call(request).await.map(Reply::into_value)
+    }
+
+    async fn call(self, request: Request<Raw>) -> Result<Reply, Failure> {
         let Self { router, route, layer } = self;
         match router.layers.get(layer) {
             Some(hook) => {
-                hook((request, Self { router: router.clone(), route, layer: layer + 1 })).await
+                let next = Self { router: router.clone(), route, layer: layer + 1 };
+                hook((request, next)).await.map(Reply::Value)
             }
             None => (route.handler)(request).await,
         }

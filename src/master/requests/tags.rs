@@ -105,7 +105,7 @@ pub(crate) fn announce(bus: &Bus<MasterEvent>, event: FiredEvent) -> Result<(), 
     Ok(())
 }
 
-fn is_start(minion: &MinionId, tag: &str) -> bool {
+pub(super) fn is_start(minion: &MinionId, tag: &str) -> bool {
     tag.split('/').eq(["salt", "minion", minion.as_str(), "start"])
 }
 

@@ -1,20 +1,23 @@
 //! Receiving one master's jobs, from connecting until the link is lost.
 
 mod decryptor;
+mod identity;
 pub(super) mod supervise;
 mod upkeep;
 
 use std::sync::Arc;
 
 use salt_crypto::hello;
+use salt_crypto::proof::Run;
 use salt_proto::Transport;
 use salt_transport::{Greeter, SubscriberEvent, Topics};
 use tokio::sync::watch;
 
 use self::decryptor::{Arrival, Decryptor};
+use self::identity::{Identity, Revoked};
 use super::core::Core;
+use super::feed::Feed;
 use super::session::{Grant, SignInState};
-use super::sharing::Feed;
 use super::uplink::Uplink;
 use super::{CallError, SignInError};
 
@@ -29,6 +32,8 @@ enum LinkError {
     Publishes(u16, salt_transport::Error),
     #[error("cannot make the hello: {0}")]
     Hello(#[from] salt_crypto::SealError),
+    #[error("the master no longer accepts this minion's key")]
+    Revoked,
     #[error("the master has moved its publish port")]
     Moved,
     #[error("the master does not answer the checks of master_alive_interval")]
@@ -52,11 +57,14 @@ struct Subscription {
     uplink: Arc<Uplink>,
     subscriber: Feed,
     greeter: Greeter,
+    identity: Identity,
     sign_ins: watch::Receiver<SignInState>,
     /// The grant that the last hello used, or a newer one with the same publish key.
     grant: Grant,
     /// Whether it was made with the keys of an earlier link, which the master may have replaced.
     is_resumed: bool,
+    /// Whether the master has kept running since the last link.
+    is_same_run: bool,
     /// Whether the pillar was fetched for this link.
     has_fresh_pillar: bool,
 }
@@ -116,18 +124,28 @@ impl Subscription {
         };
         let mut sign_ins = session.channel().sign_ins();
         sign_ins.mark_changed();
+        let run = greeter.challenge().and_then(|challenge| Run::of(challenge));
+        let is_same_run = run.is_some_and(|run| uplink.run.lock().replace(run) == Some(run));
         let link = Box::new(Self {
             core: Arc::clone(core),
             uplink: Arc::clone(uplink),
             subscriber,
             greeter,
+            // A syndic needs the jobs of minions that its master does not know.
+            identity: Identity::new(core.jobs.relay.is_none()),
             sign_ins,
             grant,
             is_resumed: false,
+            is_same_run,
             has_fresh_pillar: false,
         });
         link.greet()?;
+        link.prove();
         Ok(link)
+    }
+
+    fn prove(&self) {
+        self.identity.prove(&self.subscriber, &self.greeter, &self.grant);
     }
 
     fn greet(&self) -> Result<(), LinkError> {
@@ -143,13 +161,15 @@ impl Subscription {
     async fn serve(mut self: Box<Self>, decryptor: &mut Decryptor) -> LinkError {
         let (core, uplink) = (Arc::clone(&self.core), Arc::clone(&self.uplink));
         let resumed = self.is_resumed.then_some(self.grant.number);
-        let has_fresh_pillar = self.has_fresh_pillar;
+        let (has_fresh_pillar, standing) = (self.has_fresh_pillar, self.identity.standing());
         let (stale, stale_grants) = watch::channel(0);
         tokio::select! {
             biased;
             Err(error) = self.receive(decryptor, &stale) => error,
             never = upkeep::renew_keys(&uplink.session, resumed, stale_grants) => match never {},
-            never = upkeep::announce(&core, &uplink, resumed, has_fresh_pillar) => match never {},
+            never = upkeep::announce(&core, &uplink, resumed, has_fresh_pillar, standing) => {
+                match never {}
+            }
             () = upkeep::until_silent(&uplink.session) => LinkError::Silent,
         }
     }
@@ -170,6 +190,9 @@ impl Subscription {
                         let arrival = Arrival::new(packed, self.sign_ins.borrow().begun);
                         Box::pin(self.take(decryptor, arrival)).await;
                     }
+                    SubscriberEvent::Verdict(_, is_accepted) => {
+                        self.take_verdict(is_accepted, stale)?;
+                    }
                     SubscriberEvent::Skipped(error) => decryptor.refuse(error),
                     SubscriberEvent::Disconnected(error) => {
                         return Err(LinkError::Publishes(self.port(), error));
@@ -183,6 +206,18 @@ impl Subscription {
         }
     }
 
+    fn take_verdict(&self, is_accepted: bool, stale: &watch::Sender<u64>) -> Result<(), LinkError> {
+        let taken = self.identity.take_verdict(&self.subscriber, &self.greeter, is_accepted);
+        taken.map_err(|Revoked| LinkError::Revoked)?;
+        // The key has expired, and the master may be sending jobs to the last link, not knowing
+        // that it is dead. So the sign-in of a resumed link must not wait for its random delay.
+        if !is_accepted && self.is_same_run {
+            stale.send_modify(|_| ());
+        }
+        self.prove();
+        Ok(())
+    }
+
     async fn follow_sign_in(&mut self, decryptor: &mut Decryptor) -> Result<(), LinkError> {
         let grants = match &*self.sign_ins.borrow_and_update() {
             SignInState { error: Some(error), .. } if error.is_lasting() => Err(error.clone())?,
@@ -192,6 +227,7 @@ impl Subscription {
         let has_rotated = grant.accepted.publish_key() != self.grant.accepted.publish_key();
         let port = self.port();
         self.grant = grant;
+        self.prove();
         decryptor.adopt(grants);
         while let Some(arrival) = decryptor.next_released() {
             self.take(decryptor, arrival).await;

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::future::pending;
+use std::time::Duration;
 
 use salt_proto::Map;
 use salt_proto::commands::FireEvents;
@@ -9,6 +10,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
+use super::identity::Standing;
 use crate::minion::core::Core;
 use crate::minion::pacing::Pacing;
 use crate::minion::uplink::Uplink;
@@ -16,6 +18,8 @@ use crate::minion::{CallError, Session};
 
 /// A busy master may miss one check, or two.
 const MISSED_CHECKS: usize = 3;
+/// After this the minion starts as an anonymous subscriber.
+const MAX_VERDICT_WAIT: Duration = Duration::from_secs(30);
 
 /// Signs in again whenever `stale` marks the current grant as outdated. A link that `resumed` with
 /// an old grant also signs in once, after a random delay.
@@ -57,6 +61,7 @@ pub(super) async fn announce(
     uplink: &Uplink,
     resumed: Option<u64>,
     has_fresh_pillar: bool,
+    mut standing: watch::Receiver<Standing>,
 ) -> Infallible {
     if let Some(old) = resumed {
         let mut sign_ins = uplink.session.channel().sign_ins();
@@ -67,7 +72,11 @@ pub(super) async fn announce(
     if !has_fresh_pillar || !uplink.has_current_grains() {
         Box::pin(retry(uplink, || uplink.refresh_pillar())).await;
     }
-    Box::pin(fire_start_events(core, &uplink.session)).await;
+    // A job that answers a start event must find the link already known to the master.
+    let verdict = standing.wait_for(|it| it.is_settled_after(resumed.unwrap_or(0)));
+    let _ = timeout(MAX_VERDICT_WAIT, verdict).await;
+    let is_proven = *standing.borrow() == Standing::Proven;
+    Box::pin(fire_start_events(core, &uplink.session, is_proven)).await;
     uplink.report_connected();
     while grains.changed().await.is_ok() {
         Box::pin(retry(uplink, || uplink.send_changed_grains())).await;
@@ -86,7 +95,7 @@ async fn retry<F: Future<Output = Result<(), CallError>>>(
     }
 }
 
-async fn fire_start_events(core: &Core, session: &Session) {
+async fn fire_start_events(core: &Core, session: &Session, is_proven: bool) {
     let (role, title) =
         if core.jobs.relay.is_some() { ("syndic", "Syndic") } else { ("minion", "Minion") };
     let id = session.id();
@@ -97,6 +106,7 @@ async fn fire_start_events(core: &Core, session: &Session) {
     for tag in legacy.into_iter().chain([format!("salt/{role}/{id}/start")]) {
         let mut event = FireEvents::one(tag, format!("{title} {id} started"));
         event.fields.extend((!names.is_empty()).then(|| ("grains", shown.clone())));
+        event.fields.extend(is_proven.then_some((FireEvents::PROVEN, true)));
         if let Err(error) = session.call(event).await {
             warn!("{error}");
         }

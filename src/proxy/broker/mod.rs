@@ -1,6 +1,7 @@
 //! A site relay that holds no keys.
 
 mod builder;
+mod proofs;
 mod requests;
 mod uplink;
 
@@ -92,5 +93,7 @@ impl Drop for Running {
     }
 }
 
+#[cfg(test)]
+mod addressing_tests;
 #[cfg(test)]
 mod tests;

@@ -15,6 +15,7 @@ use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
+use super::proofs::ProofRelay;
 use crate::config::{MasterConfig, Upstream};
 use crate::net::{Binder, Dialer};
 
@@ -96,7 +97,8 @@ impl Uplink {
         }
     }
 
-    /// One link brings every publish, and each goes to all minions, who match targets themselves.
+    /// One link brings every publish. It stays anonymous, so that a stock minion that connects
+    /// below has missed nothing by the time that the upstream could hear of it.
     async fn fan_out(
         &self,
         candidate: &Candidate,
@@ -106,22 +108,45 @@ impl Uplink {
         let (endpoint, options) = (candidate.publishes.clone(), self.upstream_options());
         let mut subscriber =
             Subscriber::start(endpoint, options, Topics::all(), Backoff::default());
-        if let SubscriberEvent::Disconnected(error) = subscriber.next().await {
-            return Err(error.into());
-        }
+        let proofs = match subscriber.next().await {
+            SubscriberEvent::Connected(greeter) => Arc::new(ProofRelay::new(greeter)),
+            SubscriberEvent::Disconnected(error) => return Err(error.into()),
+            _ => return Err(Error::Closed.into()),
+        };
         let start = |listener| {
             let (options, filtering) = (self.config.link_options(), self.config.zmq_filtering);
-            // A hello is encrypted, so all TCP minions look alike. This upstream has anonymous
-            // subscribers, and would send each of them the same.
+            // A hello is encrypted, so all TCP minions look alike, and count as anonymous.
             let anyone =
                 |_, _| Some(SubscriberIdentity::new("relayed".parse::<MinionId>().ok()?, ()));
-            Publisher::start(listener, options, self.capacity.clone(), filtering, anyone)
+            let (capacity, proofs) = (self.capacity.clone(), Arc::clone(&proofs));
+            Publisher::start_with_proofs(listener, options, capacity, filtering, anyone, proofs)
         };
         let publishers: Vec<_> = self.reopen(open)?.into_iter().map(start).collect();
         let relay = async {
             loop {
                 match subscriber.next().await {
-                    SubscriberEvent::Publish(envelope) => republish(&publishers, envelope).await,
+                    SubscriberEvent::Publish(envelope) => {
+                        for publisher in &publishers {
+                            republish(publisher, &envelope, Audience::Everyone).await;
+                        }
+                    }
+                    SubscriberEvent::Addressed { envelope, tickets, anonymous, .. } => {
+                        let minions = proofs.minions(&tickets);
+                        for (publisher, binder) in publishers.iter().zip(&self.binders) {
+                            let audience = match (binder.transport, anonymous) {
+                                (Transport::Tcp, true) => Audience::Everyone,
+                                (Transport::Tcp, false) => continue,
+                                (_, true) => Audience::IdentifiedAndAnonymous(&minions),
+                                (_, false) => Audience::Identified(&minions),
+                            };
+                            republish(publisher, &envelope, audience).await;
+                        }
+                    }
+                    SubscriberEvent::Verdict(ticket, is_accepted) => {
+                        let ports = publishers.iter().zip(&self.binders);
+                        let proving = ports.filter(|(_, it)| it.transport != Transport::Tcp);
+                        proofs.apply_verdict(ticket, is_accepted, proving.map(|(port, _)| port));
+                    }
                     SubscriberEvent::Skipped(error) => warn!(%error, "a publish is not relayed"),
                     SubscriberEvent::Disconnected(error) => return error,
                     _ => {}
@@ -215,15 +240,14 @@ impl Drop for Uplink {
     }
 }
 
-async fn republish(publishers: &[Publisher], envelope: Bytes) {
-    for publisher in publishers {
-        loop {
-            match publisher.reserve(envelope.clone()).await {
-                Ok(reservation) => break reservation.send(Audience::Everyone),
-                // Minions that stay connected must miss nothing, so the upstream has to wait.
-                Err(Error::Overloaded(_)) => {}
-                Err(error) => break warn!(%error, "a publish is not relayed"),
-            }
+async fn republish(publisher: &Publisher, envelope: &Bytes, audience: Audience<'_>) {
+    let minions = audience.minions().map_or(0, <[_]>::len);
+    loop {
+        match publisher.reserve_for(envelope.clone(), minions).await {
+            Ok(reservation) => return reservation.send(audience),
+            // Minions that stay connected must miss nothing, so the upstream has to wait.
+            Err(Error::Overloaded(_)) => {}
+            Err(error) => return warn!(%error, "a publish is not relayed"),
         }
     }
 }

@@ -13,12 +13,16 @@ use salt_proto::Excerpt;
 use super::hiding::{Hiding, is_ignored};
 use super::slots::Slots;
 use super::source::{FileInfo, FileSource};
+use crate::runtime::spares::Spares;
 use crate::services::Roots;
+use crate::services::memo::Memo;
 use crate::services::roots::{self, Listing, Lookup, Stamp, about, leads_out};
-use crate::{Failure, Pool};
+use crate::{Failure, Master, Pool};
 
 /// Under `__env__`, minions can name any number of environments.
 const MAX_LISTINGS: usize = 128;
+/// For all listings by prefix together. Minions choose the prefixes.
+const MAX_PARTIAL_BYTES: usize = 64 << 20;
 
 /// It hides paths by itself, since a hidden link that cannot be followed must not fail a listing.
 #[derive(Clone)]
@@ -32,13 +36,32 @@ struct Shared {
     roots: Roots,
     hiding: Hiding,
     pool: Pool,
-    /// Each with the time at which it was last compared with the disk.
+    spares: Arc<Spares>,
+    /// Whole environments, each with the time at which it was last compared with the disk.
     listings: Slots<String, (Instant, Arc<Listing>)>,
+    /// By environment and prefix. Each must be compared with the disk before it is used.
+    partial_listings: Memo<(String, String), Arc<Listing>>,
+}
+
+impl Shared {
+    /// Only the folders on the way to the prefix and below it are visited. Blocks.
+    fn partial_listing(&self, key: (String, String)) -> io::Result<Arc<Listing>> {
+        if let Some(known) = self.partial_listings.get(&key).filter(|known| known.is_current()) {
+            return Ok(known);
+        }
+        let (saltenv, prefix) = &key;
+        let listing = self.hiding.with_filter(|filter| self.roots.list(saltenv, prefix, filter))?;
+        let (bytes, listing) = (saltenv.len() + prefix.len() + listing.weight(), Arc::new(listing));
+        self.partial_listings.insert(key, Arc::clone(&listing), bytes);
+        Ok(listing)
+    }
 }
 
 impl Folders {
-    pub(super) async fn open(roots: Roots, hiding: Hiding, pool: Pool) -> io::Result<Self> {
-        let shared = Arc::new(Shared { roots, hiding, pool, listings: Slots::new(MAX_LISTINGS) });
+    pub(super) async fn open(roots: Roots, hiding: Hiding, master: &Master) -> io::Result<Self> {
+        let (pool, spares) = (master.pool().clone(), Arc::clone(master.spares()));
+        let (listings, partial_listings) = (Slots::new(MAX_LISTINGS), Memo::new(MAX_PARTIAL_BYTES));
+        let shared = Arc::new(Shared { roots, hiding, pool, spares, listings, partial_listings });
         let folders = Self { shared, only: None };
         let check =
             |Self { shared, .. }| shared.hiding.with_filter(|filter| shared.roots.check(filter));
@@ -75,7 +98,16 @@ impl Folders {
         if !self.shared.roots.has_folders(saltenv)? {
             return Ok(Arc::default());
         }
-        let (asked, saltenv) = (Instant::now(), saltenv.to_owned());
+        let saltenv = saltenv.to_owned();
+        let listing = match prefix.to_owned() {
+            prefix if prefix.is_empty() => self.whole_listing(saltenv).await?,
+            prefix => self.io(|this| this.shared.partial_listing((saltenv, prefix))).await?,
+        };
+        listing.check_complete(prefix).map(|()| listing)
+    }
+
+    async fn whole_listing(&self, saltenv: String) -> io::Result<Arc<Listing>> {
+        let asked = Instant::now();
         let mut slot = self.shared.listings.lock(saltenv.clone()).await;
         let fresh =
             slot.as_ref().filter(|(checked, _)| *checked > asked).map(|(_, it)| Arc::clone(it));
@@ -84,8 +116,9 @@ impl Folders {
             let listing = match slot.take() {
                 Some((_, known)) if known.is_current() => known,
                 outdated => {
-                    let listing =
-                        shared.hiding.with_filter(|filter| shared.roots.list(&saltenv, filter))?;
+                    let listing = shared
+                        .hiding
+                        .with_filter(|filter| shared.roots.list(&saltenv, "", filter))?;
                     listing.warn_of_gaps(&saltenv, outdated.as_ref().map(|(_, old)| &**old));
                     Arc::new(listing)
                 }
@@ -93,11 +126,10 @@ impl Folders {
             *slot = Some((checked, Arc::clone(&listing)));
             io::Result::Ok(listing)
         };
-        let listing = match fresh {
-            Some(listing) => listing,
-            None => self.io(refresh).await?,
-        };
-        listing.check_complete(prefix).map(|()| listing)
+        match fresh {
+            Some(listing) => Ok(listing),
+            None => self.io(refresh).await,
+        }
     }
 
     /// Describes a file, and reads as much of a range as it has, with one look-up.
@@ -114,7 +146,7 @@ impl Folders {
             };
             let length = range.end.min(status.len()).saturating_sub(range.start);
             // Read into spare capacity, which need not be zeroed first.
-            let mut data = Vec::with_capacity(length.try_into()?);
+            let mut data = this.shared.spares.take(length.try_into()?);
             if length > 0 {
                 let read = file
                     .seek(SeekFrom::Start(range.start))

@@ -25,7 +25,7 @@ impl Service for FileServer {
             sources.push(match back_end {
                 BackEnd::Other(files) => Source { files, folders: None },
                 BackEnd::Roots(roots) => {
-                    let folders = Folders::open(roots, hiding.clone(), pool.clone()).await?;
+                    let folders = Folders::open(roots, hiding.clone(), setup.master()).await?;
                     Source { files: Arc::new(folders.clone()), folders: Some(folders) }
                 }
             });

@@ -5,12 +5,14 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use salt_proto::commands::{MineDelete, MineEntry, MineFlush, MineGet, MineUpdate};
-use salt_proto::{Arguments, Call, Map, MinionId};
+use futures_util::future::OptionFuture;
+use salt_proto::commands::{MineDelete, MineFlush, MineGet, MineUpdate};
+use salt_proto::msgpack::Style;
+use salt_proto::{Arguments, Call, MinionId, Packed, PackedMap};
 use tokio::sync::Mutex;
 
 use self::reader::Reader;
-use self::store::{BANK, Entries, Store, check_size, pack, to_map, unpack};
+use self::store::{BANK, Entries, Store, check_size, pack, to_map};
 use super::minion_cache::{MinionCache, mine_values};
 use super::{SaltRelease, minions};
 use crate::access::Acl;
@@ -21,6 +23,8 @@ use crate::{Failure, Master, Request};
 
 /// The most functions in one request. Each is looked up for every targeted minion.
 const MAX_FUNCTIONS: usize = 1024;
+/// A check of up to this many minions' files does not wait for a larger one.
+const MAX_CHECKED_AT_ONCE: usize = 64;
 
 /// Salt's mine: values that minions leave on the master for one another.
 ///
@@ -78,7 +82,7 @@ impl Mine {
         })
     }
 
-    fn read(&self, request: &Request<MineGet>, owners: &[MinionId]) -> Result<Map, Failure> {
+    fn read(&self, request: &Request<MineGet>, owners: &[MinionId]) -> Result<PackedMap, Failure> {
         let rules = self.readable.as_ref().map(|acl| acl.rules_of(request.minion().as_str()));
         let mut reader = Reader::new(request.master(), request.minion());
         let mut by_function = Vec::new();
@@ -86,13 +90,16 @@ impl Mine {
             let call = Call::new(function, Arguments::default());
             if rules.as_ref().is_none_or(|rules| rules.allow_anywhere(&call)) {
                 let values = self.values(function, owners, &mut reader)?;
-                by_function.extend((!values.is_empty()).then_some((function, values)));
+                by_function.extend((values.packed_len() > 0).then_some((function, values)));
             }
         }
-        Ok(match request.is_by_function() {
-            true => by_function.into_iter().collect(),
-            false => by_function.pop().map(|(_, values)| values).unwrap_or_default(),
-        })
+        if !request.is_by_function() {
+            return Ok(by_function.pop().map(|(_, values)| values).unwrap_or_default());
+        }
+        let nest = |(function, values): (&str, PackedMap)| {
+            Ok((function.to_owned(), Packed::new(values.pack(Style::Raw)?.into())?))
+        };
+        by_function.into_iter().map(nest).collect()
     }
 
     fn values(
@@ -100,16 +107,13 @@ impl Mine {
         function: &str,
         owners: &[MinionId],
         reader: &mut Reader<'_>,
-    ) -> Result<Map, Failure> {
+    ) -> Result<PackedMap, Failure> {
         let mut values = Vec::new();
-        for owner in owners {
-            let Some(packed) = self.store.entry(owner, function) else { continue };
-            // If an entry's `allow_tgt` is malformed, nobody may read it.
-            let Ok(entry) = MineEntry::from_wire(unpack(&packed)) else { continue };
-            if entry.readers.is_none_or(|readers| reader.is_among(&readers)) {
-                let left = reader.bytes_left.checked_sub(packed.len());
+        for (owner, value, rules) in self.store.values(owners, function) {
+            if rules.is_none_or(|rules| reader.is_allowed_by(&rules)) {
+                let left = reader.bytes_left.checked_sub(owner.as_str().len() + value.len());
                 reader.bytes_left = left.ok_or("the values are over `max_message_size`")?;
-                values.push((owner, entry.value));
+                values.push((owner.as_str().to_owned(), value));
             }
         }
         Ok(values.into_iter().collect())
@@ -124,6 +128,7 @@ struct Server {
     /// Set in a cluster, where every change goes through it.
     replica: Arc<OnceLock<Replica>>,
     writing: Arc<Mutex<()>>,
+    checking: Arc<Mutex<()>>,
 }
 
 impl Server {
@@ -159,12 +164,22 @@ impl Server {
     }
 
     /// Drops what an operator has cleared from the files of these minions.
-    async fn drop_cleared(&self, mut minions: Vec<MinionId>) -> Result<(), Failure> {
-        let changed = self.io(move |store| {
-            minions.retain(|minion| store.has_changed(minion));
-            minions
-        });
-        for minion in changed.await {
+    async fn drop_cleared(&self, minions: Vec<MinionId>) -> Result<(), Failure> {
+        self.drop_cleared_before(minions.into(), self.mine.store.now()).await
+    }
+
+    /// The same for what was cleared before the moment `asked`.
+    async fn drop_cleared_before(
+        &self,
+        minions: Arc<[MinionId]>,
+        asked: u64,
+    ) -> Result<(), Failure> {
+        // Large checks run one at a time, so that one serves all the requests that came before it began.
+        let guard = (minions.len() > MAX_CHECKED_AT_ONCE).then(|| self.checking.lock());
+        let guard = OptionFuture::from(guard).await;
+        let changed = self.io(move |store| store.changed(&minions, asked)).await;
+        drop(guard);
+        for minion in changed {
             // The file may have changed through a write of ours, so look again with none under way.
             let (gone, minion) = self.write(move |store| (store.cleared(&minion), minion)).await;
             if !gone.is_empty() {
@@ -201,13 +216,15 @@ impl Server {
         self.change_own(minion, change).await
     }
 
-    async fn get(self, request: Request<MineGet>) -> Result<Map, Failure> {
+    async fn get(self, request: Request<MineGet>) -> Result<PackedMap, Failure> {
+        let asked = self.mine.store.now();
         if request.functions().nth(MAX_FUNCTIONS).is_some() {
             return Err(format!("it asks for over {MAX_FUNCTIONS} functions").into());
         }
         // With patterns, a minion could guess another's pillar a character at a time.
         let owners = self.master.select(&request.target()?.with_exact_pillar()).await?.matched;
-        self.drop_cleared(owners.clone()).await?;
+        let owners = Arc::from(owners);
+        self.drop_cleared_before(Arc::clone(&owners), asked).await?;
         let mine = self.mine;
         self.master.pool().compute(move || mine.read(&request, &owners)).await
     }
@@ -256,12 +273,12 @@ impl Server {
 impl Service for Mine {
     async fn start(self, setup: &mut Setup) -> Result<(), Failure> {
         let (mut events, master) = (setup.master().events(), setup.master().clone());
-        let (replica, writing) = Default::default();
-        let server = Server { mine: Arc::new(self), master, replica, writing };
+        let (replica, writing, checking) = Default::default();
+        let server = Server { mine: Arc::new(self), master, replica, writing, checking };
         let [updated, read, deleted, flushed, shared, seeded, asked] =
             [(); 7].map(|()| server.clone());
         setup.route(move |request| updated.update(request));
-        setup.route(move |request| read.get(request));
+        setup.route_packed(move |request| read.get(request));
         setup.route(move |request: Request<MineDelete>| {
             let (minion, function) = (request.minion().clone(), request.into_body().function);
             deleted.change_own(minion, move |entries| _ = entries.remove(&function))

@@ -6,9 +6,11 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::RwLock;
-use salt_proto::{Map, MinionId, Value, msgpack};
+use salt_proto::commands::MineEntry;
+use salt_proto::{Map, MinionId, Packed};
 
 use crate::runtime::disk::OWNER_FILE;
 use crate::services::minion_cache::MinionCache;
@@ -20,17 +22,42 @@ pub(super) const BANK: &str = "mine";
 /// What one minion may keep. Its interfaces, grains and certificates come to some 50 KiB.
 const MAX_BYTES_PER_MINION: usize = 4 << 20;
 /// What an entry costs besides its name and value.
-const ENTRY_COST: usize = 128;
+const ENTRY_COST: usize = 256;
 
 /// Values by function name. They stay packed, which takes a fraction of the memory.
-pub(super) type Entries = BTreeMap<String, Arc<[u8]>>;
+pub(super) type Entries = BTreeMap<String, Arc<Entry>>;
+
+#[derive(Debug)]
+pub(super) struct Entry {
+    /// As its minion sent it.
+    wire: Packed,
+    /// The part of that which readers get.
+    value: Packed,
+    /// Its `allow_tgt`, as [`MineEntry::split_wire`] gives it.
+    rules: Option<Packed>,
+}
+
+impl PartialEq for Entry {
+    fn eq(&self, other: &Self) -> bool {
+        self.wire.as_bytes() == other.wire.as_bytes()
+    }
+}
+
+#[derive(Debug)]
+struct Held {
+    entries: Entries,
+    /// That of the minion's file when it was last read or written.
+    stamp: Stamp,
+    /// The [moment](Store::now) just before the file was last found to have that stamp.
+    checked: AtomicU64,
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Store {
     /// `None` keeps the mine in memory only.
     cache: Option<MinionCache>,
-    /// With the stamp of the minion's file when it was last read or written.
-    minions: RwLock<HashMap<MinionId, (Entries, Stamp)>>,
+    minions: RwLock<HashMap<MinionId, Held>>,
+    moments: AtomicU64,
 }
 
 impl Store {
@@ -39,11 +66,21 @@ impl Store {
     }
 
     pub(super) fn entries(&self, minion: &MinionId) -> Entries {
-        self.minions.read().get(minion).map(|(entries, _)| entries.clone()).unwrap_or_default()
+        self.minions.read().get(minion).map(|held| held.entries.clone()).unwrap_or_default()
     }
 
-    pub(super) fn entry(&self, minion: &MinionId, function: &str) -> Option<Arc<[u8]>> {
-        self.minions.read().get(minion)?.0.get(function).cloned()
+    /// One function's value of each owner that has it, and the rules on who may read that.
+    pub(super) fn values<'a>(
+        &self,
+        owners: &'a [MinionId],
+        function: &str,
+    ) -> Vec<(&'a MinionId, Packed, Option<Packed>)> {
+        let all = self.minions.read();
+        let value = |owner| {
+            let entry = all.get(owner)?.entries.get(function)?;
+            Some((owner, entry.value.clone(), entry.rules.clone()))
+        };
+        owners.iter().filter_map(value).collect()
     }
 
     pub(super) fn owners(&self) -> Vec<MinionId> {
@@ -82,15 +119,38 @@ impl Store {
         self.keep(minion, entries, stamp);
     }
 
-    /// Whether a minion's file differs from when it was last read or written.
-    pub(super) fn has_changed(&self, minion: &MinionId) -> bool {
-        let known = self.minions.read().get(minion).map(|(_, stamp)| *stamp);
-        known.is_some_and(|known| known != self.stamp(minion))
+    /// A number that is above all that were given before.
+    pub(super) fn now(&self) -> u64 {
+        self.moments.fetch_add(1, Ordering::SeqCst) + 1
+    }
+
+    /// The minions whose files differ from when they were last read or written. A file that has been
+    /// checked since the moment `asked` is not checked again, so requests that wait share the work.
+    pub(super) fn changed(&self, minions: &[MinionId], asked: u64) -> Vec<MinionId> {
+        let Some(cache) = &self.cache else { return Vec::new() };
+        let (now, mut files) = (self.now(), cache.stamps(BANK));
+        let all = self.minions.read();
+        let due = minions.iter().filter_map(|minion| {
+            let held =
+                all.get(minion).filter(|held| held.checked.load(Ordering::SeqCst) < asked)?;
+            Some((minion, held.stamp))
+        });
+        let due: Vec<_> = due.collect();
+        drop(all);
+        let (same, changed): (Vec<_>, Vec<_>) =
+            due.into_iter().partition(|(minion, known)| files.of(minion) == *known);
+        let all = self.minions.read();
+        for (minion, stamp) in same {
+            if let Some(held) = all.get(minion).filter(|held| held.stamp == stamp) {
+                held.checked.fetch_max(now, Ordering::SeqCst);
+            }
+        }
+        changed.into_iter().map(|(minion, _)| minion.clone()).collect()
     }
 
     /// The functions that are gone from a minion's file, as after `salt-run cache.clear_mine`.
     pub(super) fn cleared(&self, minion: &MinionId) -> Vec<String> {
-        if !self.has_changed(minion) {
+        if self.changed(std::slice::from_ref(minion), self.now()).is_empty() {
             return Vec::new();
         }
         let stamp = self.stamp(minion);
@@ -178,14 +238,15 @@ impl Store {
         if entries.is_empty() {
             self.minions.write().remove(minion);
         } else {
-            self.minions.write().insert(minion.clone(), (entries, stamp));
+            self.minions.write().insert(minion.clone(), Held { entries, stamp, checked: 0.into() });
         }
     }
 }
 
 pub(super) fn check_size(entries: &Entries) -> Result<(), Failure> {
+    let size = |entry: &Entry| entry.wire.len() + entry.rules.as_ref().map_or(0, Packed::len);
     let size: usize =
-        entries.iter().map(|(name, value)| name.len() + value.len() + ENTRY_COST).sum();
+        entries.iter().map(|(name, entry)| name.len() + size(entry) + ENTRY_COST).sum();
     if size > MAX_BYTES_PER_MINION {
         return Err(format!("the minion's mine would be over {MAX_BYTES_PER_MINION} bytes").into());
     }
@@ -193,15 +254,15 @@ pub(super) fn check_size(entries: &Entries) -> Result<(), Failure> {
 }
 
 pub(super) fn to_map(entries: &Entries) -> Map {
-    entries.iter().map(|(name, value)| (name.as_str(), unpack(value))).collect()
+    entries.iter().map(|(name, value)| (name.as_str(), value.wire.unpack())).collect()
 }
 
 pub(super) fn pack(data: Map) -> Result<Entries, Failure> {
+    let entry = |wire: Packed| {
+        let (value, rules) = MineEntry::split_wire(&wire)?;
+        Ok::<_, Failure>(Arc::new(Entry { wire, value, rules }))
+    };
     data.into_iter()
-        .map(|(name, value)| Ok((name.decode()?, msgpack::pack(&value)?.into())))
+        .map(|(name, value)| Ok((name.decode()?, entry(Packed::of(&value)?)?)))
         .collect()
-}
-
-pub(super) fn unpack(packed: &[u8]) -> Value {
-    msgpack::unpack(packed).unwrap_or_default()
 }

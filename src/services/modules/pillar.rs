@@ -65,9 +65,10 @@ impl Pillar {
         let (minion, master) = (request.minion().clone(), request.master().clone());
         let mut request = request.into_body();
         request.ext = request.ext.take().filter(|ext| self.allows(&minion, ext));
+        let request = Arc::new(request);
         // Even if Salt has to compile it, this applies the checks that Salt lacks.
         let native =
-            self.files.compile_quietly(master.pool(), minion.clone(), request.clone()).await;
+            self.files.compile_quietly(master.pool(), minion.clone(), Arc::clone(&request)).await;
         let Some(helpers) = self.helpers.as_ref().filter(|_| self.is_for_salt(&native.errors))
         else {
             self.counts.add(false);
@@ -75,6 +76,7 @@ impl Pillar {
         };
         self.counts.add(true);
         self.fetched.cancelled().await;
+        let request = Arc::unwrap_or_clone(request);
         Ok(ask_salt(helpers, &minion, request, &native.errors).await.unwrap_or_else(|error| {
             tracing::warn!(%minion, "pillar error: {error}");
             Map::new().with(

@@ -165,7 +165,7 @@ impl SaltModules {
             logged: Default::default(),
         });
         standard.start_with(setup, settings.master_job_cache.is_none()).await?;
-        setup.pillar(move |request| pillar.serve(request));
+        setup.route(move |request| pillar.serve(request));
 
         let Some(pools) = pools else { return Ok(()) };
         if settings.has_tops {

@@ -139,7 +139,7 @@ impl SiteCheck {
         };
         let files = &self.modules.standard.pillar;
         let errors =
-            files.compile_quietly(&self.pool, minion.clone(), request.clone()).await.errors;
+            files.compile_quietly(&self.pool, minion.clone(), request.clone().into()).await.errors;
         let reasons = reasons_for_salt(self.modules.settings.all_pillar, &errors);
         let helpers = self.salt.iter().flatten().next().filter(|_| !reasons.is_empty());
         Some(match helpers {

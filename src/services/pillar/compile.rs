@@ -7,15 +7,19 @@ use salt_proto::commands::PillarRequest;
 use salt_proto::target::Subject;
 use salt_proto::{Excerpt, Map, MinionId, Value};
 
+use super::cache::{Cache, Digest};
 use super::error::{PillarError, PillarErrorKind as Kind, Problem};
 use super::include::{Include, MAX_NESTING, malformed_include, or_itself};
+use super::inputs::Inputs;
 use super::merge::as_dictionary;
 use super::options::Settings;
 use super::page::{Facts, Page, Rendered, Taint};
-use super::render::{Templates, render};
-use super::top::{Scope, Top};
+use super::render::{TemplateCache, Templates, parse, render};
+use super::results::{self, Results};
+use super::top::{Matchers, Scope, Top, TopFile};
 use super::tree::{Source, Tree, normalize};
 use crate::config::is_set;
+use crate::services::memo::Memo;
 
 /// Enough to show what is wrong. A template can ask for any number of missing files.
 const MAX_ERRORS: usize = 50;
@@ -28,6 +32,37 @@ const MAX_BYTES: usize = 256 << 20;
 const MAX_GRAINS_BYTES: usize = 4 << 20;
 /// No file could have a longer name, so none is matched.
 const MAX_NAME_BYTES: usize = 1024;
+/// Holds a top file with the most targets that one may have.
+const MAX_TOP_BYTES: usize = 32 << 20;
+/// Holds that many targets too, unless thousands are regular expressions.
+const MAX_MATCHER_BYTES: usize = 96 << 20;
+
+/// All that is kept between compilations.
+#[derive(Debug)]
+pub(super) struct Caches {
+    results: Results,
+    text: Arc<Cache>,
+    templates: Arc<TemplateCache>,
+    /// By a digest of the path and of the rendered text.
+    top_files: Memo<Digest, Arc<TopFile>>,
+    /// By a digest of those of the files.
+    tops: Memo<Digest, Arc<Top>>,
+    matchers: Matchers,
+}
+
+impl Default for Caches {
+    fn default() -> Self {
+        let (top_files, tops) = (Memo::new(MAX_TOP_BYTES), Memo::new(MAX_TOP_BYTES));
+        Self {
+            results: Results::default(),
+            text: Arc::default(),
+            templates: Arc::default(),
+            top_files,
+            tops,
+            matchers: Memo::new(MAX_MATCHER_BYTES),
+        }
+    }
+}
 
 /// What could be compiled, and why the rest could not.
 pub(in crate::services) struct Compiled {
@@ -54,6 +89,27 @@ impl Compiled {
 
 pub(super) fn pillar(
     settings: &Arc<Settings>,
+    caches: &Caches,
+    minion: &MinionId,
+    request: &PillarRequest,
+) -> Compiled {
+    let key = results::key(minion, request);
+    if let Some(data) = key.and_then(|key| caches.results.get(key, &settings.roots, &caches.text)) {
+        return Compiled { data, errors: Vec::new() };
+    }
+    let inputs = Arc::default();
+    let Compiled { data, errors } = compile(settings, caches, &inputs, minion, request.clone());
+    let data = Value::Map(data);
+    if let Some((key, answers)) = key.zip(inputs.take()).filter(|_| errors.is_empty()) {
+        caches.results.keep(key, &data, answers);
+    }
+    Compiled { data: data.into_map().unwrap_or_default(), errors }
+}
+
+fn compile(
+    settings: &Arc<Settings>,
+    caches: &Caches,
+    inputs: &Arc<Inputs>,
     minion: &MinionId,
     request: PillarRequest,
 ) -> Compiled {
@@ -76,7 +132,9 @@ pub(super) fn pillar(
     };
     let mut run = Run {
         settings,
-        templates: Templates::new(settings, facts),
+        caches,
+        inputs,
+        templates: Templates::new(settings, &caches.text, &caches.templates, inputs, facts),
         errors: Vec::new(),
         steps: 0,
         bytes: 0,
@@ -108,6 +166,8 @@ pub(super) fn pillar(
 
 struct Run<'a> {
     settings: &'a Settings,
+    caches: &'a Caches,
+    inputs: &'a Arc<Inputs>,
     templates: Templates,
     errors: Vec<PillarError>,
     steps: usize,
@@ -120,9 +180,9 @@ struct Run<'a> {
 struct Files<'a> {
     tree: Arc<Tree>,
     top: &'a Top,
-    /// Each file's data without its includes. As in Salt, including it a second time gives only
-    /// this.
-    rendered: HashMap<String, Map>,
+    /// Each file as it was first rendered, and its path. As in Salt, including it a second time
+    /// gives only that data, without its includes.
+    rendered: HashMap<String, (Rendered, String)>,
 }
 
 /// What a file hands to one that it includes.
@@ -177,42 +237,68 @@ impl Run<'_> {
         source: &Source,
         sls: &str,
         from: &Inherited,
-    ) -> Result<Rendered<Map>, Problem> {
-        self.spend(&source.path, source.text.len())?;
+    ) -> Result<Rendered, Problem> {
+        self.spend(&source.path, source.content.text.len())?;
         let page = Page { tree, source, sls, defaults: &from.defaults, taint: from.taint };
         render(self.settings, &self.templates, &page)
     }
 
-    fn top(&mut self, scope: &Scope<'_>) -> Top {
-        let mut top = Top::default();
+    fn top(&mut self, scope: &Scope<'_>) -> Arc<Top> {
+        let mut files = Vec::new();
         for saltenv in scope.with_top() {
-            if let Err(problem) = self.add_top(saltenv, &mut top) {
+            if let Err(problem) = self.add_tops(saltenv, &mut files) {
                 self.fail(saltenv, &problem);
             }
         }
-        top
+        let key = Digest::of(&Vec::from_iter(files.iter().map(|(digest, _)| digest.as_bytes())));
+        self.caches.tops.get(&key).unwrap_or_else(|| {
+            let top = Arc::new(Top::merge(files.iter().map(|(_, file)| &**file)));
+            let bytes = files.iter().map(|(_, file)| file.weight()).sum();
+            self.caches.tops.insert(key, Arc::clone(&top), bytes);
+            top
+        })
     }
 
-    fn add_top(&mut self, saltenv: &str, top: &mut Top) -> Result<(), Problem> {
-        let tree = Tree::open(&self.settings.roots, saltenv)?;
+    fn add_tops(
+        &mut self,
+        saltenv: &str,
+        files: &mut Vec<(Digest, Arc<TopFile>)>,
+    ) -> Result<(), Problem> {
+        let tree = Tree::open(&self.settings.roots, saltenv, &self.caches.text, self.inputs)?;
         let name = &self.settings.top_file;
         let outside =
             || Problem::of_kind(Kind::Unreadable, name, "`state_top` is outside the root");
         let Some(source) = tree.read(&normalize(name).ok_or_else(outside)?)? else { return Ok(()) };
-        let Rendered { mut data, text, .. } =
-            self.render(&tree, &source, "", &Inherited::default())?;
-        let names = data.remove("include").map_or(Ok(Vec::new()), Value::decode::<Vec<String>>);
-        top.add(&source.path, &text, data)?;
-        for name in names.map_err(|_| malformed_include(&source))? {
-            self.spend(&name, 0)?;
-            let Some(included) = tree.read_sls(&name)? else { continue };
-            let Rendered { mut data, text, .. } =
-                self.render(&tree, &included, "", &Inherited::default())?;
-            // Salt follows the includes of the first top file only.
-            data.remove("include");
-            top.add(&included.path, &text, data)?;
+        let first = self.add_top(&tree, &source, files)?;
+        // Salt follows the includes of the first top file only.
+        for name in first.includes.as_ref().ok_or_else(|| malformed_include(&source))? {
+            self.spend(name, 0)?;
+            if let Some(included) = tree.read_sls(name)? {
+                self.add_top(&tree, &included, files)?;
+            }
         }
         Ok(())
+    }
+
+    fn add_top(
+        &mut self,
+        tree: &Arc<Tree>,
+        source: &Source,
+        files: &mut Vec<(Digest, Arc<TopFile>)>,
+    ) -> Result<Arc<TopFile>, Problem> {
+        let rendered = self.render(tree, source, "", &Inherited::default())?;
+        let key = Digest::of(&[source.path.as_bytes(), rendered.digest.as_bytes()]);
+        let file = match self.caches.top_files.get(&key) {
+            Some(file) => file,
+            None => {
+                let data = parse(&rendered, &source.path, &self.caches.text)?;
+                let file = Arc::new(TopFile::new(&source.path, &rendered.text, data));
+                self.caches.top_files.insert(key, Arc::clone(&file), file.weight());
+                file
+            }
+        };
+        files.push((key, Arc::clone(&file)));
+        file.problem.clone().map_or(Ok(file), Err)
     }
 
     fn environment(
@@ -223,13 +309,14 @@ impl Run<'_> {
         minion: &Subject<'_>,
         pillar: &mut Map,
     ) -> Result<(), Problem> {
-        let patterns = top.assigned(saltenv, minion, &self.settings.nodegroups)?;
+        let patterns =
+            top.assigned(saltenv, minion, &self.settings.nodegroups, &self.caches.matchers)?;
         if !scope.knows(saltenv) {
             let unknown =
                 Problem::new(&self.settings.top_file, "`pillar_roots` has no such environment");
             return if patterns.is_empty() || saltenv == "base" { Ok(()) } else { Err(unknown) };
         }
-        let tree = Tree::open(&self.settings.roots, saltenv)?;
+        let tree = Tree::open(&self.settings.roots, saltenv, &self.caches.text, self.inputs)?;
         let mut files = Files { tree, top, rendered: HashMap::new() };
         for pattern in patterns {
             self.spend(pattern, 0)?;
@@ -256,11 +343,11 @@ impl Run<'_> {
             }
             return Err(Problem::new(name, "this SLS is not available on the master"));
         };
-        let Rendered { data: mut own, taint, .. } =
-            self.render(&files.tree, &source, name, from)?;
+        let rendered = self.render(&files.tree, &source, name, from)?;
+        let (mut own, taint) = (parse(&rendered, &source.path, &self.caches.text)?, rendered.taint);
         let includes = own.remove("include");
-        self.spend(name, own.weight())?;
-        files.rendered.insert(name.to_owned(), own.clone());
+        self.spend(name, own.weight() + rendered.text.len())?;
+        files.rendered.insert(name.to_owned(), (rendered, source.path.clone()));
         let Some(includes) = includes else { return Ok(own) };
         if from.depth >= MAX_NESTING {
             return Err(Problem::of_kind(
@@ -285,7 +372,11 @@ impl Run<'_> {
             }
             for included in include.names(&files.tree, name, &source)? {
                 let data = match files.rendered.get(&included) {
-                    Some(data) => data.clone(),
+                    Some((rendered, path)) => {
+                        let mut data = parse(rendered, path, &self.caches.text)?;
+                        data.remove("include");
+                        data
+                    }
                     None => self.sls(files, &included, &inherited)?,
                 };
                 self.spend(&included, data.weight())?;

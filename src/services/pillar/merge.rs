@@ -17,13 +17,33 @@ pub enum MergeStrategy {
 
 /// A minion's map without the entries that Python cannot hold: those with a list or a map as key.
 pub(super) fn as_dictionary(map: Map) -> Map {
+    fn is_fit(value: &Value) -> bool {
+        match value {
+            Value::Map(map) => map.iter().all(|(key, value)| is_hashable(key) && is_fit(value)),
+            Value::List(items) => items.iter().all(is_fit),
+            _ => true,
+        }
+    }
     fn within(value: Value) -> Value {
         match value {
-            Value::Map(map) => as_dictionary(map).into(),
+            Value::Map(map) => rebuilt(map).into(),
             Value::List(items) => items.into_iter().map(within).collect(),
             other => other,
         }
     }
-    let is_hashable = |(key, _): &(Value, Value)| !matches!(key, Value::List(_) | Value::Map(_));
-    map.into_iter().filter(is_hashable).map(|(key, value)| (key, within(value))).collect()
+    fn rebuilt(map: Map) -> Map {
+        map.into_iter()
+            .filter(|(key, _)| is_hashable(key))
+            .map(|(key, it)| (key, within(it)))
+            .collect()
+    }
+    if map.iter().all(|(key, value)| is_hashable(key) && is_fit(value)) {
+        map
+    } else {
+        rebuilt(map)
+    }
+}
+
+fn is_hashable(key: &Value) -> bool {
+    !matches!(key, Value::List(_) | Value::Map(_))
 }

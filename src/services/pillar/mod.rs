@@ -1,8 +1,10 @@
 //! Pillar from `pillar_roots`.
 
+mod cache;
 mod compile;
 mod error;
 mod include;
+mod inputs;
 #[cfg(feature = "jinja")]
 mod jinja;
 mod json;
@@ -11,6 +13,7 @@ mod options;
 mod page;
 mod render;
 mod renderer;
+mod results;
 mod syntax;
 mod top;
 mod tree;
@@ -26,7 +29,7 @@ use crate::Failure;
 use crate::config::{ConfigError, MasterConfig};
 use crate::master::{Request, Service, Setup};
 use crate::runtime::pool::Pool;
-use compile::Compiled;
+use compile::{Caches, Compiled};
 pub use error::{PillarError, PillarErrorKind};
 pub use merge::MergeStrategy;
 use options::Settings;
@@ -51,6 +54,7 @@ use options::Settings;
 #[must_use]
 pub struct PillarFiles {
     settings: Arc<Settings>,
+    caches: Arc<Caches>,
     /// Replaced by the master's pool when this starts as a service.
     pool: Pool,
 }
@@ -58,29 +62,39 @@ pub struct PillarFiles {
 impl PillarFiles {
     /// Compiles from these folders, with Salt's defaults.
     pub fn new(roots: Roots) -> Self {
-        Self { settings: Arc::new(Settings::new(roots)), pool: Pool::new() }
+        Self::with(Settings::new(roots))
     }
 
     /// Compiles from `pillar_roots` as Salt's options say. Blocks, to expand wildcards in them.
     pub fn from_config(config: &MasterConfig) -> Result<Self, ConfigError> {
-        Ok(Self { settings: Arc::new(Settings::from_config(config)?), pool: Pool::new() })
+        Ok(Self::with(Settings::from_config(config)?))
+    }
+
+    fn with(settings: Settings) -> Self {
+        Self { settings: Arc::new(settings), caches: Arc::default(), pool: Pool::new() }
+    }
+
+    fn settings_mut(&mut self) -> &mut Settings {
+        // What has been kept follows from the old settings, which clones may still have.
+        self.caches = Arc::default();
+        Arc::make_mut(&mut self.settings)
     }
 
     /// Sets the nodegroups that top files can name. A service without any takes its master's.
     pub fn nodegroups(mut self, nodegroups: Nodegroups) -> Self {
-        Arc::make_mut(&mut self.settings).nodegroups = nodegroups;
+        self.settings_mut().nodegroups = nodegroups;
         self
     }
 
     /// Sets how later files are merged over earlier ones.
     pub fn merge_strategy(mut self, strategy: MergeStrategy) -> Self {
-        Arc::make_mut(&mut self.settings).strategy = strategy;
+        self.settings_mut().strategy = strategy;
         self
     }
 
     /// Has a later list add its new items to an earlier one, rather than replace it.
     pub fn merge_lists(mut self, merge_lists: bool) -> Self {
-        Arc::make_mut(&mut self.settings).merge_lists = merge_lists;
+        self.settings_mut().merge_lists = merge_lists;
         self
     }
 
@@ -110,7 +124,7 @@ impl PillarFiles {
     }
 
     async fn compile_owned(&self, minion: MinionId, request: PillarRequest) -> Compiled {
-        self.compile_quietly(&self.pool, minion.clone(), request).await.logged(&minion)
+        self.compile_quietly(&self.pool, minion.clone(), request.into()).await.logged(&minion)
     }
 
     /// Logs none of the errors.
@@ -118,10 +132,10 @@ impl PillarFiles {
         &self,
         pool: &Pool,
         minion: MinionId,
-        request: PillarRequest,
+        request: Arc<PillarRequest>,
     ) -> Compiled {
-        let settings = Arc::clone(&self.settings);
-        pool.compute(move || compile::pillar(&settings, &minion, request)).await
+        let (settings, caches) = (Arc::clone(&self.settings), Arc::clone(&self.caches));
+        pool.compute(move || compile::pillar(&settings, &caches, &minion, &request)).await
     }
 }
 
@@ -131,13 +145,12 @@ impl Service for PillarFiles {
             self = self.nodegroups(setup.master().config().nodegroups.clone());
         }
         if self.settings.options.is_none() {
-            Arc::make_mut(&mut self.settings).options =
-                Some(setup.master().config().options.clone());
+            self.settings_mut().options = Some(setup.master().config().options.clone());
         }
         self.pool = setup.master().pool().clone();
         let roots = self.settings.roots.clone();
         self.pool.io(move || roots.check(Filter::EVERYTHING)).await?;
-        setup.pillar(async move |r: Request<PillarRequest>| {
+        setup.route(async move |r: Request<PillarRequest>| {
             Ok(self.compile_owned(r.minion().clone(), r.into_body()).await.into_pillar())
         });
         Ok(())

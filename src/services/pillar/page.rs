@@ -3,10 +3,12 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use salt_proto::{Map, MinionId, Value};
+use salt_proto::{Map, MinionId};
 
+use super::cache::Digest;
 #[cfg(feature = "jinja")]
 pub(super) use super::jinja::Taint;
+use super::renderer::Format;
 use super::syntax::Syntax;
 use super::tree::{Source, Tree};
 
@@ -40,12 +42,17 @@ pub(super) struct Script<'a> {
     pub(super) syntax: Syntax,
 }
 
-pub(super) struct Rendered<T = Value> {
-    pub(super) data: T,
-    /// Whether the data holds text from the minion.
-    pub(super) taint: Taint,
-    /// What the data was parsed from.
+/// A file once its template, if it has one, has run.
+pub(super) struct Rendered {
     pub(super) text: Arc<str>,
+    /// The text with the minion's special characters masked, if that is another.
+    pub(super) masked: Option<String>,
+    /// Whether it holds text from the minion.
+    pub(super) taint: Taint,
+    pub(super) format: Format,
+    pub(super) was_template: bool,
+    /// Covers all that its data depends on.
+    pub(super) digest: Digest,
 }
 
 /// Without templates, nothing that a minion sends gets into a file.

@@ -1,10 +1,13 @@
 //! From a file's text to its data.
 
+use std::sync::Arc;
+
 use salt_proto::{Excerpt, Map, Value};
 
+use super::cache::{Cache, Content, Digest};
 use super::error::{PillarErrorKind as Kind, Problem};
 #[cfg(feature = "jinja")]
-pub(super) use super::jinja::Templates;
+pub(super) use super::jinja::{TemplateCache, Templates};
 use super::json;
 use super::options::Settings;
 use super::page::{Page, Rendered, Script, Taint};
@@ -13,14 +16,15 @@ use super::syntax::Syntax;
 use super::tree::Source;
 use crate::config::is_set;
 
+/// Runs a file's template. [`parse`] then gives its data.
 pub(super) fn render(
     settings: &Settings,
     templates: &Templates,
     page: &Page<'_>,
-) -> Result<Rendered<Map>, Problem> {
-    let Source { path, text, .. } = page.source;
-    crate::runtime::text::check_indents(text).map_err(|cause| Problem::new(path, cause))?;
-    let first_line = text.lines().next().unwrap_or_default();
+) -> Result<Rendered, Problem> {
+    let Source { path, content, .. } = page.source;
+    content.indents.as_ref().map_err(|cause| Problem::new(path, cause))?;
+    let first_line = content.text.lines().next().unwrap_or_default();
     let pipe = first_line.strip_prefix("#!").filter(|pipe| !pipe.starts_with('/'));
     let render = |renderer| render_as(renderer, pipe.is_some(), settings, templates, page);
     let Some(pipe) = pipe else { return render(settings.renderer) };
@@ -29,7 +33,7 @@ pub(super) fn render(
     }
     // Salt may be asked next, so the grains are checked for the start of a pipe like `jinja|yaml|gpg`.
     let start = pipe.rsplit_once('|').and_then(|(start, _)| Renderer::named(start));
-    match start.map(render) {
+    match start.map(|start| parse(&render(start)?, path, &page.tree.cache)) {
         Some(Err(problem)) if !matches!(problem.kind, Kind::Invalid) && !problem.is_named => {
             Err(problem)
         }
@@ -46,20 +50,27 @@ fn render_as(
     settings: &Settings,
     templates: &Templates,
     page: &Page<'_>,
-) -> Result<Rendered<Map>, Problem> {
-    let Source { path, text, .. } = page.source;
+) -> Result<Rendered, Problem> {
     let syntax = if page.sls.is_empty() { &settings.top_syntax } else { &settings.sls_syntax };
     let script = is_template.then(|| script(page.source, has_pipe, syntax)).transpose()?;
-    let Rendered { data, taint, text } = match script.filter(Script::needs_jinja) {
-        Some(script) => templates.render(page, script, format)?,
-        None => {
-            let data = format.parse_sls(path, text)?;
-            Rendered { data, taint: Taint::default(), text: text.as_str().into() }
-        }
+    if let Some(script) = script.filter(Script::needs_jinja) {
+        return templates.render(page, script, format);
+    }
+    let Content { text, digest, .. } = &*page.source.content;
+    let digest = Digest::of(&[b"file", &[format as u8], digest.as_bytes()]);
+    let (text, taint) = (Arc::clone(text), Taint::default());
+    Ok(Rendered { text, masked: None, taint, format, was_template: false, digest })
+}
+
+/// The data that Salt would get, unless text from the minion has changed its structure.
+pub(super) fn parse(rendered: &Rendered, path: &str, cache: &Cache) -> Result<Map, Problem> {
+    let parse = || match rendered.was_template {
+        true => Templates::parse(rendered, path),
+        false => rendered.format.parse_sls(path, &rendered.text),
     };
-    match data {
-        Value::Map(data) => Ok(Rendered { data, taint, text }),
-        empty if !is_set(&empty) => Ok(Rendered { data: Map::new(), taint, text }),
+    match cache.document(rendered.digest, parse)? {
+        Value::Map(data) => Ok(data),
+        empty if !is_set(&empty) => Ok(Map::new()),
         _ => Err(Problem::new(path, "it does not render to a dictionary")),
     }
 }
@@ -74,7 +85,7 @@ impl Script<'_> {
 
 /// Applies the `#jinja2:` line, which comes first or after the `#!` line.
 fn script<'a>(source: &'a Source, has_pipe: bool, syntax: &Syntax) -> Result<Script<'a>, Problem> {
-    let Source { path, text, .. } = source;
+    let (path, text) = (&source.path, &*source.content.text);
     let mut lines = text.split_inclusive('\n');
     let before = if has_pipe { lines.next() } else { None };
     let header = lines.next().and_then(|line| line.strip_prefix("#jinja2:"));
@@ -104,9 +115,23 @@ fn script<'a>(source: &'a Source, has_pipe: bool, syntax: &Syntax) -> Result<Scr
 pub(super) struct Templates;
 
 #[cfg(not(feature = "jinja"))]
+#[derive(Debug, Default)]
+pub(super) struct TemplateCache {}
+
+#[cfg(not(feature = "jinja"))]
 impl Templates {
-    pub(super) fn new(_: &std::sync::Arc<Settings>, _: super::page::Facts) -> Self {
+    pub(super) fn new(
+        _: &Arc<Settings>,
+        _: &Arc<Cache>,
+        _: &Arc<TemplateCache>,
+        _: &Arc<super::inputs::Inputs>,
+        _: super::page::Facts,
+    ) -> Self {
         Self
+    }
+
+    fn parse(rendered: &Rendered, path: &str) -> Result<Value, Problem> {
+        rendered.format.parse_sls(path, &rendered.text)
     }
 
     fn render(
@@ -115,7 +140,7 @@ impl Templates {
         script: Script<'_>,
         _: super::renderer::Format,
     ) -> Result<Rendered, Problem> {
-        let line = script.syntax.first_tag(&page.source.text).unwrap_or(1);
+        let line = script.syntax.first_tag(&page.source.content.text).unwrap_or(1);
         let cause = format!("line {line}: Jinja needs a master built with the feature `jinja`");
         Err(Problem::of_kind(Kind::Unsupported, &page.source.path, cause))
     }

@@ -2,7 +2,7 @@
 
 use salt_proto::{Excerpt, Map, Value};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Syntax {
     pub(super) block: Delimiters,
     pub(super) variable: Delimiters,
@@ -12,7 +12,7 @@ pub(super) struct Syntax {
     pub(super) keep_trailing_newline: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Delimiters {
     pub(super) start: String,
     pub(super) end: String,
@@ -64,7 +64,9 @@ impl Syntax {
     /// The first line that has a tag, counted from 1.
     pub(super) fn first_tag(&self, text: &str) -> Option<usize> {
         let starts = [&self.block, &self.variable, &self.comment].map(|tag| tag.start.as_str());
-        let at = starts.iter().filter_map(|start| text.find(start)).min()?;
+        // Most files lack even the first character, which is far quicker to search for.
+        let may_occur = |start: &&&str| start.chars().next().is_some_and(|it| text.contains(it));
+        let at = starts.iter().filter(may_occur).filter_map(|start| text.find(start)).min()?;
         Some(text.get(..at)?.split('\n').count())
     }
 }

@@ -4,25 +4,44 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use salt_proto::target::{Nodegroups, Subject, TargetError};
-use salt_proto::{Excerpt, Map, Target, Value};
+use salt_proto::target::{Matcher, Nodegroups, Subject, TargetError};
+use salt_proto::{Excerpt, Map, Target, Value, msgpack};
 
+use super::cache::Digest;
 use super::error::{PillarErrorKind as Kind, Problem};
 use super::merge::MergeStrategy;
 use super::options::Settings;
 use crate::config::is_set;
 use crate::runtime::text::NO_BREAK_SPACES;
+use crate::services::memo::Memo;
 
 /// The most targets in one environment: more than one for each minion of a large fleet.
 const MAX_TARGETS: usize = 20_000;
 /// The most warnings for one pillar, since each searches the top file for its line.
 const MAX_WARNINGS: usize = 10;
+/// About the memory of an entry, besides its text.
+const ENTRY_BYTES: usize = 512;
+
+/// Compiled targets, by a digest of the type and the text. Top files that differ for each minion
+/// share them.
+pub(super) type Matchers = Memo<Digest, Arc<Result<Matcher, TargetError>>>;
+
+/// One top file, parsed.
+#[derive(Default)]
+pub(super) struct TopFile {
+    /// `None` if its `include` is malformed.
+    pub(super) includes: Option<Vec<String>>,
+    /// Why the entries end early, if they do.
+    pub(super) problem: Option<Problem>,
+    /// Each with its environment.
+    entries: Vec<(String, Arc<Entry>)>,
+    text_len: usize,
+}
 
 /// Every top file, merged. A later entry for the same target replaces the earlier one.
-#[derive(Default)]
 pub(super) struct Top {
-    /// The entries by environment, and then by target.
-    environments: IndexMap<String, IndexMap<String, Entry>>,
+    /// The entries by environment, in the order in which they apply.
+    environments: IndexMap<String, Vec<Arc<Entry>>>,
     /// The environment and name of each SLS under `ignore_missing`. As in Salt, that applies even
     /// to minions that its target does not match.
     optional: HashSet<(String, String)>,
@@ -36,10 +55,27 @@ struct Entry {
     target_type: String,
     order: i64,
     names: Vec<String>,
+    is_optional: bool,
+    /// Its key among the [`Matchers`].
+    digest: Digest,
 }
 
-impl Top {
-    pub(super) fn add(&mut self, file: &str, text: &Arc<str>, top: Map) -> Result<(), Problem> {
+impl TopFile {
+    pub(super) fn new(file: &str, text: &Arc<str>, mut data: Map) -> Self {
+        let includes = data.remove("include").map_or(Some(Vec::new()), |it| it.decode().ok());
+        let mut top = Self { includes, text_len: text.len(), ..Self::default() };
+        top.problem = top.add(file, text, data).err();
+        top
+    }
+
+    /// About how much memory it takes.
+    pub(super) fn weight(&self) -> usize {
+        let entry = |(_, it): &(_, Arc<Entry>)| ENTRY_BYTES + it.target.weight();
+        // The names are parts of the text, which the entries keep.
+        2 * self.text_len + self.entries.iter().map(entry).sum::<usize>()
+    }
+
+    fn add(&mut self, file: &str, text: &Arc<str>, top: Map) -> Result<(), Problem> {
         let malformed =
             || Problem::new(file, "a top file maps environments to targets, and targets to lists");
         for (saltenv, targets) in top {
@@ -50,20 +86,33 @@ impl Top {
                 return Err(Problem::of_kind(Kind::Limit, file, cause));
             }
             for (target, items) in targets {
-                let (entry, is_optional) =
-                    Entry::new(file, text, target, &items).ok_or_else(malformed)?;
+                let entry = Entry::new(file, text, target, &items).ok_or_else(malformed)?;
                 if entry.names.iter().any(|name| name.contains(NO_BREAK_SPACES)) {
                     return Err(Problem::new(file, "it has a no-break space; use plain ones"));
                 }
-                if is_optional {
-                    let names = entry.names.iter().map(|name| (saltenv.clone(), name.clone()));
-                    self.optional.extend(names);
-                }
-                let entries = self.environments.entry(saltenv.clone()).or_default();
-                entries.insert(entry.target.to_string(), entry);
+                self.entries.push((saltenv.clone(), Arc::new(entry)));
             }
         }
         Ok(())
+    }
+}
+
+impl Top {
+    pub(super) fn merge<'a>(files: impl Iterator<Item = &'a TopFile>) -> Self {
+        let (mut merged, mut optional) = (IndexMap::<_, IndexMap<_, _>>::new(), HashSet::new());
+        for (saltenv, entry) in files.flat_map(|file| &file.entries) {
+            if entry.is_optional {
+                optional.extend(entry.names.iter().map(|name| (saltenv.clone(), name.clone())));
+            }
+            let entries = merged.entry(saltenv.clone()).or_default();
+            entries.insert(entry.target.to_string(), Arc::clone(entry));
+        }
+        let in_order = |(saltenv, entries): (String, IndexMap<String, Arc<Entry>>)| {
+            let mut entries: Vec<_> = entries.into_values().collect();
+            entries.sort_by_key(|entry| entry.order);
+            (saltenv, entries)
+        };
+        Self { environments: merged.into_iter().map(in_order).collect(), optional }
     }
 
     pub(super) fn is_optional(&self, saltenv: &str, name: &str) -> bool {
@@ -76,17 +125,15 @@ impl Top {
         saltenv: &str,
         minion: &Subject<'_>,
         nodegroups: &Nodegroups,
+        matchers: &Matchers,
     ) -> Result<Vec<&str>, Problem> {
-        let listed = self.environments.get(saltenv).into_iter();
-        let mut entries: Vec<_> = listed.flat_map(IndexMap::values).collect();
-        entries.sort_by_key(|entry| entry.order);
         let mut warnings = 0..MAX_WARNINGS;
         let (mut names, mut seen) = (Vec::new(), HashSet::new());
-        for entry in entries {
-            let target = Target::from_wire(&entry.target, &entry.target_type, None);
-            let matcher = match target.and_then(|target| target.compile(nodegroups)) {
+        for entry in self.environments.get(saltenv).into_iter().flatten() {
+            let compiled = entry.compiled(nodegroups, matchers);
+            let matcher = match &*compiled {
                 Ok(matcher) => matcher,
-                Err(error) if is_malformed(&error) => {
+                Err(error) if is_malformed(error) => {
                     if warnings.next().is_some() {
                         let (file, line) = (Excerpt::of(&entry.file), entry.line(saltenv));
                         tracing::warn!(
@@ -130,6 +177,20 @@ pub(super) fn is_malformed(error: &TargetError) -> bool {
 }
 
 impl Entry {
+    fn compiled(
+        &self,
+        nodegroups: &Nodegroups,
+        matchers: &Matchers,
+    ) -> Arc<Result<Matcher, TargetError>> {
+        matchers.get(&self.digest).unwrap_or_else(|| {
+            let target = Target::from_wire(&self.target, &self.target_type, None);
+            let compiled = Arc::new(target.and_then(|target| target.compile(nodegroups)));
+            let bytes = (*compiled).as_ref().map_or(ENTRY_BYTES, Matcher::weight);
+            matchers.insert(self.digest, Arc::clone(&compiled), bytes);
+            compiled
+        })
+    }
+
     /// The line of the target, or else that of its environment.
     fn line(&self, saltenv: &str) -> usize {
         let target = self.target.as_str().map_or_else(|| self.target.to_string(), String::from);
@@ -140,24 +201,23 @@ impl Entry {
         found.map_or(start, |(number, _)| number)
     }
 
-    /// Also says whether it has `ignore_missing`.
-    fn new(file: &str, text: &Arc<str>, target: Value, items: &Value) -> Option<(Self, bool)> {
-        let (file, target_type) = (file.to_owned(), "compound".to_owned());
-        let mut entry =
-            Self { file, text: Arc::clone(text), target, target_type, order: 0, names: Vec::new() };
-        let mut is_optional = false;
+    fn new(file: &str, text: &Arc<str>, target: Value, items: &Value) -> Option<Self> {
+        let (mut target_type, mut order, mut is_optional) = ("compound", 0, false);
+        let mut names = Vec::new();
         for item in items.as_list()? {
-            entry.names.extend(item.as_str().map(str::to_owned));
+            names.extend(item.as_str().map(str::to_owned));
             if let Some(name) = item.get("match") {
-                name.as_str()?.clone_into(&mut entry.target_type);
+                target_type = name.as_str()?;
             }
-            if let Some(order) = item.get("order") {
-                let number = order.as_f64().map(|number| number as i64);
-                entry.order = number.or_else(|| order.as_str()?.trim().parse().ok()).unwrap_or(0);
+            if let Some(given) = item.get("order") {
+                let number = given.as_f64().map(|number| number as i64);
+                order = number.or_else(|| given.as_str()?.trim().parse().ok()).unwrap_or(0);
             }
             is_optional |= item.get("ignore_missing").is_some_and(is_set);
         }
-        Some((entry, is_optional))
+        let digest = Digest::of(&[target_type.as_bytes(), &msgpack::pack(&target).ok()?]);
+        let (file, text, target_type) = (file.to_owned(), Arc::clone(text), target_type.to_owned());
+        Some(Self { file, text, target, target_type, order, names, is_optional, digest })
     }
 }
 

@@ -84,6 +84,16 @@ impl Listing {
         !self.unsettled && self.stamps.iter().all(|(path, stamp)| stamp_of(path) == *stamp)
     }
 
+    /// About how much memory it takes.
+    pub(crate) fn weight(&self) -> usize {
+        let names = [&self.files, &self.folders, &self.empty_folders].into_iter().flatten();
+        let links = self.links.iter().flat_map(|(path, target)| [path, target]);
+        let gaps = self.gaps.iter().map(|(Gap::Outside(path) | Gap::NotUtf8(path))| path);
+        let stamped = self.stamps.iter().map(|(path, _)| path.as_os_str().len());
+        let lengths = names.chain(links).chain(gaps).map(String::len).chain(stamped);
+        lengths.map(|length| length + size_of::<(PathBuf, Stamp)>()).sum()
+    }
+
     pub(super) fn record_stamp(&mut self, path: PathBuf) {
         let stamp = stamp_of(&path);
         self.unsettled |= stamp.is_some_and(|stamp| !stamp.is_settled());

@@ -1,5 +1,6 @@
 //! The folders that files and pillar are read from, and how paths are kept inside them.
 
+mod entries;
 mod folder;
 mod links;
 mod listing;
@@ -17,6 +18,7 @@ use indexmap::IndexMap;
 use salt_proto::{Excerpt, Map, Value};
 
 use crate::config::{ConfigError, Options, expand_wildcards};
+use entries::EntryCache;
 pub(super) use folder::{Folder, Lookup};
 pub(super) use links::leads_out;
 pub(super) use listing::{Filter, Gap, Listing};
@@ -42,6 +44,7 @@ const MAX_ENV_BYTES: usize = 255;
 pub struct Roots {
     environments: IndexMap<String, Vec<Root>>,
     links_out: bool,
+    entries: Arc<EntryCache>,
 }
 
 #[derive(Clone, Debug)]
@@ -138,13 +141,19 @@ impl Roots {
         roots.into_iter().filter_map(move |root| root.open(links_out).transpose()).chain(refusal)
     }
 
-    /// Fails if any folder cannot be read. The caller must also check the listing's gaps, because
-    /// minions delete whatever a listing lacks. Blocks.
-    pub(super) fn list(&self, saltenv: &str, filter: Filter<'_>) -> io::Result<Listing> {
+    /// Lists at least the paths that start with `prefix`, and fails if any folder that may hold one
+    /// cannot be read. The caller must also check the listing's gaps, because minions delete whatever
+    /// a listing lacks. Blocks.
+    pub(super) fn list(
+        &self,
+        saltenv: &str,
+        prefix: &str,
+        filter: Filter<'_>,
+    ) -> io::Result<Listing> {
         let mut listing = Listing::default();
         self.paths(saltenv).into_iter().for_each(|path| listing.record_stamp(path));
         for root in self.open(saltenv) {
-            walk::add_root(&mut listing, &root?, filter)?;
+            walk::add_root(&mut listing, &root?, &self.entries, prefix, filter)?;
         }
         Ok(listing)
     }
@@ -159,7 +168,7 @@ impl Roots {
         }
         let on_disk = self.named(ANY_ENV).unwrap_or_default().iter().flat_map(Root::names_on_disk);
         for saltenv in self.names().map(str::to_owned).chain(on_disk).collect::<BTreeSet<_>>() {
-            match self.list(&saltenv, filter) {
+            match self.list(&saltenv, "", filter) {
                 Ok(listing) => listing.warn_of_gaps(&saltenv, None),
                 Err(error) => tracing::warn!(?saltenv, "listings will fail: {error}"),
             }

@@ -1,11 +1,11 @@
 //! Reading the folders of one root into a listing, by Salt's rules. Everything here blocks.
 
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use cap_std::fs::Dir;
 
+use super::entries::{Entry, EntryCache, towards};
 use super::links::{is_reported, real_path};
 use super::paths::{MAX_PATH_BYTES, about, is_absence, is_loop};
 use super::{Filter, Folder, Gap, Listing, Lookup};
@@ -17,11 +17,26 @@ const MAX_ENTRIES: usize = 1_000_000;
 /// happens once for one such link, but 2^40 times for two in the same folder.
 const MAX_LOOPS: usize = 1000;
 
-pub(super) fn add_root(listing: &mut Listing, root: &Folder, filter: Filter<'_>) -> io::Result<()> {
+pub(super) fn add_root(
+    listing: &mut Listing,
+    root: &Folder,
+    cache: &EntryCache,
+    prefix: &str,
+    filter: Filter<'_>,
+) -> io::Result<()> {
     let top = Unread { path: PathBuf::new(), is_hidden: false, behind: None };
     let real_root = real_path(root.path());
-    let mut walk =
-        Walk { root, real_root, listing, filter, unread: vec![top], entries: 0, loops: 0 };
+    let mut walk = Walk {
+        root,
+        real_root,
+        listing,
+        cache,
+        prefix,
+        filter,
+        unread: vec![top],
+        entries: 0,
+        loops: 0,
+    };
     while let Some(folder) = walk.unread.pop() {
         match walk.folder(&folder) {
             Err(error) if folder.is_hidden && error.kind() == io::ErrorKind::PermissionDenied => {}
@@ -35,6 +50,8 @@ struct Walk<'a> {
     root: &'a Folder,
     real_root: PathBuf,
     listing: &'a mut Listing,
+    cache: &'a EntryCache,
+    prefix: &'a str,
     filter: Filter<'a>,
     unread: Vec<Unread>,
     entries: usize,
@@ -71,28 +88,27 @@ impl Walk<'_> {
                 return Ok(());
             }
         };
-        let mut is_empty = true;
-        for entry in dir.entries().map_err(failed)? {
-            is_empty = false;
-            self.entry(folder, &dir, &entry.map_err(failed)?.file_name())?;
+        let (dir, entries) = self.cache.of(&full_path, dir, MAX_ENTRIES + 1).map_err(failed)?;
+        if entries.len() > MAX_ENTRIES {
+            return Err(failed(io::Error::other(format!("it has over {MAX_ENTRIES} entries"))));
         }
-        if is_empty && !folder.is_hidden && folder.path.file_name().is_some() {
+        for entry in towards(&entries, &listed(&folder.path), self.prefix) {
+            self.entry(folder, &dir, entry)?;
+        }
+        if entries.is_empty() && !folder.is_hidden && folder.path.file_name().is_some() {
             self.listing.empty_folders.insert(listed(&folder.path));
         }
         Ok(())
     }
 
-    fn entry(&mut self, parent: &Unread, dir: &Dir, name: &OsStr) -> io::Result<()> {
+    fn entry(&mut self, parent: &Unread, dir: &Dir, entry: &Entry) -> io::Result<()> {
+        let (name, is_link) = (&*entry.name, entry.is_link);
         let relative = parent.path.join(name);
         let (path, full_path) = (listed(&relative), self.root.path().join(&relative));
         self.count(&path)?;
         let failed = |error| about(&full_path, &error);
-        let Some(metadata) = if_found(dir.symlink_metadata(name)).map_err(failed)? else {
-            return Ok(());
-        };
-        let is_link = metadata.is_symlink();
         let is_hidden = (is_link && self.filter.skip_links) || (self.filter.hides)(&path)?;
-        if is_link || metadata.is_dir() {
+        if is_link || entry.is_folder {
             self.listing.record_stamp(full_path.clone());
         }
         let gap = match &parent.behind {
@@ -108,7 +124,7 @@ impl Walk<'_> {
 
         let is_folder = match is_link {
             true => self.leads_to_folder(&full_path, is_hidden).map_err(failed)?,
-            false => metadata.is_dir(),
+            false => entry.is_folder,
         };
         if is_folder && (!is_link || self.filter.follow_links) {
             self.unread.push(Unread { path: relative, is_hidden, behind: gap });
@@ -119,7 +135,10 @@ impl Walk<'_> {
             return Ok(());
         }
         if is_link {
-            self.add_link(&path, &full_path, &dir.read_link_contents(name).map_err(failed)?);
+            let target = if_found(dir.read_link_contents(name)).map_err(failed)?;
+            // It may have been removed since its folder was read.
+            let Some(target) = target else { return Ok(()) };
+            self.add_link(&path, &full_path, &target);
         }
         // Dangling links, pipes, sockets and devices count as files, so that minions keep theirs.
         let kind = if is_folder { &mut self.listing.folders } else { &mut self.listing.files };

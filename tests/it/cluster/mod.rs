@@ -1,5 +1,6 @@
 //! Clusters of our masters on a real NATS server, with our minions.
 
+mod addressing;
 mod data;
 mod founding;
 mod held;

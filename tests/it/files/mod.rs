@@ -298,3 +298,46 @@ async fn a_file_that_changes_between_chunks_is_noticed() {
     assert_eq!(download.next().await.unwrap().unwrap(), "dy");
     assert!(matches!(download.next().await, Err(FileError::Mismatch { .. })));
 }
+
+#[tokio::test]
+async fn many_minions_that_fetch_chunks_at_once_each_get_their_own() {
+    let site = Site::new();
+    let content = |number: u8| vec![0x80 | number; 300_000 + 70_000 * usize::from(number % 5)];
+    (0..24).for_each(|number| site.write(&format!("root/{number}"), content(number)));
+    let (_master, session) = serve(site.server()).await;
+    let fetch = async |number: u8| {
+        let chunk = session.call(ServeFile::new("base", format!("{number}"), 0)).await.unwrap();
+        assert!(chunk.data == content(number), "file {number}");
+    };
+    futures_util::future::join_all((0..24).chain(0..24).map(fetch)).await;
+}
+
+#[tokio::test]
+async fn a_listing_by_prefix_is_that_part_of_the_whole_and_shows_a_change_at_once() {
+    use saltstack_sdk::commands::{DirList, FileList};
+    let site = Site::new();
+    for path in ["app/a", "app/conf/b", "app/conf.d/c", "app-2/d", "ap", "apple/e", "b/app/f"] {
+        site.write(&format!("root/{path}"), "");
+    }
+    site.link("root/app/linked", "../b");
+    let changed = fs::metadata(site.path("root/app")).unwrap().modified().unwrap();
+    eventually("the folders to settle", async || changed.elapsed().unwrap().as_millis() > 2200)
+        .await;
+    let (_master, session) = serve(site.server()).await;
+    let list = async |prefix: &str| {
+        let files = session.call(FileList::new("base", prefix)).await.unwrap();
+        [files, session.call(DirList::new("base", prefix)).await.unwrap()]
+    };
+    for new in ["app/conf/new", "app/conf2/new", "app0"] {
+        let whole = list("").await;
+        for prefix in
+            ["a", "app", "app/conf", "app/conf/b", "app/linked/app", "ap/x", "app//a", "z"]
+        {
+            let mut part = whole.clone();
+            part.iter_mut().for_each(|paths| paths.retain(|path| path.starts_with(prefix)));
+            assert_eq!(list(prefix).await, part, "{prefix}");
+        }
+        site.write(&format!("root/{new}"), "");
+        assert!(list("app").await[0].contains(&new.to_owned()));
+    }
+}

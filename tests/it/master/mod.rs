@@ -1,3 +1,4 @@
+mod addressing;
 mod jobs;
 mod life;
 pub(crate) mod peer;

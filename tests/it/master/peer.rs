@@ -7,9 +7,10 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use salt_crypto::request::{self, Pending, ReplyError};
 use salt_crypto::sign_in::{Accepted, Attempt, Outcome, Refusal, Trust};
-use salt_crypto::{Credentials, Nonce, PrivateKey, hello, pillar, publish};
+use salt_crypto::{Credentials, Nonce, PrivateKey, hello, pillar, proof, publish};
+use salt_proto::frame::notice::Proof;
 use salt_proto::{Envelope, Load, Publication, msgpack};
-use salt_transport::{Backoff, Endpoint, LinkOptions, RequestClient};
+use salt_transport::{Backoff, Endpoint, Greeter, LinkOptions, RequestClient};
 use salt_transport::{Subscriber, SubscriberEvent, Topics};
 use saltstack_sdk::config::MasterConfig;
 use saltstack_sdk::master::{MasterBuilder, MasterEvent, Ports, Presence};
@@ -125,6 +126,26 @@ impl Peer {
 
     /// Resolves once the master will send it the next job.
     pub(crate) async fn subscribe(&self, master: &Master) -> Jobs {
+        self.link(master).await.0
+    }
+
+    /// The same, on a link that it has proved to be its own.
+    pub(crate) async fn subscribe_proven(&self, master: &Master) -> Jobs {
+        let (mut jobs, greeter) = self.link(master).await;
+        assert!(jobs.prove(&greeter, self.proof(&greeter)).await);
+        greeter.set_anonymous(false);
+        // The verdict on another proof shows that the master has read that.
+        let mut bad = self.proof(&greeter);
+        bad.mac.clear();
+        assert!(!jobs.prove(&greeter, bad).await);
+        jobs
+    }
+
+    pub(crate) fn proof(&self, link: &Greeter) -> Proof {
+        proof::make(&self.accepted, link.challenge().unwrap()).unwrap()
+    }
+
+    pub(crate) async fn link(&self, master: &Master) -> (Jobs, Greeter) {
         let Ports { transport, publishes, .. } = self.ports;
         assert_eq!(self.accepted.publish_port(), publishes.port());
         let endpoint = Endpoint::new(transport, "127.0.0.1", publishes.port());
@@ -139,7 +160,7 @@ impl Peer {
         if transport == Transport::Tcp {
             eventually("the hello", async || master.presence(id) == Presence::Connected).await;
         }
-        Jobs(subscriber)
+        (Jobs(subscriber), greeter)
     }
 
     pub(crate) fn open(&self, packed: &Bytes) -> Result<Publication, publish::Error> {
@@ -169,6 +190,15 @@ pub(crate) async fn tampered(
 pub(crate) struct Jobs(pub(crate) Subscriber);
 
 impl Jobs {
+    /// Whether the proof is accepted.
+    pub(crate) async fn prove(&mut self, greeter: &Greeter, proof: Proof) -> bool {
+        let ticket = greeter.prove(proof).unwrap();
+        match within("a verdict", self.0.next()).await {
+            SubscriberEvent::Verdict(its, is_accepted) if its == ticket => is_accepted,
+            other => panic!("{other:?}"),
+        }
+    }
+
     pub(crate) async fn next(&mut self) -> Bytes {
         match within("a publish", self.0.next()).await {
             SubscriberEvent::Publish(packed) => packed,

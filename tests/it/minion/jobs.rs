@@ -1,4 +1,5 @@
 use saltstack_sdk::commands::{FireEvents, PillarRequest};
+use saltstack_sdk::keys::{KeyRecord, KeyState};
 use saltstack_sdk::master::MasterEvent;
 use saltstack_sdk::{Arguments, Call, Calls, Failure, Jid, Publication, Request};
 use serde::{Deserialize, Serialize};
@@ -191,9 +192,9 @@ async fn a_relay_gets_every_publication_runs_none_and_sends_calls_in_order() {
     let relay = async move |_: Session, job: Publication| Ok(taken.send(job)?);
     let mut syndic = Subject::start_with(config(&master), |b| b.relay(relay)).await;
     syndic.connected().await;
-    let mut other = config(&master);
-    other.id = "db1".parse().unwrap();
-    let _other = Subject::join(other).await;
+    let key = saltstack_sdk::keys::PrivateKey::generate(2048).unwrap().public_key().clone();
+    let other = KeyRecord::new("db1".parse().unwrap(), KeyState::Accepted, key);
+    master.keys().put(other).await.unwrap();
 
     let jid = master.new_jid();
     for id in ["db1", "db1", "web1"] {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use saltstack_sdk::commands::{MineDelete, MineEntry, MineFlush};
+use saltstack_sdk::master::{Next, Raw, Request};
 use tokio::runtime::Builder;
 
 use super::*;
@@ -118,12 +119,20 @@ fn two_hundred_readers_at_once_stay_within_the_pool() {
     runtime.on_thread_start(move || _ = counter.fetch_add(1, Ordering::SeqCst));
     runtime.enable_all().build().unwrap().block_on(async {
         let dir = dir(json!({}));
-        let master = start(&dir).await;
+        let arrived = Arc::new(AtomicUsize::new(0));
+        let counter = Arc::clone(&arrived);
+        let count = async move |request: Request<Raw>, next: Next| {
+            counter.fetch_add(1, Ordering::SeqCst);
+            next.run(request).await
+        };
+        let mine = Mine::from_config(&load(&dir)).unwrap();
+        let master = builder(load(&dir)).service(mine).layer(count).start().await.unwrap();
         let mut sessions = Vec::new();
         for number in 0..200 {
             sessions.push(session(&master, &format!("web{number}")).await);
         }
-        // Occupying every thread for files makes all the requests wait in the pool together.
+        // Occupying every thread for files makes all the requests wait together.
+        arrived.store(0, Ordering::SeqCst);
         let (release, held) = std::sync::mpsc::channel::<()>();
         let held = Arc::new(std::sync::Mutex::new(held));
         let holders = (0..IO_THREADS).map(|_| {
@@ -136,11 +145,8 @@ fn two_hundred_readers_at_once_stay_within_the_pool() {
             found
         });
         let control = async {
-            let waiting = || {
-                let counts = format!("{:?}", master.pool());
-                counts.rsplit_once("waiting: ").unwrap().1.trim_end_matches([' ', '}']).parse()
-            };
-            eventually("every reader to wait", async || matches!(waiting(), Ok(200_usize..))).await;
+            eventually("every reader to wait", async || arrived.load(Ordering::SeqCst) >= 200)
+                .await;
             drop(release);
         };
         tokio::join!(join_all(holders), join_all(clients), control);
@@ -149,4 +155,28 @@ fn two_hundred_readers_at_once_stay_within_the_pool() {
     let bound = IO_THREADS + std::thread::available_parallelism().unwrap().get().max(2);
     // A thread that is leaving the pool still counts as busy, so the runtime may start some spares.
     assert!(started.load(Ordering::SeqCst) <= 4 * bound, "{started:?} threads");
+}
+
+#[tokio::test]
+async fn large_and_restricted_values_arrive_the_same_with_and_without_a_layer() {
+    for has_layer in [false, true] {
+        let dir = dir(json!({}));
+        let mut builder = builder(load(&dir)).service(Mine::new());
+        if has_layer {
+            builder =
+                builder.layer(async |request: Request<Raw>, next: Next| next.run(request).await);
+        }
+        let master = builder.start().await.unwrap();
+        let (db, web) = (session(&master, "db1").await, session(&master, "web1").await);
+        let large = "x".repeat(400_000);
+        db.mine_send("a", MineEntry::new(large.as_str())).await.unwrap();
+        web.mine_send("a", MineEntry::new(1).readers(Target::glob("db*"))).await.unwrap();
+        web.mine_send("b", MineEntry::new(Map::new().with("__saltmine_acl__", 2))).await.unwrap();
+        assert_eq!(read(&web, "a").await, json!({"db1": large}));
+        let both = saltstack_sdk::commands::MineGet::new(&Target::glob("*"), "a,b,c");
+        assert_eq!(
+            json!(db.call(both).await.unwrap()),
+            json!({"a": {"db1": large, "web1": 1}, "b": {"web1": {"__saltmine_acl__": 2}}})
+        );
+    }
 }

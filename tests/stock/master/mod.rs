@@ -1,5 +1,6 @@
 //! Stock minions under our master.
 
+mod addressing;
 mod example;
 mod links;
 mod rotation;

@@ -71,6 +71,9 @@ pub enum Control {
     Subscribe(Bytes),
     /// Takes back a subscription.
     Cancel(Bytes),
+    /// Says that a subscriber understands [notices](crate::frame::notice). This command is this
+    /// library's own, and libzmq neither answers it nor passes it on.
+    OfferProofs,
 }
 
 impl Control {
@@ -91,6 +94,7 @@ impl Control {
             Self::Pong(context) => frame(COMMAND, &[b"\x04PONG", context]),
             Self::Subscribe(topic) => frame(COMMAND, &[b"\x09SUBSCRIBE", topic]),
             Self::Cancel(topic) => frame(COMMAND, &[b"\x06CANCEL", topic]),
+            Self::OfferProofs => frame(COMMAND, &[b"\x0aSALTPROOFS"]),
         }
     }
 
@@ -124,6 +128,7 @@ impl Control {
             b"PONG" => Self::Pong(Bytes::copy_from_slice(body)),
             b"SUBSCRIBE" => Self::Subscribe(Bytes::copy_from_slice(body)),
             b"CANCEL" => Self::Cancel(Bytes::copy_from_slice(body)),
+            b"SALTPROOFS" => Self::OfferProofs,
             b"ERROR" => return Err(Error::Malformed("the peer refused the ZeroMQ handshake")),
             _ => return Ok(None),
         }))

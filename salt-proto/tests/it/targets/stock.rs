@@ -40,7 +40,12 @@ async fn targets_select_the_same_minions(version: Version) {
         }
         let differs = |(minion, verdict): &(&Map, &Option<bool>)| {
             let matches = matcher.as_ref().is_ok_and(|matcher| matcher.matches(&subject(minion)));
-            matches != verdict.unwrap_or(false)
+            let packed = |name| msgpack::pack(&minion[name]).unwrap();
+            let (id, grains, pillar) =
+                (minion["id"].as_str().unwrap(), packed("grains"), packed("pillar"));
+            let when_packed =
+                matcher.as_ref().is_ok_and(|it| it.matches_packed(id, &grains, &pillar));
+            [matches, when_packed] != [verdict.unwrap_or(false); 2]
         };
         if let Some((minion, verdict)) = generator.minions.iter().zip(&verdicts).find(differs) {
             differences

@@ -143,7 +143,8 @@ impl Data {
         loop {
             let revoked = std::mem::take(&mut *self.revoked.lock());
             stream::iter(revoked).for_each_concurrent(SHARED_AT_ONCE, |id| self.purge(id)).await;
-            let mut entries = self.node.minions.all();
+            let minions = &self.node.minions;
+            let mut entries = minions.take_changed(&minions.unshared_data);
             entries.retain(|entry| entry.state().data_is_unshared);
             stream::iter(entries).for_each_concurrent(SHARED_AT_ONCE, |it| self.share(it)).await;
             self.changed.notified().await;

@@ -131,9 +131,15 @@ impl Heartbeats {
             let mut state = entry.state();
             let is_wanted = std::mem::take(&mut state.last_seen_is_unshared) || all;
             let at = state.last_seen.filter(|_| is_wanted)?.into();
-            Some(PresenceReport { minion: entry.id.clone(), at, linked: state.links > 0 })
+            let (minion, linked) = (entry.id.clone(), state.links > 0);
+            let is_news = std::mem::take(&mut state.addressed_is_unshared);
+            let is_known_here = all && linked && state.is_addressed;
+            let addressed = (is_news || is_known_here).then_some(state.is_addressed);
+            Some(PresenceReport { minion, at, linked, addressed })
         };
-        self.node.minions.all().into_iter().filter_map(report).collect()
+        let minions = &self.node.minions;
+        let changed = minions.take_changed(&minions.unshared_presence);
+        (if all { minions.all() } else { changed }).into_iter().filter_map(report).collect()
     }
 
     /// Applies a heartbeat from the log. `state` is how far its sender had applied the state.
@@ -153,11 +159,12 @@ impl Heartbeats {
             }
             self.node.vault.add_holders(key.parse::<KeyId>()?, holders);
         }
-        for PresenceReport { minion, at, linked } in heartbeat.presence {
+        for PresenceReport { minion, at, linked, addressed } in heartbeat.presence {
             let Some(entry) = minions.accepted(minion.as_str()) else { continue };
             minions.change_presence(&entry, true, |state| {
                 state.last_seen = state.last_seen.max(Some(at.time()));
                 state.signing_in_since = None;
+                state.is_addressed = addressed.unwrap_or(state.is_addressed);
                 state.linked_elsewhere.retain(|peer| *peer != from);
                 state.linked_elsewhere.extend(linked.then_some(from));
             });

@@ -69,7 +69,19 @@ impl Log {
         let kind = (published.kind != JobKind::Whole).then(|| Packed::new(&published.kind));
         let asked_for = asked_for.transpose().map_err(PublishError::unsendable)?;
         let kind = kind.transpose().map_err(PublishError::unsendable)?;
-        let job = Job { serial: 0, ticket, load, matched, uncertain, missing, asked_for, kind };
+        let is_anonymous = |id: &&_| self.node.minions.has_turned_anonymous(id, JOB_LIFE);
+        let anonymous = published.selection.expected().filter(is_anonymous).cloned().collect();
+        let job = Job {
+            serial: 0,
+            ticket,
+            load,
+            matched,
+            uncertain,
+            missing,
+            asked_for,
+            kind,
+            anonymous,
+        };
         self.prepare_publish_key().await.map_err(unavailable)?;
 
         let (Membership { cluster, applied, .. }, in_doubt) = (&*self.own, AtomicBool::new(false));
@@ -194,6 +206,9 @@ impl Log {
         let is_own = member == self.own.id;
         if is_own {
             self.last_ticket.store(job.ticket, Ordering::SeqCst);
+        }
+        for entry in job.anonymous.iter().filter_map(|id| self.node.minions.accepted(id.as_str())) {
+            entry.state().is_addressed = false;
         }
         let (serial, published) = (job.serial, storing::published(job)?);
         // This member stored its own job before it submitted it.

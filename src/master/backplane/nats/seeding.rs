@@ -39,7 +39,7 @@ pub(super) async fn seed(data: &Data, files: Option<&KeyFiles>) -> Result<(), St
             continue;
         }
         if !had_another_key(&entry.id) {
-            entry.state().data_is_unshared = true;
+            data.node.minions.mark_data_unshared(&entry, &mut entry.state());
         } else if entry.state().data.take().is_some() {
             data.node.context.events.relay(MasterEvent::MinionDataChanged(entry.id.clone()), 0);
         }

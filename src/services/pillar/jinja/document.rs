@@ -2,18 +2,30 @@
 
 use salt_proto::Value as Data;
 
+use super::super::cache::Digest;
 use super::super::error::{PillarErrorKind, Problem};
 use super::super::renderer::Format;
 use super::guard;
 use super::text::Text;
 
+/// The masked copy of a text, if that differs from it.
+pub(super) fn masked_copy(text: &Text) -> Option<&str> {
+    text.mixed().filter(|masked| *masked != text.peek())
+}
+
+/// Covers all that [`read_document`] depends on. `parser` names its function.
+pub(super) fn digest_of(parser: &[u8], text: &str, masked: Option<&str>, format: Format) -> Digest {
+    let flags = [format as u8, masked.is_some().into()];
+    Digest::of(&[parser, &flags, text.as_bytes(), masked.unwrap_or_default().as_bytes()])
+}
+
 /// Parses text, unless a tainted part of it would be read as syntax.
 pub(super) fn read_document(
-    text: &Text,
+    true_text: &str,
+    masked: Option<&str>,
     format: Format,
     parse: fn(Format, &str, &str) -> Result<Data, Problem>,
 ) -> Result<Data, Problem> {
-    let (true_text, masked) = (text.peek(), text.mixed().filter(|it| *it != text.peek()));
     let data = parse(format, "", true_text);
     let Some(masked) = masked else { return data };
     let is_safe = match (&data, parse(format, "", masked)) {

@@ -7,6 +7,8 @@
 //!
 //! A grain could also spell the key `include`, so that word is masked too.
 
+use std::sync::LazyLock;
+
 use salt_proto::Value as Data;
 
 /// What YAML or a filter can take for the end of a line. A filter may turn one into another.
@@ -25,9 +27,12 @@ fn specials() -> impl Iterator<Item = char> {
 }
 
 fn index(c: char) -> Option<u32> {
-    if c.is_ascii_alphanumeric() {
-        return None;
-    }
+    static OF_ASCII: LazyLock<[Option<u32>; 128]> =
+        LazyLock::new(|| std::array::from_fn(|code| search((code as u8).into())));
+    OF_ASCII.get(c as usize).copied().unwrap_or_else(|| search(c))
+}
+
+fn search(c: char) -> Option<u32> {
     (0..).zip(specials()).find_map(|(index, special)| (special == c).then_some(index))
 }
 

@@ -3,6 +3,7 @@
 //! Templates are Python programs in all but syntax, so this is an interpreter of our own over
 //! [Python's values](python). An expression gives what it gives in Salt, or an error.
 
+mod cache;
 mod document;
 mod error;
 mod eval;
@@ -19,11 +20,14 @@ use std::sync::Arc;
 
 use salt_proto::Excerpt;
 
+use super::cache::Cache;
 use super::error::Problem;
+use super::inputs::Inputs;
 use super::options::Settings;
 use super::page::{Facts, Page, Rendered, Script};
 use super::renderer::Format;
-use document::read_document;
+pub(super) use cache::TemplateCache;
+use document::{digest_of, masked_copy, read_document};
 use error::{Result, invalid, unsupported};
 use eval::{Environment, ParsedFiles, Variables};
 pub(super) use guard::Taint;
@@ -45,15 +49,24 @@ pub(super) struct Templates {
 }
 
 impl Templates {
-    pub(super) fn new(settings: &Arc<Settings>, facts: Facts) -> Self {
+    pub(super) fn new(
+        settings: &Arc<Settings>,
+        cache: &Arc<Cache>,
+        templates: &Arc<TemplateCache>,
+        inputs: &Arc<Inputs>,
+        facts: Facts,
+    ) -> Self {
         let dialect =
             Dialect { allow_undefined: settings.allow_undefined, release: settings.release };
         let minion = Minion::new(Arc::clone(settings), facts);
-        Self { minion, parsed: Rc::default(), _runtime: Runtime::start(dialect) }
+        let parsed = Rc::new(ParsedFiles::new(Arc::clone(templates)));
+        Self {
+            minion,
+            parsed,
+            _runtime: Runtime::start(dialect, Arc::clone(cache), Arc::clone(inputs)),
+        }
     }
 
-    /// The data that Salt would get, unless text from the minion has changed its structure: see
-    /// [`guard`].
     pub(super) fn render(
         &self,
         page: &Page<'_>,
@@ -62,15 +75,22 @@ impl Templates {
     ) -> Result<Rendered, Problem> {
         let path = &page.source.path;
         let text = self.text(page, script).map_err(|error| error.into_problem(path))?;
-        let data = read_document(&text, format, Format::parse_sls).map_err(|problem| {
+        let (masked, taint) = (masked_copy(&text).map(str::to_owned), text.taint());
+        let digest = digest_of(b"sls", text.peek(), masked.as_deref(), format);
+        Ok(Rendered { text: text.shared(), masked, taint, format, was_template: true, digest })
+    }
+
+    /// Fails if text from the minion has changed the structure of the data: see [`guard`].
+    pub(super) fn parse(rendered: &Rendered, path: &str) -> Result<salt_proto::Value, Problem> {
+        let Rendered { text, masked, format, .. } = rendered;
+        read_document(text, masked.as_deref(), *format, Format::parse_sls).map_err(|problem| {
             Problem::of_kind(problem.kind, path, format!("once rendered, {}", problem.cause))
-        })?;
-        Ok(Rendered { data, taint: text.taint(), text: text.shared() })
+        })
     }
 
     fn text(&self, page: &Page<'_>, script: Script<'_>) -> Result<Text> {
         let Script { text, first_line, syntax } = script;
-        let template = syntax::parse(&page.source.path, &text, first_line, &syntax)?;
+        let template = self.parsed.cache.parse(page.source, &text, first_line, &syntax)?;
         let (minion, parsed) = (Rc::clone(&self.minion), Rc::clone(&self.parsed));
         let environment =
             Environment::new(minion, Arc::clone(page.tree), syntax, parsed, variables(page)?);

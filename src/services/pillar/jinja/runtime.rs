@@ -6,8 +6,13 @@
 use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
 use std::rc::Rc;
+use std::sync::Arc;
 
-use super::super::error::PillarErrorKind;
+use salt_proto::Value as Data;
+
+use super::super::cache::{Cache, Digest};
+use super::super::error::{PillarErrorKind, Problem};
+use super::super::inputs::Inputs;
 use super::error::{Error, Result};
 use crate::services::release::SaltRelease;
 
@@ -25,6 +30,8 @@ thread_local! {
     static STACK_BASE: Cell<usize> = const { Cell::new(0) };
     static HEAP: RefCell<Vec<Rc<dyn Container>>> = const { RefCell::new(Vec::new()) };
     static DIALECT: Cell<Dialect> = Cell::default();
+    static INPUTS: RefCell<Option<Arc<Inputs>>> = const { RefCell::new(None) };
+    static CACHE: RefCell<Option<Arc<Cache>>> = const { RefCell::new(None) };
 }
 
 /// The options that change what an expression gives.
@@ -43,7 +50,9 @@ pub(super) trait Container {
 pub(super) struct Runtime(PhantomData<Rc<()>>);
 
 impl Runtime {
-    pub(super) fn start(dialect: Dialect) -> Self {
+    pub(super) fn start(dialect: Dialect, cache: Arc<Cache>, inputs: Arc<Inputs>) -> Self {
+        INPUTS.set(Some(inputs));
+        CACHE.set(Some(cache));
         FUEL_LEFT.set(FUEL);
         STACK_BASE.set(stack_position());
         DIALECT.set(dialect);
@@ -55,6 +64,8 @@ impl Drop for Runtime {
     fn drop(&mut self) {
         // Emptying each while all are alive breaks cycles, and no drop recurses.
         let containers = HEAP.take();
+        CACHE.take();
+        INPUTS.take();
         containers.iter().for_each(|container| container.clear());
         containers.into_iter().rev().for_each(drop);
     }
@@ -62,6 +73,23 @@ impl Drop for Runtime {
 
 pub(super) fn dialect() -> Dialect {
     DIALECT.get()
+}
+
+/// Keeps this pillar from being given again without its templates being run. Every function must
+/// call it that has an effect, or whose result does not follow from its arguments and the settings.
+pub(super) fn mark_volatile() {
+    INPUTS.with_borrow(|inputs| inputs.as_deref().map(Inputs::mark_volatile));
+}
+
+/// As [`Cache::document`], for a filter that parses text.
+pub(super) fn document(
+    digest: Digest,
+    parse: impl FnOnce() -> Result<Data, Problem>,
+) -> Result<Data, Problem> {
+    match CACHE.with_borrow(Clone::clone) {
+        Some(cache) => cache.document(digest, parse),
+        None => parse(),
+    }
 }
 
 /// Puts a container on the heap, where it stays until the pillar is done.
@@ -80,6 +108,13 @@ pub(super) fn retain<T: Container + 'static>(container: Rc<T>) {
 /// Charges fuel for bytes that have been handled. If fuel runs out, the next [`step`] fails.
 pub(super) fn charge(bytes: usize) {
     FUEL_LEFT.set(FUEL_LEFT.get().saturating_sub(bytes));
+}
+
+/// Does some work, and gives the fuel that it took as well.
+pub(super) fn metered<T>(work: impl FnOnce() -> T) -> (T, usize) {
+    let before = FUEL_LEFT.get();
+    let result = work();
+    (result, before.saturating_sub(FUEL_LEFT.get()))
 }
 
 /// Charges fuel for bytes before they are handled, and fails if too little is left.

@@ -193,6 +193,10 @@ pub(crate) struct Job {
     /// Packed, so that a later release can add kinds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) kind: Option<Packed>,
+    /// The job's minions that have just started without a proof, which the sender's heartbeat may
+    /// say only after this job. Earlier releases leave it out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) anonymous: Vec<MinionId>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -265,6 +269,10 @@ pub(crate) struct PresenceReport {
     pub(crate) minion: MinionId,
     pub(crate) at: Timestamp,
     pub(crate) linked: bool,
+    /// Whether the minion proves its id on its publish links, if the sender has learned that itself.
+    /// Earlier releases leave it out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) addressed: Option<bool>,
 }
 
 /// The latest value of one minion in one bank.

@@ -9,11 +9,12 @@ use salt_proto::Excerpt;
 
 use super::super::super::syntax::Syntax;
 use super::super::super::tree::{Tree, normalize};
+use super::super::cache::TemplateCache;
 use super::super::error::{Error, Result, invalid};
 use super::super::python::Value;
 use super::super::runtime::{Container, allocate, reserve};
 use super::super::salt::{self, Minion};
-use super::super::syntax::{Template, parse};
+use super::super::syntax::Template;
 use super::super::text::Text;
 use super::variables::Variables;
 
@@ -21,8 +22,16 @@ use super::variables::Variables;
 const OPEN_COST: usize = 4 << 10;
 
 /// The files that one pillar has imported, by environment and path. Many SLS files share a few.
-#[derive(Default)]
-pub(crate) struct ParsedFiles(RefCell<HashMap<(String, String), Parsed>>);
+pub(crate) struct ParsedFiles {
+    by_path: RefCell<HashMap<(String, String), Parsed>>,
+    pub(crate) cache: Arc<TemplateCache>,
+}
+
+impl ParsedFiles {
+    pub(crate) fn new(cache: Arc<TemplateCache>) -> Self {
+        Self { by_path: RefCell::default(), cache }
+    }
+}
 
 /// A template, and the syntax that it was read in.
 type Parsed = (Syntax, Arc<Template>);
@@ -102,7 +111,7 @@ impl Environment {
 
     fn parse(&self, path: String) -> Result<Option<Arc<Template>>> {
         let key = (self.tree.saltenv.clone(), path);
-        if let Some((syntax, template)) = self.parsed.0.borrow().get(&key)
+        if let Some((syntax, template)) = self.parsed.by_path.borrow().get(&key)
             && *syntax == self.syntax
         {
             return Ok(Some(Arc::clone(template)));
@@ -111,8 +120,8 @@ impl Environment {
         let source =
             self.tree.read(&key.1).map_err(|problem| Error::new(problem.kind, &problem))?;
         let Some(source) = source else { return Ok(None) };
-        let template = Arc::new(parse(&source.path, &source.text, 1, &self.syntax)?);
-        self.parsed.0.borrow_mut().insert(key, (self.syntax.clone(), Arc::clone(&template)));
+        let template = self.parsed.cache.parse(&source, &source.content.text, 1, &self.syntax)?;
+        self.parsed.by_path.borrow_mut().insert(key, (self.syntax.clone(), Arc::clone(&template)));
         Ok(Some(template))
     }
 }

@@ -16,9 +16,9 @@ use super::scope::{Context, Scope};
 use super::variables::Variables;
 
 impl Environment {
-    pub(crate) fn render(self: &Rc<Self>, template: Template) -> Result<Builder> {
+    pub(crate) fn render(self: &Rc<Self>, template: Arc<Template>) -> Result<Builder> {
         let mut out = Builder::default();
-        self.run(Arc::new(template), self.current_globals(), &mut out).map(|_| out)
+        self.run(template, self.current_globals(), &mut out).map(|_| out)
     }
 
     fn run(

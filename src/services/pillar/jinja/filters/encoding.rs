@@ -7,7 +7,7 @@ use sha1::{Digest, Sha1};
 
 use super::super::super::error::PillarErrorKind;
 use super::super::super::renderer::Format;
-use super::super::document::read_document;
+use super::super::document::{digest_of, masked_copy, read_document};
 use super::super::error::{Error, Result, unsupported};
 use super::super::guard::Taint;
 use super::super::python::{Args, Flavor, Value, too_large};
@@ -46,7 +46,11 @@ fn load(value: &Value, args: Args, format: Format) -> Result<Value> {
     let text = text.text()?;
     // Parsing costs about a step for every few bytes.
     reserve(text.peek().len().saturating_mul(4))?;
-    let data = read_document(text, format, Format::parse).map_err(|problem| {
+    let (true_text, masked) = (text.peek(), masked_copy(text));
+    let parse = || read_document(true_text, masked, format, Format::parse);
+    let data =
+        super::super::runtime::document(digest_of(b"load", true_text, masked, format), parse);
+    let data = data.map_err(|problem| {
         Error::new(problem.kind, format!("in the loaded text, {}", problem.cause))
     })?;
     if format == Format::Yaml && has_vast_integer(&data, text) {

@@ -112,6 +112,7 @@ fn random(value: Value, args: Args) -> Result<Value> {
     match args.none().and(value.len())? {
         0 => Ok(Value::undefined(None)),
         length => {
+            super::super::runtime::mark_volatile();
             let chosen = value.python_item(&fastrand::usize(..length).into())?;
             chosen.ok_or_else(|| value.is_not("a sequence"))
         }

@@ -113,6 +113,7 @@ fn log(args: Args, write: fn(&Excerpt)) -> Result<Value> {
     let message = message
         .to_text()
         .map_or_else(|_| Excerpt::of(message.type_name()), |it| Excerpt::of(it.peek()));
+    super::runtime::mark_volatile();
     write(&message);
     Ok(true.into())
 }
@@ -122,6 +123,7 @@ fn log_error(message: &Excerpt) {
 }
 
 fn time(args: Args) -> Result<Value> {
+    super::runtime::mark_volatile();
     let [format] = args.optional(["format"])?;
     let format = format.as_ref().map_or(Ok("%A, %d. %B %Y %I:%M%p"), Value::read)?;
     let mut conversions = format.split('%').skip(1);

@@ -10,8 +10,8 @@ use bytes::Bytes;
 use salt_proto::MinionId;
 use tokio::time::Instant;
 
+use super::audience::{Audience, SubscriberId};
 use crate::Error;
-use crate::audience::{Audience, SubscriberId};
 use crate::link::Handle;
 
 /// The ids that the kept publishes may name in all: 80 jobs for 50,000 minions each. The publishes
@@ -54,15 +54,11 @@ impl Unidentified {
         if self.links.is_empty() {
             return;
         }
-        let minions = match audience {
-            Audience::Everyone => None,
-            Audience::Minions(ids) => {
-                let mut ids = ids.to_vec();
-                ids.sort_unstable();
-                self.kept_ids += ids.len();
-                Some(ids)
-            }
-        };
+        let mut minions = audience.minions().map(<[MinionId]>::to_vec);
+        if let Some(ids) = &mut minions {
+            ids.sort_unstable();
+            self.kept_ids += ids.len();
+        }
         self.kept.push_back(Kept { number: self.next, frame: frame.clone(), minions });
         self.next += 1;
         while self.kept_ids > MAX_KEPT_IDS && self.evict_oldest(Duration::ZERO) {}

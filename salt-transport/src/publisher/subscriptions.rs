@@ -1,14 +1,16 @@
 //! Who is connected to a publisher, and what each one wants.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use bytes::Bytes;
 use salt_proto::MinionId;
 
+use super::audience::SubscriberId;
+use super::proven::{Presence, Proven};
+use super::unidentified::Unidentified;
 use crate::Error;
-use crate::audience::SubscriberId;
 use crate::link::Handle;
-use crate::unidentified::Unidentified;
 
 /// A minion needs two. A relay passes on those of its whole site.
 const MAX_PER_SUBSCRIBER: usize = 20_000;
@@ -26,6 +28,9 @@ pub(crate) struct Subscriptions {
     by_link: BTreeSet<(SubscriberId, Bytes)>,
     /// How many subscriptions each link has.
     counts: BTreeMap<SubscriberId, usize>,
+    /// The other end of each ZeroMQ or WebSocket link.
+    peers: BTreeMap<SubscriberId, IpAddr>,
+    pub(super) proven: Proven,
     /// How many subscriptions have ever been made.
     pub(crate) made: u64,
     /// TCP links are here, and in none of the above, until their hello.
@@ -37,8 +42,9 @@ pub(crate) fn id_topic(id: &MinionId) -> Bytes {
 }
 
 impl Subscriptions {
-    pub(crate) fn add(&mut self, link: Handle) -> SubscriberId {
+    pub(crate) fn add(&mut self, link: Handle, peer: IpAddr) -> SubscriberId {
         self.next_id += 1;
+        self.peers.insert(self.next_id, peer);
         self.links.insert(self.next_id, link);
         self.next_id
     }
@@ -57,14 +63,16 @@ impl Subscriptions {
         }
     }
 
-    pub(crate) fn remove(&mut self, id: SubscriberId) {
+    pub(super) fn remove(&mut self, id: SubscriberId) -> Vec<Presence> {
         self.unidentified.remove(id);
+        self.peers.remove(&id);
         self.links.remove(&id);
         self.counts.remove(&id);
         let own = (id, Bytes::new())..(id + 1, Bytes::new());
         for (_, topic) in self.by_link.extract_if(own, |_| true) {
             self.by_topic.remove(&(topic, id));
         }
+        self.proven.remove_link(id)
     }
 
     pub(crate) fn subscribe_prefix(&mut self, id: SubscriberId, topic: Bytes) -> Result<(), Error> {
@@ -99,13 +107,27 @@ impl Subscriptions {
         self.links.values()
     }
 
+    pub(crate) fn get(&self, id: SubscriberId) -> Option<&Handle> {
+        self.links.get(&id)
+    }
+
+    pub(crate) fn is_subscribed(&self, id: SubscriberId) -> bool {
+        self.counts.get(&id).is_some_and(|count| *count > 0)
+    }
+
+    /// The addresses of the links that do not have only proven minions behind them.
+    pub(crate) fn anonymous_peers(&self) -> Vec<IpAddr> {
+        let is_anonymous = |id| self.is_subscribed(id) || self.proven.count_on(id) == 0;
+        self.peers.iter().filter(|(id, _)| is_anonymous(**id)).map(|(_, peer)| *peer).collect()
+    }
+
     pub(crate) fn exactly(&self, topic: Bytes) -> impl Iterator<Item = (SubscriberId, &Handle)> {
         let subscribed = self.by_topic.range((topic.clone(), 0)..=(topic, SubscriberId::MAX));
         subscribed.filter_map(|(_, id)| Some((*id, self.links.get(id)?)))
     }
 
     /// The links subscribed to any prefix of `message`, each once.
-    pub(crate) fn matching(&self, message: &Bytes) -> impl Iterator<Item = &Handle> + use<'_> {
+    pub(crate) fn matching(&self, message: &Bytes) -> BTreeMap<SubscriberId, &Handle> {
         let mut found = BTreeMap::new();
         let mut prefix = message.slice(..message.len().min(MAX_TOPIC_BYTES));
         // Every subscribed prefix sorts at or before `prefix`, and is a prefix of whatever sorts
@@ -122,6 +144,6 @@ impl Subscriptions {
             let Some(shorter) = shared.checked_sub(1) else { break };
             prefix.truncate(shorter);
         }
-        found.into_values()
+        found
     }
 }

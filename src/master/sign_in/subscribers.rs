@@ -1,13 +1,15 @@
-//! The hello by which a subscriber on Salt's TCP transport says who it is.
+//! How subscribers say who they are: with Salt's hello on TCP, and with a proof elsewhere.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use salt_crypto::hello::Hello;
+use salt_crypto::proof::{self, Run};
 use salt_crypto::request::OpenError;
 use salt_proto::Envelope;
-use salt_transport::SubscriberIdentity;
+use salt_proto::frame::notice::Proof;
+use salt_transport::{PendingProof, SubscriberIdentity, Verifier};
 
 use super::SignIns;
 use crate::Failure;
@@ -46,6 +48,50 @@ impl SignIns {
         let entry = entry.ok_or_else(|| format!("the key of {id} is not accepted"))?;
         hello.verify(&entry.key, &entry.cache)?;
         Ok(entry)
+    }
+}
+
+pub(in crate::master) struct ProofVerifier {
+    sign_ins: Arc<SignIns>,
+    run: Run,
+}
+
+impl ProofVerifier {
+    pub(in crate::master) fn new(sign_ins: Arc<SignIns>) -> Self {
+        let is_member = sign_ins.core.backplane.keeps_service_data();
+        Self { sign_ins, run: if is_member { Run::CLUSTER } else { Run::random() } }
+    }
+}
+
+impl Verifier for ProofVerifier {
+    fn challenge(&self) -> Option<Bytes> {
+        proof::challenge(self.run.as_bytes())
+    }
+
+    fn verify(&self, proof: Proof, pending: PendingProof) {
+        let (core, sign_ins) = (&self.sign_ins.core, Arc::clone(&self.sign_ins));
+        let is_genuine = |entry: &Arc<MinionEntry>| {
+            let secrets = core.node.vault.secrets();
+            let mut keys = secrets.epochs().map(|epoch| epoch.session_key(&entry.id, &entry.key));
+            keys.any(|key| proof::is_made_with(&proof, &key))
+        };
+        let Some(entry) = core.accepted(proof.id.as_str()).filter(is_genuine) else {
+            // This is normal for each minion's first proof after the master restarts.
+            let (minion, peer) = (&proof.id, pending.peer());
+            return tracing::debug!(%minion, %peer, "refused a subscriber's proof");
+        };
+        let key = entry.key.clone();
+        pending.accept(|| {
+            core.node.minions.mark_seen(&entry, |state| {
+                state.links += 1;
+                state.set_addressed(true);
+            });
+            Subscribed { sign_ins, entry }
+        });
+        // A removal of the key in the meantime would have found no proof to revoke.
+        if core.node.keys.accepted(proof.id.as_str()).is_none_or(|(_, now)| now != key) {
+            core.node.publisher.disconnect(&proof.id);
+        }
     }
 }
 

@@ -1,16 +1,20 @@
+mod greeter;
+
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use salt_proto::MinionId;
+use salt_proto::frame::notice::{Notice, Ticket};
 use salt_proto::frame::zmtp::{self, Control, SocketType};
 use salt_proto::frame::{Route, tcp};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::link::{Event, Framing, Handle, Link};
+pub use self::greeter::Greeter;
+use crate::link::{Event, Framing, Link};
 use crate::{Backoff, Endpoint, Error, LinkOptions};
 
 /// Publishes read ahead of the caller. The rest wait in the kernel and at the master.
@@ -31,8 +35,20 @@ pub struct Subscriber {
 pub enum SubscriberEvent {
     /// A link is up, and ZeroMQ's subscriptions are in force. A TCP master now expects a hello.
     Connected(Greeter),
-    /// A packed envelope.
+    /// A packed envelope, for everyone behind the link.
     Publish(Bytes),
+    /// A packed envelope for only some of them. It comes only on a link that has sent a proof.
+    #[non_exhaustive]
+    Addressed {
+        /// The envelope.
+        envelope: Bytes,
+        /// The proofs of the minions that it is for.
+        tickets: Vec<Ticket>,
+        /// Whether it is also for those without a proof.
+        anonymous: bool,
+    },
+    /// Whether a proof is in force from here on. One that was accepted may be revoked later.
+    Verdict(Ticket, bool),
     /// A publish was discarded, and the link goes on.
     Skipped(Error),
     /// The link ended, or an attempt to connect failed. Publishes are missed until the next one.
@@ -66,25 +82,6 @@ impl Topics {
     pub fn syndic(zmq_filtering: bool) -> Self {
         let own = vec![zmtp::BROADCAST_TOPIC.into(), zmtp::SYNDIC_TOPIC.into()];
         Self { own, filter_at_master: zmq_filtering }
-    }
-}
-
-/// Introduces a minion on the link that has just come up.
-#[derive(Clone, Debug)]
-pub struct Greeter {
-    link: Handle,
-    framing: Framing,
-}
-
-impl Greeter {
-    /// Sends the packed hello, on transports that have one.
-    pub fn greet(&self, hello: Bytes) -> Result<(), Error> {
-        if self.framing == Framing::Tcp {
-            self.link.send(self.framing.encode(&Route::default(), hello)?);
-            // Its answer shows at once whether this master has heartbeats.
-            self.link.send([Bytes::from_static(tcp::PING)]);
-        }
-        Ok(())
     }
 }
 
@@ -134,17 +131,8 @@ impl Task {
 
     async fn receive(&self, link: &mut Link) -> Result<(), Error> {
         let framing = self.endpoint.framing(SocketType::Sub);
-        if framing == Framing::Zmtp {
-            self.subscribe(link);
-        }
-        // The answer to a ping shows that the master has read the subscriptions before it.
-        let mut early = None;
-        if framing == Framing::Zmtp && link.has_heartbeats() {
-            link.command(&Control::Ping(Bytes::new()));
-            early = link.next().await?;
-        }
-        let greeter = Greeter { link: link.handle().clone(), framing };
-        self.report_on(link, SubscriberEvent::Connected(greeter)).await?;
+        let (greeter, mut early) = Box::pin(self.subscribe(link, framing)).await?;
+        self.report_on(link, SubscriberEvent::Connected(greeter.clone())).await?;
         let routes: Vec<_> = self.topics.own.iter().map(|topic| zmtp::topic_route(topic)).collect();
         // Each publish has a random IV, so two that are equal are copies.
         let (hasher, mut seen) = (RandomState::new(), VecDeque::new());
@@ -161,28 +149,81 @@ impl Task {
             }
             false => routes.contains(route),
         };
+        // The tickets and the flag of the addresses that have come since the last publish.
+        let mut address: Option<(Vec<Ticket>, bool)> = None;
         loop {
             let event = if early.is_some() { early.take() } else { link.next().await? };
-            let event = match event.ok_or(Error::Closed)? {
+            let envelope = match event.ok_or(Error::Closed)? {
+                Event::Message { payload, .. }
+                    if greeter.challenge().is_some() && Notice::is_notice(&payload) =>
+                {
+                    match Notice::unpack(&payload)? {
+                        Some(Notice::Verdict(ticket, is_accepted)) => {
+                            let verdict = SubscriberEvent::Verdict(ticket, is_accepted);
+                            self.report_on(link, verdict).await?;
+                        }
+                        Some(Notice::Address { tickets, anonymous }) => {
+                            let (all, _) = address.get_or_insert((Vec::new(), anonymous));
+                            all.extend(tickets);
+                            if all.len() as u64 > greeter.tickets() {
+                                return Err(Error::Unexpected("an address of unknown proofs"));
+                            }
+                        }
+                        _ => {}
+                    }
+                    continue;
+                }
                 Event::Message { payload, .. } if framing != Framing::Zmtp => {
-                    SubscriberEvent::Publish(tcp::publish_envelope(payload))
+                    Ok(tcp::publish_envelope(payload))
                 }
-                Event::Message { route, payload, .. } if wanted(&route, &payload) => {
-                    SubscriberEvent::Publish(payload)
-                }
-                Event::Oversized { size, .. } => {
-                    SubscriberEvent::Skipped(self.options.too_large(size))
-                }
+                Event::Message { route, payload, .. } if wanted(&route, &payload) => Ok(payload),
+                Event::Oversized { size, .. } => Err(self.options.too_large(size)),
                 Event::Message { .. } | Event::Control(_) => continue,
+            };
+            let event = match (envelope, address.take()) {
+                (Ok(envelope), None) => SubscriberEvent::Publish(envelope),
+                (Ok(envelope), Some((tickets, anonymous))) => {
+                    SubscriberEvent::Addressed { envelope, tickets, anonymous }
+                }
+                (Err(error), _) => SubscriberEvent::Skipped(error),
             };
             self.report_on(link, event).await?;
         }
     }
 
-    fn subscribe(&self, link: &Link) {
-        let everything = [Bytes::new()];
-        let topics = if self.topics.filter_at_master { &self.topics.own[..] } else { &everything };
-        topics.iter().for_each(|topic| link.command(&Control::Subscribe(topic.clone())));
+    /// Returns once the subscriptions are in force, with an event that has come meanwhile.
+    async fn subscribe(
+        &self,
+        link: &mut Link,
+        framing: Framing,
+    ) -> Result<(Greeter, Option<Event>), Error> {
+        let is_filtered = framing == Framing::Zmtp && self.topics.filter_at_master;
+        let topics = if is_filtered { self.topics.own.clone() } else { vec![Bytes::new()] };
+        let (mut challenge, mut early) = (None, None);
+        if framing == Framing::Zmtp {
+            // A peer without heartbeats is older than the rule that unknown commands are ignored.
+            if link.has_heartbeats() {
+                link.command(&Control::OfferProofs);
+            }
+            topics.iter().for_each(|topic| link.command(&Control::Subscribe(topic.clone())));
+        }
+        if framing == Framing::Zmtp && link.has_heartbeats() {
+            // The answer to a ping shows that the master has read all before it. A challenge, if
+            // there is one, comes first.
+            link.command(&Control::Ping(Bytes::new()));
+            early = link.next().await?;
+            challenge = challenge_in(early.as_ref());
+            if challenge.is_some() {
+                early = link.next().await?;
+            }
+        } else if link.has_agreed_on_proofs() {
+            let first = timeout(self.options.handshake_timeout, link.next_message()).await;
+            let first = first.map_err(|_| Error::TimedOut("the challenge"))??;
+            challenge =
+                Some(challenge_in(first.as_ref()).ok_or(Error::Unexpected("no challenge"))?);
+        }
+        let handle = link.handle().clone();
+        Ok((Greeter::new(handle, framing, challenge.unwrap_or_default(), topics), early))
     }
 
     /// Keeps the link's heartbeats going while the caller is busy.
@@ -194,5 +235,13 @@ impl Task {
         };
         permit.map_err(|_| Error::Closed)?.send(event);
         outcome
+    }
+}
+
+fn challenge_in(event: Option<&Event>) -> Option<Bytes> {
+    let Some(Event::Message { payload, .. }) = event else { return None };
+    match Notice::is_notice(payload).then(|| Notice::unpack(payload)) {
+        Some(Ok(Some(Notice::Challenge(challenge)))) => Some(challenge),
+        _ => None,
     }
 }

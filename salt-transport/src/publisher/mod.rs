@@ -1,22 +1,34 @@
-use std::fmt;
-use std::net::SocketAddr;
+mod audience;
+mod delivery;
+mod proven;
+mod registration;
+mod subscriptions;
+mod unidentified;
+mod verifier;
+
+use std::net::{IpAddr, SocketAddr};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::lock::Mutex;
 use bytes::Bytes;
 use salt_proto::MinionId;
-use salt_proto::frame::Route;
-use salt_proto::frame::zmtp::{self, Control, SocketType};
+use salt_proto::frame::notice::{Notice, Ticket};
+use salt_proto::frame::zmtp::SocketType;
 use tokio::time::{Instant, timeout};
 
+pub use self::audience::Audience;
+use self::delivery::Delivery;
+use self::registration::Registration;
+pub use self::registration::SubscriberIdentity;
+use self::subscriptions::{Subscriptions, id_topic};
+use self::verifier::ProofTaker;
+pub use self::verifier::{PendingProof, Verifier};
 use crate::acceptor::{Acceptor, log_end};
-use crate::audience::{Audience, SubscriberId};
 use crate::capacity::Budget;
-use crate::link::{Event, Framing, Handle, Link, holding};
+use crate::link::{Framing, Handle, Link, holding};
+use crate::lock::Mutex;
 use crate::meter::{Held, count};
-use crate::subscriptions::{Subscriptions, id_topic};
 use crate::{Capacity, Error, LinkOptions, Listener};
 
 /// Each publish counts as at least this many bytes, which also bounds how many the backlog holds.
@@ -27,6 +39,8 @@ const EVICTION_PAUSE: Duration = Duration::from_millis(10);
 const EVICTION_TIME: Duration = Duration::from_secs(5);
 /// How long a TCP subscriber has to send its hello while the backlog is full.
 const HELLO_GRACE: Duration = Duration::from_secs(1);
+
+type Identify = dyn Fn(Bytes, SocketAddr) -> Option<SubscriberIdentity> + Send + Sync;
 
 /// The master's end of the publish channel.
 ///
@@ -44,25 +58,6 @@ pub struct Publisher {
     max_wait: Duration,
 }
 
-/// Who a TCP subscriber proved to be.
-pub struct SubscriberIdentity {
-    id: MinionId,
-    _presence: Box<dyn Send>,
-}
-
-impl SubscriberIdentity {
-    /// `presence` is dropped when the subscriber's link ends.
-    pub fn new(id: MinionId, presence: impl Send + 'static) -> Self {
-        Self { id, _presence: Box::new(presence) }
-    }
-}
-
-impl fmt::Debug for SubscriberIdentity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("SubscriberIdentity").field(&self.id).finish()
-    }
-}
-
 /// Capacity for one publish in a [`Publisher`]'s backlog.
 #[derive(Debug)]
 pub struct Reservation<'a> {
@@ -74,7 +69,7 @@ impl Publisher {
     /// Starts taking subscribers.
     ///
     /// `identify` judges the packed hello of each TCP subscriber; `None` closes its link.
-    /// ZeroMQ subscribers are anonymous, and with `zmq_filtering` choose publishes by topic.
+    /// Other subscribers stay anonymous, and with `zmq_filtering` choose publishes by topic.
     pub fn start(
         listener: Listener,
         options: LinkOptions,
@@ -82,20 +77,43 @@ impl Publisher {
         zmq_filtering: bool,
         identify: impl Fn(Bytes, SocketAddr) -> Option<SubscriberIdentity> + Send + Sync + 'static,
     ) -> Self {
+        Self::start_with(listener, options, capacity, zmq_filtering, Arc::new(identify), None)
+    }
+
+    /// As [`start`](Self::start), and lets ZeroMQ and WebSocket subscribers prove their ids.
+    pub fn start_with_proofs(
+        listener: Listener,
+        options: LinkOptions,
+        capacity: Capacity,
+        zmq_filtering: bool,
+        identify: impl Fn(Bytes, SocketAddr) -> Option<SubscriberIdentity> + Send + Sync + 'static,
+        verifier: Arc<dyn Verifier>,
+    ) -> Self {
+        let (identify, verifier) = (Arc::new(identify), Some(verifier));
+        Self::start_with(listener, options, capacity, zmq_filtering, identify, verifier)
+    }
+
+    fn start_with(
+        listener: Listener,
+        options: LinkOptions,
+        capacity: Capacity,
+        zmq_filtering: bool,
+        identify: Arc<Identify>,
+        verifier: Option<Arc<dyn Verifier>>,
+    ) -> Self {
         let (framing, options) = (listener.framing(SocketType::Pub), Arc::new(options));
         let subscriptions = Arc::<Mutex<Subscriptions>>::default();
-        let (shared, identify) = (Arc::clone(&subscriptions), Arc::new(identify));
+        let shared = Arc::clone(&subscriptions);
+        let proofs = verifier.map(|it| Arc::new(ProofTaker::new(it, Arc::clone(&shared), framing)));
         let serve = move |mut link: Link, peer| {
-            let (entry, identify) =
-                (Registration::new(&shared, &link, framing), Arc::clone(&identify));
+            let entry = Registration::new(&shared, &link, framing, peer);
+            let (identify, proofs) = (Arc::clone(&identify), proofs.clone());
             async move {
                 let result = match framing {
-                    Framing::Zmtp => entry.follow_topics(&mut link).await,
                     Framing::Tcp => {
                         entry.follow_hello(&mut link, |hello| identify(hello, peer)).await
                     }
-                    #[cfg(feature = "ws")]
-                    Framing::WebSocket(_) => entry.follow_all(&mut link).await,
+                    _ => entry.follow(&mut link, proofs.as_ref()).await,
                 };
                 log_end(peer, result);
             }
@@ -121,9 +139,21 @@ impl Publisher {
     ///
     /// If the future or the reservation is dropped, nothing is sent.
     pub async fn reserve(&self, envelope: Bytes) -> Result<Reservation<'_>, Error> {
+        self.reserve_for(envelope, 0).await
+    }
+
+    /// As [`reserve`](Self::reserve), with capacity to tell shared links that the publish is for
+    /// this many minions.
+    pub async fn reserve_for(
+        &self,
+        envelope: Bytes,
+        minions: usize,
+    ) -> Result<Reservation<'_>, Error> {
         self.options.check_size(envelope.len())?;
         let frame = self.framing.encode_publish(envelope)?;
-        let mut free = pin!(self.backlog.take(frame.len().max(MIN_CHARGE)));
+        let tickets = if self.framing == Framing::Tcp { 0 } else { minions };
+        let size = frame.len().saturating_add(tickets.saturating_mul(size_of::<Ticket>()));
+        let mut free = pin!(self.backlog.take(size.max(MIN_CHARGE)));
         let since = Instant::now();
         let share = loop {
             match timeout(EVICTION_PAUSE, &mut free).await {
@@ -171,9 +201,11 @@ impl Publisher {
         Ok(())
     }
 
-    /// The address at the other end of each link. Dropping the future changes nothing.
-    pub async fn peers(&self) -> Vec<std::net::IpAddr> {
-        self.acceptor.peers().await
+    /// The address at the other end of each ZeroMQ or WebSocket link that may have anonymous
+    /// subscribers behind it. Dropping the future changes nothing.
+    pub async fn anonymous_peers(&self) -> Vec<IpAddr> {
+        self.acceptor.catch_up().await;
+        self.subscriptions.lock().anonymous_peers()
     }
 
     /// A count that grows whenever a subscriber begins to get publishes.
@@ -181,12 +213,19 @@ impl Publisher {
         self.subscriptions.lock().made
     }
 
-    /// Closes the TCP links that were identified as this minion.
+    /// Closes the TCP links that were identified as this minion, and revokes its proofs.
     pub fn disconnect(&self, minion: &MinionId) {
+        let (mut subscriptions, mut presences) = (self.subscriptions.lock(), Vec::new());
         if self.framing == Framing::Tcp {
-            let subscriptions = self.subscriptions.lock();
             subscriptions.exactly(id_topic(minion)).for_each(|(_, link)| link.abort(Error::Closed));
         }
+        for (id, ticket) in subscriptions.proven.of(minion).to_vec() {
+            presences.extend(subscriptions.proven.remove(id, ticket));
+            if let Some(link) = subscriptions.get(id) {
+                link.send(self.framing.encode_notice(&Notice::Verdict(ticket, false)));
+            }
+        }
+        drop(subscriptions);
     }
 
     /// Closes the port, and each link once it has sent its backlog or `grace` has passed.
@@ -209,100 +248,8 @@ impl Reservation<'_> {
         count("salt_publishes_total", &[]);
         let mut subscriptions = publisher.subscriptions.lock();
         subscriptions.unidentified.keep(&frame, audience);
-        let send_zmtp = |route: Route, matched_on: &Bytes| {
-            let prefix = zmtp::encode_prefix(&route, frame.len());
-            let links = subscriptions.matching(matched_on);
-            links.for_each(|link| link.send([prefix.clone(), frame.clone()]));
-        };
-        let send_topic = |topic: Bytes| send_zmtp(zmtp::topic_route(&topic), &topic);
-        match (publisher.framing, audience) {
-            (Framing::Zmtp, _) if !publisher.zmq_filtering => send_zmtp(Route::default(), &frame),
-            (Framing::Zmtp, Audience::Everyone) => send_topic(zmtp::BROADCAST_TOPIC.into()),
-            (Framing::Zmtp, Audience::Minions(ids)) => {
-                let topics = ids.iter().map(zmtp::minion_topic);
-                topics.chain([zmtp::SYNDIC_TOPIC.into()]).for_each(send_topic);
-            }
-            (Framing::Tcp, Audience::Everyone) => {
-                subscriptions.all().for_each(|link| link.send([frame.clone()]));
-            }
-            (Framing::Tcp, Audience::Minions(ids)) => {
-                for topic in ids.iter().map(id_topic) {
-                    subscriptions.exactly(topic).for_each(|(_, link)| link.send([frame.clone()]));
-                }
-            }
-            #[cfg(feature = "ws")]
-            (Framing::WebSocket(_), _) => {
-                subscriptions.matching(&frame).for_each(|link| link.send([frame.clone()]));
-            }
-        }
-    }
-}
-
-/// A link's entry in the subscriptions, until this is dropped.
-struct Registration {
-    subscriptions: Arc<Mutex<Subscriptions>>,
-    id: SubscriberId,
-}
-
-impl Registration {
-    fn new(subscriptions: &Arc<Mutex<Subscriptions>>, link: &Link, framing: Framing) -> Self {
-        let (mut locked, link) = (subscriptions.lock(), link.handle().clone());
-        let id =
-            if framing == Framing::Tcp { locked.add_unidentified(link) } else { locked.add(link) };
-        Self { subscriptions: Arc::clone(subscriptions), id }
-    }
-
-    async fn follow_topics(&self, link: &mut Link) -> Result<(), Error> {
-        link.accept().await?;
-        while let Some(event) = link.next().await? {
-            let command = match event {
-                Event::Control(command) => Some(command),
-                Event::Message { payload, .. } => Control::from_message(&payload),
-                Event::Oversized { .. } => {
-                    return Err(Error::Unexpected("an oversized subscription"));
-                }
-            };
-            match command {
-                Some(Control::Subscribe(topic)) => {
-                    self.subscriptions.lock().subscribe_prefix(self.id, topic)?;
-                }
-                Some(Control::Cancel(topic)) => self.subscriptions.lock().cancel(self.id, topic),
-                _ => {}
-            }
-        }
-        Ok(())
-    }
-
-    /// A publish must not be queued before the answer to the handshake, nor missed after it.
-    #[cfg(feature = "ws")]
-    async fn follow_all(&self, link: &mut Link) -> Result<(), Error> {
-        link.accept().await?;
-        self.subscriptions.lock().subscribe(self.id, Bytes::new());
-        while link.next().await?.is_some() {}
-        Ok(())
-    }
-
-    async fn follow_hello(
-        &self,
-        link: &mut Link,
-        identify: impl FnOnce(Bytes) -> Option<SubscriberIdentity>,
-    ) -> Result<(), Error> {
-        link.accept().await?;
-        let hello = Box::pin(timeout(link.options().handshake_timeout, link.next_message())).await;
-        let identity = match hello.map_err(|_| Error::TimedOut("the subscriber's hello"))?? {
-            Some(Event::Message { payload, .. }) => identify(payload).ok_or(Error::Closed)?,
-            Some(_) => return Err(Error::Unexpected("an oversized hello")),
-            None => return Ok(()),
-        };
-        link.handle().authenticate();
-        self.subscriptions.lock().identify(self.id, &identity.id);
-        while link.next().await?.is_some() {}
-        Ok(())
-    }
-}
-
-impl Drop for Registration {
-    fn drop(&mut self) {
-        self.subscriptions.lock().remove(self.id);
+        let Publisher { framing, zmq_filtering, .. } = *publisher;
+        Delivery { subscriptions: &subscriptions, framing, zmq_filtering, frame: &frame }
+            .send(audience);
     }
 }
