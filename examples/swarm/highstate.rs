@@ -1,45 +1,12 @@
-//! Bursts in which every minion returns a highstate at the same moment.
+//! The return of a large highstate.
 
-use std::time::Instant;
-
-use saltstack_sdk::commands::{JobReturn, PackedReturn};
-use saltstack_sdk::{Failure, Jid, Map, Session};
-use tokio::sync::mpsc;
-use tokio::task::JoinSet;
-
-use crate::phase::Phase;
+use saltstack_sdk::commands::JobReturn;
+use saltstack_sdk::{Jid, Map};
 
 /// These pack to 280 KB.
 const STATES: usize = 900;
 
-/// For each job id on standard input, sends every minion's return and reports on them.
-pub(crate) async fn send_bursts(sessions: &[Session], as_json: bool) -> Result<(), Failure> {
-    // Tokio's own `stdin` would keep the program from ending until another line came.
-    let (sender, mut lines) = mpsc::channel(1);
-    std::thread::spawn(move || {
-        std::io::stdin().lines().try_for_each(|line| sender.blocking_send(line))
-    });
-    while let Some(line) = lines.recv().await {
-        // Packed once, so that the master and not the swarm sets the pace.
-        let result = PackedReturn::from(highstate(line?.trim().parse()?));
-        let (phase, mut tasks) = (Phase::default(), JoinSet::new());
-        for session in sessions {
-            let (session, result, phase) = (session.clone(), result.clone(), phase.clone());
-            tasks.spawn(async move {
-                let began = Instant::now();
-                match session.call(result).await {
-                    Ok(_) => phase.succeeded(Some(began)),
-                    Err(error) => phase.failed(error),
-                }
-            });
-        }
-        tasks.join_all().await;
-        phase.report("highstate", as_json);
-    }
-    Ok(())
-}
-
-fn highstate(jid: Jid) -> JobReturn {
+pub(crate) fn highstate(jid: Jid) -> JobReturn {
     let mut result = JobReturn::new(jid, (0..STATES).map(state).collect::<Map>());
     result.fields = Map::new()
         .with("fun", "state.highstate")

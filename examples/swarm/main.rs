@@ -1,13 +1,17 @@
 //! Many minions in one process, to load any master.
 
+mod bursts;
 #[path = "../common/mod.rs"]
 mod common;
+mod data;
 mod highstate;
 mod loads;
 mod phase;
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Parser;
@@ -36,7 +40,13 @@ struct Cli {
     minions: usize,
     /// How many may be joining at a time
     #[arg(long, value_name = "COUNT", default_value = "32")]
-    at_once: std::num::NonZeroUsize,
+    at_once: NonZeroUsize,
+    /// Spread minions that answer jobs over this many sets of shared links, as device hosts do
+    #[arg(long, value_name = "COUNT", default_value_t = 0)]
+    hosts: usize,
+    /// Give each minion 10 KB of grains, and every 50th the grain role:canary
+    #[arg(long)]
+    full_grains: bool,
     /// Their ids are this and a number
     #[arg(long, default_value = "swarm-")]
     prefix: String,
@@ -46,9 +56,18 @@ struct Cli {
     /// What each minion does once it has joined
     #[arg(long, value_enum, default_value = "jobs")]
     load: loads::Load,
-    /// The file for `--load file`, in the environment `base`
+    /// The file or the prefix of a load, in the environment `base`
     #[arg(long, default_value = "swarm.bin")]
     file: String,
+    /// Count a reply with fewer entries or bytes than this as an error
+    #[arg(long, value_name = "COUNT")]
+    expect: Option<usize>,
+    /// Wait for lines on standard input, and have each minion make this many requests for each
+    #[arg(long, value_name = "COUNT")]
+    burst: Option<usize>,
+    /// How many minions may be at work on a burst at a time [default: all]
+    #[arg(long, value_name = "COUNT")]
+    in_burst: Option<NonZeroUsize>,
     /// Milliseconds between one minion's requests
     #[arg(long, value_name = "MS", default_value_t = 0)]
     pause: u64,
@@ -65,11 +84,11 @@ struct Cli {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Arc::new(Cli::parse());
     common::run(cli.log_level, swarm(&cli)).await
 }
 
-async fn swarm(cli: &Cli) -> Result<(), Failure> {
+async fn swarm(cli: &Arc<Cli>) -> Result<(), Failure> {
     let mut stop = std::pin::pin!(common::stop_signal()?);
     let (template, key) = (settings(cli)?, shared_key(cli)?);
     // Each minion has two links, and the usual soft limit is 1,024.
@@ -88,11 +107,11 @@ async fn swarm(cli: &Cli) -> Result<(), Failure> {
     };
     joining.report("join", cli.json);
     let Some(participants) = joined? else { return Ok(()) };
-    if cli.load == loads::Load::Highstate {
-        let sessions: Vec<_> =
-            participants.into_iter().filter_map(|it| it.into_session()).collect();
+    if cli.load == loads::Load::Highstate || (cli.burst.is_some() && cli.load != loads::Load::Jobs)
+    {
+        let clients: Vec<_> = participants.into_iter().filter_map(|it| it.into_client()).collect();
         return tokio::select! {
-            outcome = highstate::send_bursts(&sessions, cli.json) => outcome,
+            outcome = bursts::run(cli, &clients) => outcome,
             () = stop => Ok(()),
         };
     }

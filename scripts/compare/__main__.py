@@ -1,12 +1,13 @@
 """Put the same loads on stock Salt's masters and on ours, on loopback, and print what they cost.
 
-A whole run takes about 40 minutes, and needs Linux, Python 3.11, an idle machine and a limit of
-20,000 open files.
+A whole run takes about an hour, and needs Linux, Python 3.11, an idle machine, 8 GB of memory and
+a limit of 20,000 open files.
 """
 
 import argparse
 import json
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -17,13 +18,15 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+import fleet_work
+import large_fleets
 import measure
 import report
 from sites import OURS, REPOSITORY, Programs, Site
 
 RELEASES = ["3006.29", "3007.16", "3008.4"]
-EXAMPLES = ["device_proxy", "full_master", "minimal_minion", "swarm"]
-PARTS = ["returns", "bursts", "requests", "scale", "devices"]
+EXAMPLES = ["device_proxy", "full_master", "minimal_minion"]
+PARTS = ["work", "returns", "bursts", "requests", "scale", "shared", "cluster", "devices"]
 SMOKE = measure.Sizes(
     clients=2,
     seconds=1,
@@ -35,6 +38,12 @@ SMOKE = measure.Sizes(
     bursts=(3,),
     repeated_burst=2,
     rest_seconds=0,
+    targets=(12, 20),
+    readers=2,
+    files=(20, 40),
+    listings=2,
+    shared=(3, 6),
+    per_host=3,
 )
 T = TypeVar("T")
 
@@ -44,15 +53,22 @@ def output(*command: str) -> str:
     return subprocess.check_output(command, cwd=REPOSITORY, text=True)
 
 
-def build(smoke: bool) -> Path:
-    """Build saltd and the examples, and give the folder of the examples."""
-    # A smoke test takes what scripts/test has built.
-    flags = ["--workspace", "--all-features"] if smoke else ["--release"]
-    # Built together, the examples would get saltd's features.
-    output("cargo", "build", *flags, "--package=saltd", "--bin=saltd")
-    output("cargo", "build", *flags, *(f"--example={name}" for name in EXAMPLES))
-    target = json.loads(output("cargo", "metadata", "--format-version=1", "--no-deps"))
-    return Path(target["target_directory"], "debug" if smoke else "release", "examples")
+def build(smoke: bool, has_cluster: bool) -> tuple[Path, Path, Path]:
+    """Build our programs, and give the first three fields of `Programs`."""
+    metadata = json.loads(output("cargo", "metadata", "--format-version=1", "--no-deps"))
+    target, everything = Path(metadata["target_directory"]), ["--workspace", "--all-features"]
+    tools, examples = ["--bin=saltd", "--example=swarm"], [f"--example={it}" for it in EXAMPLES]
+    if smoke:
+        # This takes what scripts/test has built.
+        output("cargo", "build", *everything, *tools, *examples)
+        return target / "debug/examples", target / "debug/examples/full_master", target / "debug"
+    output("cargo", "build", "--profile=quick", *everything, *tools)
+    all_features = target / "release/full_master-all-features"
+    if has_cluster:
+        output("cargo", "build", "--release", "--all-features", "--example=full_master")
+        shutil.copy(target / "release/examples/full_master", all_features)
+    output("cargo", "build", "--release", *examples)
+    return target / "release/examples", all_features, target / "quick"
 
 
 @dataclass(frozen=True)
@@ -79,6 +95,34 @@ class Run:
             tables.append(report.comparison(transport, masters, self.sizes, limits))
         return tables
 
+    def work(self) -> list[str]:
+        """Loads with real data. The transport matters little to them, so one is enough."""
+        sizes, transport = self.sizes, self.transports[0]
+        ours = partial(self.on_site, OURS, transport)
+        masters = {
+            salt: self.on_site(salt, transport, fleet_work.against_stock, sizes)
+            for salt in [*self.releases, OURS]
+        }
+        (few, many), (small, large) = sizes.targets, sizes.files
+        pairs = {
+            f"Pillar refresh with {few:,} targets, and with {many:,}": (
+                masters[OURS]["pillar"],
+                ours(fleet_work.pillar, sizes, many)[1],
+            ),
+            f"A job for 2% of {sizes.fleet:,} minions by glob, and by grain": ours(
+                fleet_work.few_of_many, sizes
+            ),
+            f"Listing ten files after a change, among {small:,} and among {large:,}": (
+                ours(fleet_work.listing, sizes, small),
+                ours(fleet_work.listing, sizes, large),
+            ),
+        }
+        return [
+            report.comparison(transport, masters, sizes, {}),
+            report.growth(pairs),
+            report.readers(ours(fleet_work.readers, sizes), sizes),
+        ]
+
     def returns(self) -> list[str]:
         """Pings and highstates."""
         return self.compare(measure.returns, {})
@@ -101,10 +145,23 @@ class Run:
         """Our master with large fleets."""
         tables = []
         for transport in self.transports:
-            fleet = partial(self.on_site, OURS, transport, measure.at_scale)
-            fleets = {minions: fleet(minions, self.sizes) for minions in self.sizes.scale}
-            tables.append(report.scale(transport, fleets))
+            fleet = partial(self.on_site, OURS, transport, large_fleets.one_master)
+            fleets = {minions: fleet(minions, 0, self.sizes) for minions in self.sizes.scale}
+            tables.append(report.scale(f"Ours on {report.TRANSPORTS[transport]}", fleets))
         return tables
+
+    def shared(self) -> list[str]:
+        """Our master with fleets that share their links, which TCP minions cannot."""
+        fleet, sizes = partial(self.on_site, OURS, "zeromq", large_fleets.one_master), self.sizes
+        fleets = {count: fleet(count, count // sizes.per_host, sizes) for count in sizes.shared}
+        return [report.scale("Ours on shared ZeroMQ links", fleets)]
+
+    def cluster(self) -> list[str]:
+        """The larger of those fleets on a cluster."""
+        count = self.sizes.shared[1]
+        hosts = count // self.sizes.per_host
+        figures = self.on_site(OURS, "zeromq", large_fleets.cluster, count, hosts)
+        return [report.scale("The busiest of three members", {count: figures})]
 
     def devices(self) -> list[str]:
         """Our device host."""
@@ -139,9 +196,11 @@ def main() -> None:
     if "scale" in options.only and most < (needed := 2 * sizes.scale[1] + 500):
         parser.error(f"`scale` needs {needed} open files, not {most}: leave it out with --only")
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    names = [f"salt-{salt}" for salt in options.salt]
+    names = [f"salt-{salt}" for salt in options.salt] + ["nats-server"] * (
+        "cluster" in options.only
+    )
     cache = output(sys.executable, "scripts/install.py", *names) if names else ""
-    programs = Programs(build(options.smoke), Path(cache.strip()))
+    programs = Programs(*build(options.smoke, "cluster" in options.only), Path(cache.strip()))
 
     run = Run(programs, sizes, options.salt, options.transport)
     for part in options.only:

@@ -34,6 +34,13 @@ class Sizes:
     # Memory is read `rest_seconds` after `REPEATS` bursts of this size.
     repeated_burst: int = 300
     rest_seconds: int = 40
+    targets: tuple[int, int] = (200, 2000)
+    readers: int = 200
+    files: tuple[int, int] = (2000, 20_000)
+    listings: int = 200
+    # These fleets share links, and there is one host for every `per_host` minions.
+    shared: tuple[int, int] = (10_000, 100_000)
+    per_host: int = 1000
 
 
 def request_cost(site: Site, master: Group, load: str, sizes: Sizes) -> float:
@@ -64,7 +71,7 @@ def ping(site: Site, master: Group, minions: int, times: int, *target: str) -> t
     for _ in range(times):
         master.settle()
         before, began = master.cpu_seconds(), time.monotonic()
-        with site.job("--json", "--timeout", 120, *target, "test.ping") as job:
+        with site.job("--json", "--timeout", DEADLINE_SECONDS, *target, "test.ping") as job:
             answers = job.process.communicate()[0].count("\n")
             if job.process.returncode != 0 or answers < minions:
                 raise job.failure(f"not all {minions} minions answered")
@@ -92,9 +99,10 @@ def highstate(site: Site, master: Group, swarm: Group, minions: int) -> float:
 
 
 @contextmanager
-def started_master(site: Site) -> Iterator[Group]:
+def started_master(site: Site, has_all_features: bool = False) -> Iterator[Group]:
     """The site's master, once it is ready."""
-    with site.daemon("salt-master", "full_master") as master:
+    ours = site.programs.all_features if has_all_features else "full_master"
+    with site.daemon("salt-master", str(ours)) as master:
         site.await_master(master)
         yield master
 
@@ -148,41 +156,6 @@ def requests(site: Site, sizes: Sizes) -> Figures:
             # A stock minion would otherwise split its libraries with the master.
             master.kill()
             figures["idle minion"] = minion.pss_kib() / 1024
-    return figures
-
-
-def at_scale(site: Site, minions: int, sizes: Sizes) -> Figures:
-    """What each minion of a fleet costs, when all return at once to a restarted master."""
-    with started_master(site) as master:
-        empty = master.pss_kib()
-        with site.swarm(minions, "--load", "event", "--pause", 60_000) as swarm:
-            phase(swarm)
-
-    figures: Figures = {}
-    probe = ["--prefix", "probe-", "--load", "event", "--pause", 5]
-    with started_master(site) as master:
-        with site.swarm(4, *probe, "--seconds", sizes.seconds) as probes:
-            phase(probes)
-            figures["idle p99"] = phase(probes)["latency_us"]["p99"]
-        with site.swarm(4, *probe) as probes:
-            phase(probes)
-            before = master.cpu_seconds()
-            # A real fleet does its half of each sign-in on other machines.
-            with site.swarm(minions, "--at-once", minions, yields=True) as swarm:
-                joined = phase(swarm)
-                probes.process.send_signal(signal.SIGTERM)
-                probed = phase(probes)
-                figures["storm p99"] = probed["latency_us"]["p99"]
-                figures["storm wall"] = joined["seconds"]
-                figures["lost"] = joined["errors"] + probed["errors"]
-                master.settle()
-                figures["join"] = (master.cpu_seconds() - before) * 1e6 / minions
-                everyone = ",".join(f"{PREFIX}{number}" for number in range(minions))
-                for name, target in [("ping", [f"{PREFIX}*"]), ("list", ["-T", "list", everyone])]:
-                    cpu, _ = ping(site, master, minions, sizes.rounds, *target)
-                    figures[name] = cpu * 1e6 / minions
-                master.settle()
-                figures["memory"] = (master.pss_kib() - empty) / minions
     return figures
 
 

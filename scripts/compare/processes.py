@@ -106,6 +106,10 @@ class Group:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(status.partition("VmHWM:")[2].split()[0])
 
+    def threads(self) -> int:
+        """The number of threads of the program itself."""
+        return len(list(Path(f"/proc/{self.process.pid}/task").iterdir()))
+
     def settle(self) -> None:
         """Wait until it takes less than an eighth of a core. Heartbeats never end."""
 

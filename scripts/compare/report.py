@@ -33,6 +33,9 @@ def comparison(transport: str, masters: dict[str, Figures], sizes: Sizes, limits
     """Every master on one transport, with the machine's limit for each figure that has one."""
     ping = f"Ping of {sizes.fleet:,} minions"
     titles = {
+        "pillar": "Pillar refresh, µs",
+        "first pillar": "A minion's first pillar, µs",
+        "mine": f"mine.get of {sizes.fleet:,} values, µs",
         "sign-in": "Sign-in, µs",
         "event": "Small request, µs",
         "file": "1 MiB file chunk, µs",
@@ -72,31 +75,52 @@ def devices(memory: dict[str, float], sizes: Sizes) -> str:
     return table([f"A host of {sizes.devices} devices", "KiB per device"], rows)
 
 
-def scale(transport: str, fleets: dict[int, Figures]) -> str:
-    """Our master with a small fleet and a large one."""
-    (few, small), (many, large) = fleets.items()
-    each = {
-        "memory": "Memory per minion, KiB",
-        "join": "Sign-in, pillar and start events, µs per minion",
-        "ping": "Ping by glob, µs per minion",
-        "list": "Ping by a list of all, µs per minion",
-    }
-    once = {
-        "storm wall": "Time for all to join at once, s",
-        "lost": "Failed sign-ins and requests meanwhile",
-        "storm p99": "Others' latency meanwhile, 99th percentile, µs",
-        "idle p99": "The same at rest, µs",
-    }
+def growth(rows: dict[str, tuple[float, float]]) -> str:
+    """Pairs of loads of which the second should cost little more than the first."""
+    cells = [[title, number(a), number(b), times(b / a)] for title, (a, b) in rows.items()]
+    return table(["Ours, µs", "First", "Second", "Second ÷ first"], cells)
 
-    def growth(name: str) -> str:
-        return times(large[name] / small[name] if name in each and small[name] > 0 else None)
 
-    rows = [
-        [title, number(small[name]), number(large[name]), growth(name)]
-        for name, title in (each | once).items()
-    ]
-    head = [f"Ours on {TRANSPORTS[transport]}", f"{few:,} minions", f"{many:,} minions", "Growth"]
-    return table(head, rows)
+def readers(figures: Figures, sizes: Sizes) -> str:
+    """Our master with many readers of the mine."""
+    titles = {
+        "growth": "Growth of the peak, MiB",
+        "replies": "The size of the replies, MiB",
+        "threads": "Threads",
+    }
+    head = [f"{sizes.readers} readers of {sizes.fleet:,} mine values at once", "Ours"]
+    return table(head, [[title, number(figures[name])] for name, title in titles.items()])
+
+
+FOR_EACH_MINION = {
+    "memory": "Memory per minion, KiB",
+    "join": "Sign-in, pillar and start events, µs per minion",
+    "ping": "Ping by glob, µs per minion",
+    "list": "Ping by a list of all, µs per minion",
+    "nats": "The same ping in NATS, µs per minion",
+}
+FOR_THE_FLEET = {
+    "storm wall": "Time for all to join, s",
+    "ping wall": "Time for the ping, s",
+    "lost": "Failed sign-ins and requests",
+    "idle p99": "Others' latency at rest, 99th percentile, µs",
+    "storm p99": "The same while all join, µs",
+    "ping p99": "The same during the ping, µs",
+}
+
+
+def scale(title: str, fleets: dict[int, Figures]) -> str:
+    """Our master with one fleet, or with a small one and a large one."""
+    small, large = next(iter(fleets.values())), next(reversed(fleets.values()))
+    has_growth, rows = len(fleets) > 1, []
+    for name, words in (FOR_EACH_MINION | FOR_THE_FLEET).items():
+        if name in small:
+            is_ratio = name in FOR_EACH_MINION and small[name] > 0
+            ratio = [times(large[name] / small[name] if is_ratio else None)] * has_growth
+            rows.append([words, *(number(it[name]) for it in fleets.values()), *ratio])
+    return table(
+        [title, *(f"{count:,} minions" for count in fleets), *["Growth"] * has_growth], rows
+    )
 
 
 def machine() -> str:

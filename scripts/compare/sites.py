@@ -3,6 +3,8 @@
 import json
 import os
 import socket
+import subprocess
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,10 +20,18 @@ PROBES = ["disks", "lvm", "mdadm", "metadata", "metadata_azure", "metadata_gce",
 
 @dataclass(frozen=True)
 class Programs:
-    """Where our examples and the releases of Salt are."""
+    """Where our programs and those of others are."""
 
+    # The examples that are measured, and `full_master` with every feature.
     examples: Path
+    all_features: Path
+    # `saltd`, and `swarm` in the folder `examples`.
+    tools: Path
     cache: Path
+
+    def nats_server(self) -> str:
+        """The launcher that scripts/install.py has written."""
+        return str(self.cache / "nats-server/run")
 
 
 def free_ports() -> list[int]:
@@ -41,8 +51,16 @@ def listens(port: int) -> bool:
 class Site:
     """Salt's default settings, apart from folders, ports, `auto_accept` and 3008's worker pools."""
 
-    def __init__(self, programs: Programs, folder: Path, salt: str, transport: str) -> None:
-        self.programs, self.folder, self.salt = programs, folder, salt
+    def __init__(
+        self,
+        programs: Programs,
+        folder: Path,
+        salt: str,
+        transport: str,
+        more_for_master: dict[str, Any] | None = None,
+    ) -> None:
+        self.programs, self.folder, self.salt, self.transport = programs, folder, salt, transport
+        self.key = folder / "swarm.pem"
         self.ports = free_ports()
         (folder / "files").mkdir()
         (folder / "pillar").mkdir()
@@ -56,7 +74,7 @@ class Site:
             "file_buffer_size": CHUNK_BYTES,
             # Otherwise our master would follow whichever Salt this host has.
             "salt_release": 3008,
-        }
+        } | (more_for_master or {})
         if salt.startswith("3008") and transport != "zeromq":
             # Under load, the router to its worker pools can fail every request for good.
             master["worker_pools_enabled"] = False
@@ -81,14 +99,14 @@ class Site:
     def example(
         self, name: str, *arguments: object, yields: bool = False, quiet: bool = False
     ) -> Group:
-        """Start one of our examples. One that yields runs only on cores that are idle."""
+        """Start one of our examples, by name or path. One that yields runs only on idle cores."""
         program = [str(self.programs.examples / name), "-c", str(self.folder)]
         priority = ["chrt", "--idle", "0"] if yields else []
         return Group([*priority, *program, *map(str, arguments)], quiet=quiet)
 
     def job(self, *arguments: object, quiet: bool = False) -> Group:
         """Start `saltd run`."""
-        program = [str(self.programs.examples.parent / "saltd"), "run", "-c", str(self.folder)]
+        program = [str(self.programs.tools / "saltd"), "run", "-c", str(self.folder)]
         return Group([*program, *map(str, arguments)], quiet=quiet)
 
     def daemon(self, stock: str, ours: str, *stock_arguments: str) -> Group:
@@ -104,6 +122,16 @@ class Site:
         master.wait_until("its ports", lambda: all(map(listens, self.ports)))
         master.settle()
 
+    def accept_keys(self, ids: Iterable[str]) -> None:
+        """Make the swarm's key, and store it as accepted for these minions."""
+        if not self.key.exists():
+            subprocess.run(["openssl", "genrsa", "-out", self.key], check=True, capture_output=True)
+        public = subprocess.check_output(["openssl", "pkey", "-in", self.key, "-pubout"]).strip()
+        accepted = self.folder / "master-root/pki/minions"
+        accepted.mkdir(parents=True, exist_ok=True)
+        for minion in ids:
+            (accepted / minion).write_bytes(public)
+
     def jids(self) -> set[str]:
         """The jobs in the master's job cache."""
         files = self.folder.glob("master-root/cache/jobs/*/*/jid")
@@ -115,8 +143,10 @@ class Site:
 
     def swarm(self, minions: int, *arguments: object, yields: bool = False) -> Group:
         """Start minions that report each phase as JSON."""
-        shared = ["--json", "--key", self.folder / "swarm.pem", "--minions", minions]
-        return self.example("swarm", *shared, *arguments, yields=yields)
+        shared = ["--json", "--key", self.key, "--minions", minions]
+        return self.example(
+            str(self.programs.tools / "examples/swarm"), *shared, *arguments, yields=yields
+        )
 
 
 def phase(swarm: Group) -> dict[str, Any]:
