@@ -40,10 +40,13 @@ pub(crate) enum Class {
     /// All other computing, most of it for minions' requests.
     Compute,
     Io,
+    /// Writing returns without syncing them. That keeps a core busy, and a job's returns contend
+    /// for one folder, so it gets no more of the threads for files than half the cores.
+    Returns,
 }
 
-const CLASSES: [Class; 5] =
-    [Class::SignIn, Class::Jobs, Class::Messages, Class::Compute, Class::Io];
+const CLASSES: [Class; 6] =
+    [Class::SignIn, Class::Jobs, Class::Messages, Class::Compute, Class::Io, Class::Returns];
 
 type Work = Box<dyn FnOnce() + Send>;
 
@@ -138,10 +141,11 @@ impl Pool {
 impl Queues {
     fn has_capacity(&self, class: Class) -> bool {
         let count = |class| self.running.iter().filter(|running| **running == class).count();
-        let computing = self.running.len() - count(Class::Io);
+        let on_files = count(Class::Io) + count(Class::Returns);
+        let computing = self.running.len() - on_files;
         match class {
-            Class::Io => count(class) < IO_THREADS,
-            Class::SignIn if count(class) >= self.cores.div_ceil(2) => false,
+            Class::SignIn | Class::Returns if count(class) >= self.cores.div_ceil(2) => false,
+            Class::Io | Class::Returns => on_files < IO_THREADS,
             _ => computing < self.cores,
         }
     }

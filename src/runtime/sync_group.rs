@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use salt_transport::lock::Mutex;
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::{Instant, sleep_until};
 
 use super::disk::{self, cannot};
@@ -21,6 +21,9 @@ const MIN_INTERVAL: Duration = Duration::from_millis(10);
 /// For more, Linux flushes the whole file system in one call.
 #[cfg(target_os = "linux")]
 const MAX_SINGLE_SYNCS: usize = 8;
+/// A flush wakes its waiters this many at a time. Thousands at once would fill the runtime's queue,
+/// and every other request would wait behind them.
+const WOKEN_AT_ONCE: usize = 16;
 
 /// Makes files below one folder durable, in batches.
 #[derive(Debug)]
@@ -41,10 +44,19 @@ struct Root {
     handle: File,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct Batch {
     files: Mutex<Vec<PathBuf>>,
     outcome: OnceCell<io::Result<()>>,
+    /// Only the holders of a permit wait for the outcome.
+    turns: Semaphore,
+}
+
+impl Default for Batch {
+    fn default() -> Self {
+        let (files, outcome) = Default::default();
+        Self { files, outcome, turns: Semaphore::new(WOKEN_AT_ONCE) }
+    }
 }
 
 impl SyncGroup {
@@ -71,7 +83,12 @@ impl SyncGroup {
             open.files.lock().extend(files);
             Arc::clone(&open)
         };
+        let _turn = batch.turns.acquire().await;
         let outcome = batch.outcome.get_or_init(|| self.flush(&batch)).await.as_ref();
+        if batch.turns.available_permits() == 0 {
+            // The runtime polls its sockets before it resumes this, and so before the next wakes.
+            tokio::task::yield_now().await;
+        }
         outcome.copied().map_err(|error| cannot("sync", &self.root.path, error))
     }
 

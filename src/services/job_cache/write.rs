@@ -5,7 +5,8 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant, SystemTime};
 
 use hashlink::LruCache;
 use salt_proto::commands::PackedReturn;
@@ -19,12 +20,16 @@ use super::layout::{OUT_FILE, RETURN_FILE, read_whole};
 use crate::jobs::format_time;
 use crate::master::{Returned, StoredJob};
 use crate::runtime::disk::{self, PUBLIC_FOLDER, cannot};
-use crate::runtime::pool::Pool;
+use crate::runtime::pool::{Class, Pool};
 use crate::runtime::sync_group::SyncGroup;
 use crate::services::packed;
 
 /// The jobs whose files are known to be whole. A return for any other job checks them first.
 const MAX_KNOWN_JOBS: usize = 1024;
+/// A write that takes longer has waited for the disk or the network.
+const MAX_QUICK_WRITE: Duration = Duration::from_millis(1);
+/// After this many such writes in a row, more threads pay.
+const SLOW_STREAK: usize = 16;
 
 /// The cache of a running master.
 pub(super) struct Store {
@@ -38,6 +43,8 @@ pub(super) struct Store {
     writing_job: Mutex<()>,
     /// The folders of the returns that are being written or synced.
     locked: watch::Sender<HashSet<PathBuf>>,
+    /// How many writes have been slow since the last quick one.
+    slow_writes: AtomicUsize,
 }
 
 /// Keeps other copies of a return waiting until this one has been synced or has failed.
@@ -72,6 +79,7 @@ impl Store {
             known_jobs: LruCache::new(MAX_KNOWN_JOBS).into(),
             writing_job: Mutex::default(),
             locked: watch::Sender::default(),
+            slow_writes: AtomicUsize::new(0),
         })
     }
 
@@ -91,10 +99,14 @@ impl Store {
         // The lock goes with the work, which continues even if this future is dropped.
         let write = move || {
             let Returned { minion, result, .. } = &*returned;
+            let began = Instant::now();
             let is_new = lock.store.write_return(&lock.folder, minion, result)?;
+            lock.store.note_write(began.elapsed());
             io::Result::Ok((lock, is_new))
         };
-        let (lock, is_new) = self.pool.io(write).await?;
+        let is_slow = self.slow_writes.load(Ordering::Relaxed) >= SLOW_STREAK;
+        let class = if is_slow { Class::Io } else { Class::Returns };
+        let (lock, is_new) = self.pool.run(class, write).await?;
 
         let syncs_job = self.known_jobs.lock().get(&jid) != Some(&true);
         if syncs_job {
@@ -111,6 +123,14 @@ impl Store {
             _ => {}
         }
         outcome
+    }
+
+    fn note_write(&self, took: Duration) {
+        if took > MAX_QUICK_WRITE {
+            self.slow_writes.fetch_add(1, Ordering::Relaxed);
+        } else {
+            self.slow_writes.store(0, Ordering::Relaxed);
+        }
     }
 
     async fn lock(self: &Arc<Self>, folder: PathBuf) -> ReturnLock {
