@@ -38,7 +38,7 @@ pub(crate) fn full_grains(number: usize) -> Map {
         .with("disks", (0..12).map(disk).collect::<Map>());
     let fact =
         |fact: usize| (format!("fact_{fact}"), format!("{:-<56}", format!("{fact} of {number}")));
-    grains.extend((0..84).map(fact));
+    grains.extend((0..99).map(fact));
     let role = if number.is_multiple_of(CANARY_EVERY) {
         "canary".into()
     } else {
@@ -56,7 +56,8 @@ pub(crate) fn mine_value(number: usize) -> Map {
             .with("broadcast", format!("10.{link}.255.255"))
             .with("label", format!("eth{link}"));
         let facts = Map::new().with("up", true).with("inet", vec![inet]).with("mtu", 1500);
-        (format!("eth{link}"), facts.with("hwaddr", format!("52:54:00:{link:02x}:{number:05x}")))
+        let hwaddr = format!("52:54:00:{link:02x}:{number:05x}");
+        (format!("eth{link}"), facts.with("hwaddr", hwaddr).with("speed", 1000))
     };
     (0..7).map(link).collect()
 }

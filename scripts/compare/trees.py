@@ -49,7 +49,7 @@ application:
   id: {{ grains['id'] }}
   role: {{ salt['grains.get']('role', 'none') }}
   backends:
-{% for n in range(52) %}{{ backend(n) }}{% endfor %}
+{% for n in range(80) %}{{ backend(n) }}{% endfor %}
 """
 
 
