@@ -23,7 +23,6 @@ type OpenFile = (File, Metadata);
 
 pub(super) struct Source {
     pub(super) path: String,
-    #[cfg_attr(not(feature = "jinja"), expect(dead_code, reason = "only templates read it"))]
     pub(super) full_path: PathBuf,
     pub(super) content: Arc<Content>,
 }
