@@ -5,7 +5,7 @@ import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from measure import PREFIX, Figures, Sizes, ping, started_master
+from measure import PREFIX, Figures, Sizes, ping, ping_now, started_master
 from processes import Group
 from sites import OURS, Site, free_ports, listens, phase
 
@@ -53,14 +53,13 @@ def one_master(site: Site, minions: int, hosts: int, sizes: Sizes) -> Figures:
         master.settle()
         figures["join"] = (master.cpu_seconds() - before) * 1e6 / minions
 
-        rounds = 1 if hosts else sizes.rounds
         with bystanders(site, figures, "ping p99"):
-            cpu, figures["ping wall"] = ping(site, master, minions, rounds, f"{PREFIX}*")
+            cpu, figures["ping wall"] = ping_now(site, master, minions, f"{PREFIX}*")
         if not hosts:
             # The bystanders' own cost would count in a ping this short.
-            cpu, _ = ping(site, master, minions, rounds, f"{PREFIX}*")
+            cpu, _ = ping(site, master, minions, sizes.rounds, f"{PREFIX}*")
             everyone = ",".join(f"{PREFIX}{number}" for number in range(minions))
-            listed, _ = ping(site, master, minions, rounds, "-T", "list", everyone)
+            listed, _ = ping(site, master, minions, sizes.rounds, "-T", "list", everyone)
             figures["list"] = listed * 1e6 / minions
         figures["ping"] = cpu * 1e6 / minions
         master.settle()

@@ -65,19 +65,23 @@ def request_cost(site: Site, master: Group, load: str, sizes: Sizes) -> float:
         seconds = min(4 * seconds, MAX_LOAD_SECONDS)
 
 
+def ping_now(site: Site, master: Group, minions: int, *target: str) -> tuple[float, float]:
+    """The CPU and wall seconds of a ping that every minion answers."""
+    before, began = master.cpu_seconds(), time.monotonic()
+    with site.job("--json", "--timeout", DEADLINE_SECONDS, *target, "test.ping") as job:
+        answers = job.process.communicate()[0].count("\n")
+        if job.process.returncode != 0 or answers < minions:
+            raise job.failure(f"not all {minions} minions answered")
+    return master.cpu_seconds() - before, time.monotonic() - began
+
+
 def ping(site: Site, master: Group, minions: int, times: int, *target: str) -> tuple[float, float]:
-    """The least CPU and wall seconds of a ping that every minion answers."""
-    cpu, wall = [], []
+    """The least of each of those, over some pings of a master that is otherwise idle."""
+    costs = []
     for _ in range(times):
         master.settle()
-        before, began = master.cpu_seconds(), time.monotonic()
-        with site.job("--json", "--timeout", DEADLINE_SECONDS, *target, "test.ping") as job:
-            answers = job.process.communicate()[0].count("\n")
-            if job.process.returncode != 0 or answers < minions:
-                raise job.failure(f"not all {minions} minions answered")
-        wall.append(time.monotonic() - began)
-        cpu.append(master.cpu_seconds() - before)
-    return min(cpu), min(wall)
+        costs.append(ping_now(site, master, minions, *target))
+    return min(cpu for cpu, _ in costs), min(wall for _, wall in costs)
 
 
 def highstate(site: Site, master: Group, swarm: Group, minions: int) -> float:
