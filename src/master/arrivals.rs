@@ -9,14 +9,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use salt_proto::{Arguments, Call, Calls, Jid, MinionId, Publication, Target};
+use salt_proto::{Jid, MinionId};
 use tokio::time::{Instant, sleep};
 
 use super::core::Core;
 use super::roll_call::{Arrival, Inbox};
-use super::{JobKind, MasterEvent, Presence, Published, Selection, SignInOutcome};
+use super::{MasterEvent, Presence, SignInOutcome};
 use crate::Events;
-use crate::jobs::{PING, time_of};
+use crate::jobs::time_of;
 
 /// The pauses between the pings of a minion that has shown a sign of life and does not answer.
 const RETRIES: [Duration; 4] = [secs(2), secs(4), secs(8), secs(16)];
@@ -235,18 +235,9 @@ impl Watcher {
             return;
         }
         matched.sort_unstable();
-        let (jid, call) =
-            (self.core.node.jids.next_roll_call(), Call::new(PING, Arguments::default()));
+        let jid = self.core.node.jids.next_roll_call();
         self.pings.push_back((jid.clone(), now));
-        let job = Publication::new(jid, Target::list(&matched), Calls::One(call));
-        let mut ping = Published::new(job, Selection { matched, ..Selection::default() });
-        ping.kind = JobKind::Probe;
-        let backplane = &self.core.backplane;
-        let sent = async {
-            backplane.catch_up().await?;
-            backplane.submit_job(&ping.into()).await
-        };
-        if let Err(error) = sent.await {
+        if let Err(error) = self.core.send_roll_call(jid, matched).await {
             tracing::debug!(%error, "cannot ping the minions that are awaited");
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use salt_proto::Target;
+use salt_proto::{Arguments, Call, Calls, Jid, MinionId, Publication, Target};
 use salt_transport::RequestServer;
 use salt_transport::lock::Mutex;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
@@ -13,7 +13,7 @@ use super::backplane::{Backplane, Readiness};
 use super::minions::MinionEntry;
 use super::node::Node;
 use super::secrets::Rotation;
-use super::{Job, MasterEvent, PublishError, Returned};
+use super::{Job, JobKind, MasterEvent, PublishError, Published, Returned, Selection};
 use crate::jobs::{PING, Rollouts, Sender};
 use crate::keys::Keys;
 use crate::runtime::tasks::after;
@@ -76,6 +76,20 @@ impl Core {
         let Some(pending) = intake.track(returned, is_reported, None) else { return Ok(()) };
         pending.submitted.get_or_try_init(|| self.backplane.submit_return(&pending)).await?;
         intake.apply_with_retries(&pending).await
+    }
+
+    /// Pings these minions, which are sorted, unseen by hooks, stores and listeners.
+    pub(super) async fn send_roll_call(
+        &self,
+        jid: Jid,
+        matched: Vec<MinionId>,
+    ) -> Result<(), PublishError> {
+        let call = Calls::One(Call::new(PING, Arguments::default()));
+        let job = Publication::new(jid, Target::list(&matched), call);
+        let mut ping = Published::new(job, Selection { matched, ..Selection::default() });
+        ping.kind = JobKind::Probe;
+        self.backplane.catch_up().await?;
+        self.backplane.submit_job(&ping.into()).await
     }
 
     pub(super) async fn rotate_epoch(&self) -> Result<(), PublishError> {

@@ -162,6 +162,10 @@ impl Intake {
     /// others. A return that is not `is_live` is too old to be announced, and is only stored.
     pub(super) async fn apply(&self, pending: &Pending, is_live: bool) -> Result<(), Failure> {
         let (hooks, returned) = (self.context.hooks()?, &pending.returned);
+        // Either the proven link is alive, or a namesake has made itself known with this return.
+        if let Some(sender) = pending.sender.as_ref().filter(|_| is_live && !returned.unprompted) {
+            sender.state().daemons.is_in_doubt = false;
+        }
         if is_roll_call(&returned.result.jid) {
             if is_live && pending.sender.is_some() {
                 self.roll_call.answered(&returned.minion, &returned.result.jid);

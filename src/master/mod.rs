@@ -18,6 +18,7 @@ mod intake;
 mod key_tools;
 mod metrics;
 mod minions;
+mod namesakes;
 mod node;
 mod ports;
 mod publish;

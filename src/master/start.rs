@@ -12,7 +12,7 @@ use super::node::Node;
 use super::requests::{Dispatcher, add_built_in};
 use super::sign_in::{ProofVerifier, SignIns};
 use super::{Master, MasterBuilder, MasterEvent, Ports, Setup, StartError};
-use super::{arrivals, backplane, holding, ports};
+use super::{arrivals, backplane, holding, namesakes, ports};
 use crate::config::Part;
 use crate::runtime::tasks::catch_panic;
 use crate::{Failure, Pool};
@@ -70,6 +70,7 @@ impl MasterBuilder {
         };
         node.publisher.open(publishes.into_iter().map(publish).collect());
         context.set_hooks(Some(hooks));
+        namesakes::start(&core).await;
         Arc::clone(&core.backplane).start().await?;
         context.spawn_until_closing(Arc::clone(&core).rotate_on_schedule());
         context.spawn_until_closing(Arc::clone(&context.spares).free_when_idle());

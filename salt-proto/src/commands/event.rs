@@ -39,10 +39,6 @@ impl TaggedData {
 }
 
 impl FireEvents {
-    /// The field by which a start event says that its minion has [proved](crate::frame::notice) its
-    /// id on its publish link. Only a master that has accepted such a proof is sent it.
-    pub const PROVEN: &str = "_proven_link";
-
     /// A single event.
     pub fn one(tag: impl Into<String>, data: impl Into<Value>) -> Self {
         Self { tag: Some(tag.into()), data: data.into(), ..Self::default() }

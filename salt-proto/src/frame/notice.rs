@@ -13,6 +13,9 @@ use crate::{MinionId, Value};
 pub const MAX_CHALLENGE_BYTES: usize = 256;
 /// The most tickets in one [`Notice::Address`]. A longer address is sent as several.
 pub const MAX_ADDRESSED: usize = 512;
+/// The field by which a minion that proves its id marks its start event, its returns and its pillar
+/// requests. Without it, the master takes them for those of another daemon under the same id.
+pub const PROOF_MARK: &str = "_proves_id";
 const MAX_MAC_BYTES: usize = 64;
 /// A name and at most four fields, none of them a list.
 const LIMITS: Limits = Limits { max_depth: 1, max_values: 16 };

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::MinionData;
 use super::allowance::Allowance;
+use super::daemons::Daemons;
 use super::recent_returns::RecentReturns;
 use super::replay::ReplayWindow;
 use crate::jobs::Presence;
@@ -35,15 +36,9 @@ pub(crate) struct State {
     pub(crate) address: Option<IpAddr>,
     /// How many publish links have sent a valid hello or proof for it.
     pub(crate) links: usize,
-    /// Whether the daemon that last started under this id proves it on its publish links. If not,
-    /// a link with a proof may be a dead one, and the live daemon an anonymous subscriber.
-    pub(crate) is_addressed: bool,
-    /// When this master last learned `is_addressed`.
-    pub(crate) addressed_changed: Option<Instant>,
-    /// Whether the other members of the cluster have yet to be told of that.
-    pub(crate) addressed_is_unshared: bool,
     /// The other members of the cluster that have such a link.
     pub(crate) linked_elsewhere: Vec<u64>,
+    pub(crate) daemons: Daemons,
     pub(crate) last_seen: Option<SystemTime>,
     /// When a sign-in was answered, unless the minion has been heard from since.
     pub(crate) signing_in_since: Option<Instant>,
@@ -72,10 +67,8 @@ impl MinionEntry {
 }
 
 impl State {
-    pub(crate) fn set_addressed(&mut self, is_addressed: bool) {
-        // It is news even if nothing changes here, since another member may believe otherwise.
-        self.is_addressed = is_addressed;
-        (self.addressed_changed, self.addressed_is_unshared) = (Some(Instant::now()), true);
+    pub(crate) fn has_proven_link(&self) -> bool {
+        self.daemons.has_proved && self.presence() == Presence::Connected
     }
 
     pub(crate) fn presence(&self) -> Presence {

@@ -1,6 +1,7 @@
 //! What a master knows of its minions.
 
 mod allowance;
+mod daemons;
 mod data;
 mod entry;
 mod recent_returns;
@@ -9,7 +10,10 @@ mod replay;
 mod resources;
 
 pub(super) use allowance::MAX_IN_FLIGHT;
+pub(super) use daemons::{Namesake, Sign};
 pub use data::MinionData;
+#[cfg(feature = "nats")]
+pub(super) use entry::State;
 pub(super) use entry::{InFlight, MinionEntry};
 pub(super) use recent_returns::Stage;
 pub(super) use registry::Registry;

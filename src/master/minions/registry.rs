@@ -1,6 +1,6 @@
 //! The entries of all accepted minions: who is there, and with what grains and pillar.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::mem::discriminant;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::{Arc, OnceLock};
@@ -8,8 +8,10 @@ use std::time::SystemTime;
 
 use parking_lot::{Mutex, RwLock};
 use salt_proto::{Map, MinionId, Value, msgpack};
+use tokio::sync::watch;
 use tracing::warn;
 
+use super::daemons::{Namesake, Sign};
 use super::data::{MAX_GRAINS_BYTES, MinionData};
 use super::entry::{MinionEntry, State};
 use crate::keys::Keys;
@@ -28,6 +30,10 @@ pub(crate) struct Registry {
     pub(crate) unshared_presence: Changed,
     /// The same for `data_is_unshared`.
     pub(crate) unshared_data: Changed,
+    /// The minions that have given a proof, and may have a namesake.
+    pub(crate) contested: watch::Sender<BTreeSet<MinionId>>,
+    /// The minions that have come into doubt here, and have yet to be pinged for that.
+    pub(crate) doubted: watch::Sender<BTreeSet<MinionId>>,
 }
 
 #[derive(Default)]
@@ -47,7 +53,17 @@ impl Changed {
 impl Registry {
     pub(in crate::master) fn new(context: Arc<Context>, keys: Keys) -> Self {
         let (entries, forgotten, unshared_presence, unshared_data) = Default::default();
-        Self { keys, context, entries, forgotten, unshared_presence, unshared_data }
+        let (contested, doubted) = Default::default();
+        Self {
+            keys,
+            context,
+            entries,
+            forgotten,
+            unshared_presence,
+            unshared_data,
+            contested,
+            doubted,
+        }
     }
 
     /// The minion, if its key is accepted at this moment.
@@ -83,25 +99,29 @@ impl Registry {
         )
     }
 
-    /// Whether every link on which the minion's daemon may be listening is known by its proof.
-    pub(crate) fn is_proven(&self, id: &MinionId) -> bool {
+    /// Whether every link on which a daemon may be listening for this id is known by its proof. A
+    /// roll call disregards a doubt, since its answer is what settles one.
+    pub(crate) fn is_proven(&self, id: &MinionId, is_roll_call: bool) -> bool {
         self.entries.read().get(id).is_some_and(|entry| {
             let state = entry.state();
-            state.is_addressed && state.presence() == Presence::Connected
+            state.has_proven_link()
+                && state.daemons.is_alone()
+                && (is_roll_call || !state.daemons.is_in_doubt)
         })
     }
 
-    /// Whether a daemon without a proof has started under this id, here and this lately.
+    /// Whether the minion has a proven link, and its jobs must go to anonymous subscribers too.
     #[cfg(feature = "nats")]
-    pub(crate) fn has_turned_anonymous(&self, id: &MinionId, within: std::time::Duration) -> bool {
-        self.get(id.as_str()).is_some_and(|entry| {
+    pub(crate) fn may_have_namesake(&self, id: &MinionId) -> bool {
+        self.entries.read().get(id).is_some_and(|entry| {
             let state = entry.state();
-            !state.is_addressed && state.addressed_changed.is_some_and(|at| at.elapsed() < within)
+            state.has_proven_link() && (state.daemons.is_in_doubt || !state.daemons.is_alone())
         })
     }
 
     pub(crate) fn remove(&self, id: &str) {
         self.entries.write().remove(id);
+        self.contested.send_if_modified(|ids| ids.remove(id));
     }
 
     pub(crate) fn presence(&self, id: &str) -> Presence {
@@ -119,7 +139,7 @@ impl Registry {
 
     fn is_at_one_of(&self, id: &MinionId, addresses: &HashSet<IpAddr>) -> bool {
         let entry = self.get(id.as_str());
-        if entry.as_ref().is_some_and(|entry| entry.state().is_addressed) {
+        if entry.as_ref().is_some_and(|entry| entry.state().daemons.is_alone()) {
             return false;
         }
         let last = entry.and_then(|entry| entry.state().address);
@@ -136,8 +156,35 @@ impl Registry {
     }
 
     /// Records when and from which address the minion's last request came.
-    pub(crate) fn record_request(&self, entry: &MinionEntry, peer: SocketAddr) {
-        self.mark_seen(entry, |state| state.address = Some(peer.ip().to_canonical()));
+    pub(crate) fn record_request(&self, entry: &MinionEntry, peer: SocketAddr, sign: Sign) {
+        self.mark_seen(entry, |state| {
+            state.address = Some(peer.ip().to_canonical());
+            if sign == Sign::Certain {
+                state.daemons.namesake.hear();
+            } else if sign == Sign::Possible && state.has_proven_link() && state.daemons.is_alone()
+            {
+                state.daemons.is_in_doubt = true;
+                self.doubted.send_if_modified(|ids| ids.insert(entry.id.clone()));
+            }
+        });
+    }
+
+    /// Takes a namesake for stopped, unless it has been heard from since `earlier` was read. Says
+    /// whether it did.
+    pub(crate) fn rule_out(&self, entry: &MinionEntry, earlier: Namesake) -> bool {
+        self.change_presence(entry, false, |state| {
+            state.daemons.namesake.rule_out(earlier);
+            self.unshared_presence.note(&entry.id, &mut state.last_seen_is_unshared);
+        });
+        !entry.state().daemons.namesake.may_be_running()
+    }
+
+    /// Restores the ids that were contested when the master last ran.
+    pub(crate) fn recall_namesakes(&self, ids: BTreeSet<MinionId>) {
+        for entry in ids.iter().filter_map(|id| self.accepted(id.as_str())) {
+            entry.state().daemons.namesake.hear();
+            self.contested.send_modify(|ids| _ = ids.insert(entry.id.clone()));
+        }
     }
 
     /// Updates when the minion was last seen, and applies `change` under the same lock.
@@ -161,9 +208,19 @@ impl Registry {
         change: impl FnOnce(&mut State),
     ) -> Presence {
         let (mut state, events) = (entry.state(), &self.context.events);
-        let before = state.presence();
+        let (before, had_namesake) = (state.presence(), state.daemons.namesake.may_be_running());
         change(&mut state);
         let presence = state.presence();
+        state.daemons.is_in_doubt &= presence == Presence::Connected;
+        match state.daemons.namesake.may_be_running() {
+            true if state.has_proven_link() => {
+                self.contested.send_if_modified(|ids| ids.insert(entry.id.clone()));
+            }
+            false if had_namesake => {
+                self.contested.send_if_modified(|ids| ids.remove(&entry.id));
+            }
+            _ => {}
+        }
         // Announced under the lock, so that the last event always matches the state.
         if discriminant(&before) != discriminant(&presence) {
             let event = MasterEvent::PresenceChanged { minion: entry.id.clone(), presence };

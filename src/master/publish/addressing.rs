@@ -6,6 +6,7 @@ use salt_proto::{Map, MinionId, Transport, Value};
 use salt_transport::Audience;
 
 use super::selector::Selector;
+use crate::jobs::is_roll_call;
 use crate::master::context::Context;
 use crate::master::{Ports, Published};
 
@@ -20,6 +21,7 @@ const MAX_REPEATED_BYTES: usize = 32 << 10;
 pub(super) struct Part {
     pub(super) load: Map,
     pub(super) recipients: Recipients,
+    pub(super) is_roll_call: bool,
 }
 
 pub(super) enum Recipients {
@@ -39,20 +41,22 @@ impl Recipients {
             Self::Listed(ids) => ids.len(),
         }
     }
+}
 
+impl Part {
     /// Anonymous subscribers get a publish only if one of them may be among its recipients. Ask just
     /// before sending it, since links come and go.
     pub(super) fn audience(&self, selector: &Selector) -> Audience<'_> {
-        // A syndic gives no proof, and often shares its id with a minion that does.
-        let is_proven = |ids: &[MinionId]| {
+        let are_proven = |ids: &[MinionId]| {
+            // A syndic gives no proof, and often shares its id with a minion that does.
             !selector.context.config.order_masters
-                && ids.iter().all(|id| selector.minions.is_proven(id))
+                && ids.iter().all(|id| selector.minions.is_proven(id, self.is_roll_call))
         };
-        match self {
-            Self::Fleet(ids) if is_proven(ids) => Audience::Identified(ids),
-            Self::Listed(ids) if is_proven(ids) => Audience::Identified(ids),
-            Self::Listed(ids) => Audience::Minions(ids),
-            Self::Subscribers | Self::Fleet(_) => Audience::Everyone,
+        match &self.recipients {
+            Recipients::Fleet(ids) if are_proven(ids) => Audience::Identified(ids),
+            Recipients::Listed(ids) if are_proven(ids) => Audience::Identified(ids),
+            Recipients::Listed(ids) => Audience::Minions(ids),
+            Recipients::Subscribers | Recipients::Fleet(_) => Audience::Everyone,
         }
     }
 }
@@ -67,24 +71,26 @@ pub(super) fn parts(
     recipients: Option<&[MinionId]>,
     may_split: bool,
 ) -> Vec<Part> {
-    let mut load = published.job.to_load();
+    let (mut load, is_roll_call) = (published.job.to_load(), is_roll_call(&published.job.jid));
     let Some(ids) = recipients else {
         let recipients = Recipients::Fleet(selector.minions.keys.accepted_ids());
-        return vec![Part { load, recipients }];
+        return vec![Part { load, recipients, is_roll_call }];
     };
     let (mut addressed, mut others) = (Vec::new(), Vec::new());
     if may_split && is_worth_splitting(&selector.context, published, ids) {
         let addresses_all = addresses_all(&selector.context);
-        let is_addressed = |id: &MinionId| addresses_all || selector.minions.is_proven(id);
+        let is_addressed =
+            |id: &MinionId| addresses_all || selector.minions.is_proven(id, is_roll_call);
         (addressed, others) = ids.iter().cloned().partition(is_addressed);
     }
     if addressed.is_empty() {
-        return vec![Part { load, recipients: Recipients::Listed(ids.to_vec()) }];
+        return vec![Part { load, recipients: Recipients::Listed(ids.to_vec()), is_roll_call }];
     }
     load.remove("tgt");
     let part = |ids: &[MinionId]| Part {
         load: load.clone().with("tgt", Value::from_iter(ids)),
         recipients: Recipients::Listed(ids.to_vec()),
+        is_roll_call,
     };
     let rest = (!others.is_empty()).then_some(others.as_slice());
     addressed.chunks(MAX_LISTED).chain(rest).map(part).collect()

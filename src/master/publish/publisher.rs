@@ -228,7 +228,8 @@ impl PublishGuard<'_> {
         load: Map,
         secrets: Arc<Secrets>,
     ) -> Result<(), PublishError> {
-        self.send(vec![Part { load, recipients: Recipients::Subscribers }], secrets, || ()).await
+        let part = Part { load, recipients: Recipients::Subscribers, is_roll_call: false };
+        self.send(vec![part], secrets, || ()).await
     }
 
     async fn send_job(
@@ -262,7 +263,8 @@ impl PublishGuard<'_> {
         }
         let algorithm = config.sign_pub_messages.then_some(config.publish_signing_algorithm);
         let mut reserved = Vec::new();
-        for Part { load, recipients } in parts {
+        for mut part in parts {
+            let load = std::mem::take(&mut part.load);
             self.state.serial += 1;
             let (serial, secrets) = (self.state.serial, Arc::clone(&secrets));
             let seal = move || {
@@ -272,18 +274,18 @@ impl PublishGuard<'_> {
             let envelope = pool.run(Class::Jobs, seal).await.map_err(PublishError::unsendable)?;
             let mut reservations = Vec::new();
             for port in &*ports {
-                let reservation = port.reserve_for(envelope.clone(), recipients.named()).await;
+                let reservation = port.reserve_for(envelope.clone(), part.recipients.named()).await;
                 let reservation = reservation.map_err(|error| match error {
                     salt_transport::Error::Overloaded(_) => PublishError::Unavailable(error.into()),
                     _ => PublishError::unsendable(error),
                 })?;
                 reservations.push(reservation);
             }
-            reserved.push((reservations, recipients));
+            reserved.push((reservations, part));
         }
         announce();
-        for (reservations, recipients) in reserved {
-            let audience = recipients.audience(&self.publisher.selector);
+        for (reservations, part) in reserved {
+            let audience = part.audience(&self.publisher.selector);
             reservations.into_iter().for_each(|reservation| reservation.send(audience));
         }
         Ok(())

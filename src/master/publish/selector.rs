@@ -90,27 +90,17 @@ impl Selector {
         match job.target.tgt_type() {
             // A minion looks for its id in such a text, so one with a comma can be named by two parts.
             "list" if job.target.tgt().as_str().is_some() => {
-                let (target, accepted) = (job.target.clone(), self.minions.keys.accepted_ids());
-                let named = self.context.pool.run(Class::Jobs, move || {
-                    let matcher = target.compile(&Nodegroups::default())?;
-                    let is_named = |id: &&MinionId| {
-                        id.as_str().contains(',') && matcher.may_match(id.as_str())
-                    };
-                    Ok::<Vec<_>, PublishError>(accepted.iter().filter(is_named).cloned().collect())
-                });
-                ids.extend(named.await?);
+                let accepted = self.minions.keys.accepted_ids();
+                let with_comma = accepted.iter().filter(|id| id.as_str().contains(',')).cloned();
+                ids.extend(self.possible_matches(&job.target, with_comma.collect()).await?);
             }
             "glob" | "list" | "pcre" => {}
             "compound" => {
-                let (target, accepted) = (job.target.clone(), self.minions.keys.accepted_ids());
-                let possible = self.context.pool.run(Class::Jobs, move || {
-                    // Nodegroups were written out before the job was accepted.
-                    let matcher = target.compile(&Nodegroups::default())?;
-                    let possible = accepted.iter().filter(|id| matcher.may_match(id.as_str()));
-                    let possible: Vec<_> = possible.cloned().collect();
-                    Ok::<_, PublishError>((possible.len() < accepted.len()).then_some(possible))
-                });
-                let Some(possible) = possible.await? else { return Ok(None) };
+                let accepted = self.minions.keys.accepted_ids();
+                let possible = self.possible_matches(&job.target, Arc::clone(&accepted)).await?;
+                if possible.len() == accepted.len() {
+                    return Ok(None);
+                }
                 ids.extend(possible);
             }
             _ => return Ok(None),
@@ -124,6 +114,21 @@ impl Selector {
         ids.sort_unstable();
         ids.dedup();
         Ok(Some(ids))
+    }
+
+    /// Those of `ids` that a target does not rule out by their ids.
+    async fn possible_matches(
+        &self,
+        target: &Target,
+        ids: Arc<[MinionId]>,
+    ) -> Result<Vec<MinionId>, TargetError> {
+        let target = target.clone();
+        let scan = move || {
+            // Nodegroups were written out before the job was accepted.
+            let matcher = target.compile(&Nodegroups::default())?;
+            Ok(ids.iter().filter(|id| matcher.may_match(id.as_str())).cloned().collect())
+        };
+        self.context.pool.run(Class::Jobs, scan).await
     }
 
     pub(in crate::master) fn is_resource(&self, id: &str) -> bool {

@@ -13,7 +13,7 @@ use crate::master::minions::Resources;
 use crate::master::{MasterEvent, Returned};
 
 /// The jid with which a minion asks the master to give its job an id.
-const UNPROMPTED: &str = "req";
+pub(super) const UNPROMPTED: &str = "req";
 
 /// Adds the handlers that a stock minion needs in order to start and to report. The master's own
 /// part in returns, events and resources cannot be replaced: a handler for one of those runs after
@@ -80,12 +80,6 @@ async fn fire_events(
     next: Option<Arc<Route>>,
 ) -> Result<Value, Failure> {
     let (Origin { master, entry, .. }, load) = (&request.origin, request.body.fields_mut());
-    // This comes before the event is announced, since a job may answer it at once.
-    let is_proven = load.remove(FireEvents::PROVEN).is_some();
-    let tag = load.get("tag").and_then(Value::as_str);
-    if tag.is_some_and(|tag| tags::is_start(&entry.id, tag)) {
-        master.node().minions.mark_seen(entry, |state| state.set_addressed(is_proven));
-    }
     let bus = &master.context().events;
     let all_allowed = {
         let _guard = bus.capacity().await;

@@ -17,7 +17,7 @@ use super::anonymous::Anonymous;
 use super::reply::{self, REFUSED};
 use super::request::Origin;
 use super::sealing::Sealing;
-use super::{Raw, Request, Router, pillar};
+use super::{Raw, Request, Router, mark, pillar};
 use crate::Failure;
 use crate::master::Master;
 use crate::master::metrics::{self, Stopwatch, refused};
@@ -140,7 +140,7 @@ impl Dispatcher {
     }
 
     async fn answer(&self, origin: Origin, opened: Opened) -> Bytes {
-        let Opened { cmd, nonce, signature, load, sealer, .. } = opened;
+        let Opened { cmd, nonce, signature, mut load, sealer, .. } = opened;
         let (context, entry) = (self.master.context(), Arc::clone(&origin.entry));
         let Some(route) = self.router.find(&cmd) else {
             warn!("refused a request: no service handles this command");
@@ -154,10 +154,12 @@ impl Dispatcher {
         }
 
         let nonce = context.hasher.hash_one(nonce);
+        let sign = mark::take(&entry.id, &cmd, load.fields_mut());
         let request = Request { origin, body: Raw::new(cmd, load) };
         if request.name == PillarRequest::NAME {
             // Boxed, so that every other request's task stays small.
-            return Box::pin(pillar::serve(&self.router, route, request, sealer, nonce)).await;
+            return Box::pin(pillar::serve(&self.router, route, request, sealer, nonce, sign))
+                .await;
         }
         let sealer = Arc::new(sealer);
         let status =
@@ -169,7 +171,7 @@ impl Dispatcher {
             ReplayStatus::Answered(answer) => answer,
             ReplayStatus::Running(answer) => answer.wait().await.clone(),
             ReplayStatus::First => {
-                self.master.node().minions.record_request(&entry, request.peer());
+                self.master.node().minions.record_request(&entry, request.peer(), sign);
                 let result = self.router.run(route, request).await;
                 let answer =
                     reply::encode(context, &self.sealing, route.layout, result, &sealer).await;

@@ -3,6 +3,7 @@
 mod anonymous;
 mod built_in;
 mod dispatch;
+mod mark;
 mod pillar;
 mod reply;
 mod request;

@@ -13,7 +13,7 @@ use super::request::Origin;
 use super::result::Reply;
 use super::{Raw, Request, Route, Router, reply};
 use crate::config::is_set;
-use crate::master::minions::{MinionData, Resources};
+use crate::master::minions::{MinionData, Resources, Sign};
 
 pub(super) async fn serve(
     router: &Arc<Router>,
@@ -21,6 +21,7 @@ pub(super) async fn serve(
     mut request: Request<Raw>,
     sealer: ReplySealer,
     nonce: u64,
+    sign: Sign,
 ) -> Bytes {
     let Origin { master, entry, peer } = request.origin.clone();
     let (node, fields) = (Arc::clone(&master.core.node), request.body.fields_mut());
@@ -33,7 +34,7 @@ pub(super) async fn serve(
     // A replayed request is answered like a retry, but must not bring old grains back.
     let is_new = entry.state().replay.check_and_record(nonce);
     if is_new {
-        node.minions.record_request(&entry, peer);
+        node.minions.record_request(&entry, peer, sign);
     }
 
     let pillar = match router.run(route, request).await.map(Reply::into_value) {

@@ -30,7 +30,10 @@ impl SignIns {
         let entry = entry
             .inspect_err(|error| tracing::warn!(%peer, %error, "refused a subscriber"))
             .ok()?;
-        self.core.node.minions.mark_seen(&entry, |state| state.links += 1);
+        self.core.node.minions.mark_seen(&entry, |state| {
+            state.links += 1;
+            state.daemons.has_proved = false;
+        });
         let id = entry.id.clone();
         Some(SubscriberIdentity::new(id, Subscribed { sign_ins: Arc::clone(self), entry }))
     }
@@ -58,7 +61,7 @@ pub(in crate::master) struct ProofVerifier {
 
 impl ProofVerifier {
     pub(in crate::master) fn new(sign_ins: Arc<SignIns>) -> Self {
-        let is_member = sign_ins.core.backplane.keeps_service_data();
+        let is_member = sign_ins.core.node.context.config.nats_cluster.is_some();
         Self { sign_ins, run: if is_member { Run::CLUSTER } else { Run::random() } }
     }
 }
@@ -84,7 +87,7 @@ impl Verifier for ProofVerifier {
         pending.accept(|| {
             core.node.minions.mark_seen(&entry, |state| {
                 state.links += 1;
-                state.set_addressed(true);
+                (state.daemons.has_proved, state.daemons.is_in_doubt) = (true, false);
             });
             Subscribed { sign_ins, entry }
         });

@@ -46,6 +46,11 @@ impl Identity {
         self.0.subscribe()
     }
 
+    /// Known once [`prove`](Self::prove) has been called.
+    pub(super) fn gives_proofs(&self) -> bool {
+        *self.0.borrow() != Standing::Unprovable
+    }
+
     /// Sends a proof, if the link is anonymous and this grant has not been tried.
     pub(super) fn prove(&self, feed: &Feed, greeter: &Greeter, grant: &Grant) {
         if !matches!(*self.0.borrow(), Standing::Anonymous(tried) if tried < grant.number) {

@@ -6,6 +6,7 @@ pub(super) mod supervise;
 mod upkeep;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use salt_crypto::hello;
 use salt_crypto::proof::Run;
@@ -141,6 +142,7 @@ impl Subscription {
         });
         link.greet()?;
         link.prove();
+        session.channel().proves_id.store(link.identity.gives_proofs(), Ordering::Relaxed);
         Ok(link)
     }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use salt_proto::Map;
 use salt_proto::commands::FireEvents;
+use salt_proto::frame::notice::PROOF_MARK;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
@@ -106,7 +107,7 @@ async fn fire_start_events(core: &Core, session: &Session, is_proven: bool) {
     for tag in legacy.into_iter().chain([format!("salt/{role}/{id}/start")]) {
         let mut event = FireEvents::one(tag, format!("{title} {id} started"));
         event.fields.extend((!names.is_empty()).then(|| ("grains", shown.clone())));
-        event.fields.extend(is_proven.then_some((FireEvents::PROVEN, true)));
+        event.fields.extend(is_proven.then_some((PROOF_MARK, true)));
         if let Err(error) = session.call(event).await {
             warn!("{error}");
         }

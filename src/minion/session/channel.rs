@@ -1,6 +1,7 @@
 //! The connections to one master's request port, and the sign-in that all requests share.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use salt_crypto::sign_in::{self, Accepted, Attempt, Outcome};
 use salt_proto::{Envelope, Load, Map};
@@ -19,6 +20,8 @@ pub(in crate::minion) struct Channel {
     pub(super) profile: Arc<Profile>,
     pub(super) master: MasterAddress,
     pub(super) client: Requests,
+    /// Whether the minion proves its id to this master, as far as its last publish link showed.
+    pub(in crate::minion) proves_id: AtomicBool,
     sign_ins: watch::Sender<SignInState>,
     /// Held during a sign-in.
     signing_in: Mutex<()>,
@@ -71,6 +74,7 @@ impl Channel {
             profile: Arc::clone(profile),
             client: profile.request_client(&master),
             master,
+            proves_id: AtomicBool::default(),
             sign_ins: watch::Sender::default(),
             signing_in: Mutex::default(),
         }

@@ -1,5 +1,7 @@
 //! Proofs through brokers and device hosts, on the in-memory network and under a paused clock.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use salt_transport::memory::Network;
@@ -7,13 +9,15 @@ use salt_transport::{Backoff, Endpoint, LinkOptions, Subscriber, SubscriberEvent
 use tokio::time::{sleep, timeout};
 
 use super::Broker;
-use crate::Master;
 use crate::Transport::{self, Tcp, ZeroMq};
 use crate::config::Upstream;
 use crate::keys::PrivateKey;
 use crate::master::Presence;
 use crate::proxy::DeviceHost;
 use crate::proxy::rig::{answering, connected, master_config, minion, minion_config, ping};
+
+use crate::minion::Context;
+use crate::{Job, Master, Minion, Session, Target};
 
 const SETTLE: Duration = Duration::from_mins(2);
 
@@ -143,4 +147,64 @@ async fn a_minion_whose_key_has_expired_proves_itself_at_once_on_its_next_link()
     let _second = broker(network, "broker", ZeroMq, ("master", ZeroMq)).await;
     sleep(SETTLE).await;
     assert_eq!(master.presence(&lamp), Presence::Connected);
+}
+
+/// A daemon with the id `web1`, which counts its runs of the function `count`.
+async fn web1(network: &Network, key: &PrivateKey, below: (&str, Transport)) -> Counting {
+    let runs = Arc::new(AtomicUsize::new(0));
+    let counter = Arc::clone(&runs);
+    let count = async move |_: Context, (): ()| Ok(counter.fetch_add(1, Ordering::Relaxed));
+    let builder = Minion::builder(minion_config(network, "web1", below.0, below.1));
+    let minion = builder.key_pair(key.clone()).function("count", count).start().await.unwrap();
+    Counting { _minion: connected(minion).await, runs }
+}
+
+struct Counting {
+    _minion: Minion,
+    runs: Arc<AtomicUsize>,
+}
+
+/// Sends `web1` a job, and says whether an anonymous subscriber got it.
+async fn is_overheard(network: &Network, master: &Master) -> bool {
+    let mut link = eavesdropper(network, "master", ZeroMq).await;
+    assert_eq!(answering(master, Job::new(Target::glob("web1"), "count")).await, ["web1"]);
+    overheard(&mut link).await > 0
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_namesake_gets_every_job_while_it_runs_and_jobs_are_private_again_once_it_has_stopped() {
+    for overlaps in [false, true] {
+        let (network, key) = (&Network::new(), &PrivateKey::generate(2048).unwrap());
+        let master = Master::builder(master_config(network, "master", ZeroMq));
+        let master = &master.start().await.unwrap();
+        // Below a TCP broker, a minion is as anonymous as a stock one.
+        let _broker = broker(network, "broker", Tcp, ("master", ZeroMq)).await;
+        let namesake = web1(network, key, ("broker", Tcp)).await;
+        let ours = web1(network, key, ("master", ZeroMq)).await;
+        let pauses = [Duration::ZERO, SETTLE, Duration::from_hours(2)];
+        for (runs, pause) in (1..).zip(pauses).filter(|_| overlaps) {
+            sleep(pause).await;
+            assert!(is_overheard(network, master).await);
+            assert_eq!([&namesake, &ours].map(|it| it.runs.load(Ordering::Relaxed)), [runs; 2]);
+        }
+        drop(namesake);
+        sleep(if overlaps { Duration::from_hours(1) + SETTLE } else { SETTLE }).await;
+        // The second job shows that our minion's return is not taken for a namesake's.
+        for _ in 0..2 {
+            assert!(!is_overheard(network, master).await);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tool_that_fetches_the_pillar_of_a_proven_minion_shows_anonymous_subscribers_nothing() {
+    let (network, key) = (&Network::new(), PrivateKey::generate(2048).unwrap());
+    let master = Master::builder(master_config(network, "master", ZeroMq)).start().await.unwrap();
+    let _ours = web1(network, &key, ("master", ZeroMq)).await;
+    let mut link = eavesdropper(network, "master", ZeroMq).await;
+    let config = minion_config(network, "web1", "master", ZeroMq);
+    let _: crate::Map =
+        Session::connect_with_key(config, key).await.unwrap().pillar().await.unwrap();
+    assert_eq!(overheard(&mut link).await, 0);
+    assert!(!is_overheard(network, &master).await);
 }

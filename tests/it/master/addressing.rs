@@ -4,10 +4,11 @@
 //! the earlier one.
 
 use salt_transport::SubscriberEvent;
+use saltstack_sdk::config::MasterConfig;
 use saltstack_sdk::keys::{KeyRecord, KeyState};
 use saltstack_sdk::master::Presence;
-use saltstack_sdk::{Jid, Job, Master, Target, Transport};
-use testkit::{eventually, within};
+use saltstack_sdk::{Jid, Job, Map, Master, Target, Transport};
+use testkit::{MasterDir, eventually, within};
 
 use super::peer::{Jobs, Peer, builder, config, event, key, master};
 
@@ -95,9 +96,55 @@ async fn a_daemon_without_a_proof_gets_its_jobs_though_a_proven_link_of_its_id_r
     let web1 = Peer::join(&master, "web1").await;
     let (_dead, mut anonymous) =
         (web1.subscribe_proven(&master).await, web1.subscribe(&master).await);
-    web1.call(event("salt/minion/web1/start").with("_proven_link", true)).await.unwrap();
+    web1.call(event("salt/minion/web1/start").with("_proves_id", true)).await.unwrap();
     send(&master, Target::glob("web1")).await;
     web1.call(event("salt/minion/web1/start")).await.unwrap();
+    let jid = send(&master, Target::glob("web1")).await;
+    assert_eq!(next(&web1, &mut anonymous).await, jid);
+}
+
+#[tokio::test]
+async fn a_daemon_without_a_proof_gets_its_jobs_from_its_first_request_on() {
+    let master = master(Transport::ZeroMq).await;
+    let web1 = Peer::join(&master, "web1").await;
+    let (_dead, mut anonymous) =
+        (web1.subscribe_proven(&master).await, web1.subscribe(&master).await);
+    // Anyone can send a sign-in, so it changes nothing.
+    Peer::join(&master, "web1").await;
+    send(&master, Target::glob("web1")).await;
+    web1.pillar(Map::new()).await;
+    let jid = send(&master, Target::glob("web1")).await;
+    assert_eq!(next(&web1, &mut anonymous).await, jid);
+}
+
+#[tokio::test]
+async fn a_namesake_that_has_returned_a_job_gets_later_ones_beside_a_proof_and_after_a_restart() {
+    let dir = MasterDir::new(testkit::Transport::ZeroMq);
+    for is_first_run in [true, false] {
+        let master = builder(MasterConfig::load(dir.path()).unwrap()).start().await.unwrap();
+        let web1 = Peer::join(&master, "web1").await;
+        let mut anonymous = web1.subscribe(&master).await;
+        if is_first_run {
+            web1.answer(&Jid::from(1), true).await;
+        }
+        let _proven = web1.subscribe_proven(&master).await;
+        let jid = send(&master, Target::glob("web1")).await;
+        assert_eq!(next(&web1, &mut anonymous).await, jid);
+        eventually("the file", async || dir.cachedir().join("sdk-namesakes").exists()).await;
+        master.shutdown(std::time::Duration::ZERO).await;
+    }
+}
+
+/// The sample never changes: it is what a master of the first release with proofs stored.
+#[tokio::test]
+async fn the_sample_of_namesakes_in_format_1_opens() {
+    let dir = MasterDir::new(testkit::Transport::ZeroMq);
+    dir.write("pki/minions/web1", key(1).public_key().to_pem());
+    dir.write(dir.cachedir().join("sdk-namesakes"), include_bytes!("samples/namesakes-1"));
+    let master = builder(MasterConfig::load(dir.path()).unwrap()).start().await.unwrap();
+    let web1 = Peer::join(&master, "web1").await;
+    let (_proven, mut anonymous) =
+        (web1.subscribe_proven(&master).await, web1.subscribe(&master).await);
     let jid = send(&master, Target::glob("web1")).await;
     assert_eq!(next(&web1, &mut anonymous).await, jid);
 }

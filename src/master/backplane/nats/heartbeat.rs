@@ -15,7 +15,7 @@ use super::membership::OTHERS;
 use super::peers::Peers;
 use super::{Membership, events};
 use crate::master::MasterEvent;
-use crate::master::minions::MinionEntry;
+use crate::master::minions::{MinionEntry, Namesake, State};
 use crate::master::node::Node;
 use crate::{Events, Failure};
 
@@ -132,10 +132,9 @@ impl Heartbeats {
             let is_wanted = std::mem::take(&mut state.last_seen_is_unshared) || all;
             let at = state.last_seen.filter(|_| is_wanted)?.into();
             let (minion, linked) = (entry.id.clone(), state.links > 0);
-            let is_news = std::mem::take(&mut state.addressed_is_unshared);
-            let is_known_here = all && linked && state.is_addressed;
-            let addressed = (is_news || is_known_here).then_some(state.is_addressed);
-            Some(PresenceReport { minion, at, linked, addressed })
+            let (proven, namesake) = (linked && state.daemons.has_proved, state.daemons.namesake);
+            let namesake = (namesake != Namesake::default()).then_some(namesake);
+            Some(PresenceReport { minion, at, linked, proven, namesake })
         };
         let minions = &self.node.minions;
         let changed = minions.take_changed(&minions.unshared_presence);
@@ -152,26 +151,76 @@ impl Heartbeats {
         if from == self.own.id || !is_new {
             return Ok(());
         }
-        let minions = &self.node.minions;
+        let (minions, is_earlier_release) = (&self.node.minions, heartbeat.holders.is_none());
         for (key, holders) in heartbeat.holders.into_iter().flat_map(|holders| holders.by_key) {
             for entry in holders.iter().filter_map(|id| minions.accepted(id.as_str())) {
                 entry.state().signing_in_since = Some(Instant::now());
             }
             self.node.vault.add_holders(key.parse::<KeyId>()?, holders);
         }
-        for PresenceReport { minion, at, linked, addressed } in heartbeat.presence {
-            let Some(entry) = minions.accepted(minion.as_str()) else { continue };
-            minions.change_presence(&entry, true, |state| {
-                state.last_seen = state.last_seen.max(Some(at.time()));
-                state.signing_in_since = None;
-                state.is_addressed = addressed.unwrap_or(state.is_addressed);
-                state.linked_elsewhere.retain(|peer| *peer != from);
-                state.linked_elsewhere.extend(linked.then_some(from));
-            });
+        for report in &heartbeat.presence {
+            let Some(entry) = minions.accepted(report.minion.as_str()) else { continue };
+            let apply = |state: &mut State| apply_report(state, report, from, is_earlier_release);
+            minions.change_presence(&entry, true, apply);
         }
         if heartbeat.leaving {
             self.peers.remove(from);
         }
         heartbeat.events.into_iter().try_for_each(|event| events::import(&self.node, event))
+    }
+}
+
+fn apply_report(state: &mut State, report: &PresenceReport, from: u64, is_earlier_release: bool) {
+    state.last_seen = state.last_seen.max(Some(report.at.time()));
+    state.signing_in_since = None;
+    state.linked_elsewhere.retain(|peer| *peer != from);
+    if report.linked {
+        state.linked_elsewhere.push(from);
+        state.daemons.has_proved = report.proven;
+    }
+    state.daemons.namesake.merge(report.namesake.unwrap_or_default());
+    // Such a member cannot tell which daemon it has heard from.
+    if is_earlier_release {
+        state.daemons.namesake.hear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::jetstream::records::Timestamp;
+    use super::*;
+
+    fn report(proven: bool, namesake: Option<Namesake>) -> PresenceReport {
+        let (minion, at) = ("web1".parse().unwrap(), Timestamp::now());
+        PresenceReport { minion, at, linked: proven, proven, namesake }
+    }
+
+    #[test]
+    fn a_request_to_a_member_of_an_earlier_release_may_be_a_namesakes() {
+        for is_earlier_release in [false, true] {
+            let mut state = State::default();
+            apply_report(&mut state, &report(true, None), 1, false);
+            apply_report(&mut state, &report(false, None), 2, is_earlier_release);
+            assert_eq!(state.daemons.is_alone(), !is_earlier_release);
+        }
+    }
+
+    #[test]
+    fn reports_of_a_namesake_give_the_same_result_in_any_order() {
+        let mut heard = Namesake::default();
+        heard.hear();
+        let mut stopped = heard;
+        stopped.rule_out(heard);
+        let mut back = heard;
+        back.hear();
+        for (one, other, is_alone) in [(heard, stopped, true), (stopped, back, false)] {
+            for order in [[one, other], [other, one]] {
+                let mut state = State::default();
+                for namesake in order {
+                    apply_report(&mut state, &report(true, Some(namesake)), 1, false);
+                }
+                assert_eq!(state.daemons.is_alone(), is_alone);
+            }
+        }
     }
 }

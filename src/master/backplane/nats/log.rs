@@ -69,7 +69,7 @@ impl Log {
         let kind = (published.kind != JobKind::Whole).then(|| Packed::new(&published.kind));
         let asked_for = asked_for.transpose().map_err(PublishError::unsendable)?;
         let kind = kind.transpose().map_err(PublishError::unsendable)?;
-        let is_anonymous = |id: &&_| self.node.minions.has_turned_anonymous(id, JOB_LIFE);
+        let is_anonymous = |id: &&_| self.node.minions.may_have_namesake(id);
         let anonymous = published.selection.expected().filter(is_anonymous).cloned().collect();
         let job = Job {
             serial: 0,
@@ -208,7 +208,7 @@ impl Log {
             self.last_ticket.store(job.ticket, Ordering::SeqCst);
         }
         for entry in job.anonymous.iter().filter_map(|id| self.node.minions.accepted(id.as_str())) {
-            entry.state().is_addressed = false;
+            entry.state().daemons.is_in_doubt = true;
         }
         let (serial, published) = (job.serial, storing::published(job)?);
         // This member stored its own job before it submitted it.

@@ -16,6 +16,7 @@ use zeroize::{Zeroize, Zeroizing};
 
 use super::error::Error;
 use crate::keys::{KeyRecord, KeyState};
+use crate::master::minions::Namesake;
 pub(crate) use crate::runtime::timestamp::Timestamp;
 
 /// Written once, by the founder.
@@ -193,8 +194,8 @@ pub(crate) struct Job {
     /// Packed, so that a later release can add kinds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) kind: Option<Packed>,
-    /// The job's minions that have just started without a proof, which the sender's heartbeat may
-    /// say only after this job. Earlier releases leave it out.
+    /// The job's minions that may have a namesake, which the other members may not know yet.
+    /// Earlier releases leave it out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) anonymous: Vec<MinionId>,
 }
@@ -269,10 +270,11 @@ pub(crate) struct PresenceReport {
     pub(crate) minion: MinionId,
     pub(crate) at: Timestamp,
     pub(crate) linked: bool,
-    /// Whether the minion proves its id on its publish links, if the sender has learned that itself.
-    /// Earlier releases leave it out.
+    /// Whether the link gave a proof, and not a hello. Earlier releases leave this and `namesake` out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) proven: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) addressed: Option<bool>,
+    pub(crate) namesake: Option<Namesake>,
 }
 
 /// The latest value of one minion in one bank.
