@@ -17,10 +17,11 @@ const STRIDE: usize = 4;
 pub(crate) const MAX_LANES: usize = 4;
 
 type Block = [u8; BLOCK];
+type Cipher = cbc::Encryptor<Aes192Enc>;
 
 /// A crypticle with its IV, its padded plaintext and capacity for its MAC.
 pub(crate) struct Plaintext {
-    pub(crate) cipher: cbc::Encryptor<Aes192Enc>,
+    pub(crate) cipher: Cipher,
     pub(crate) mac: Hmac<Sha256>,
     pub(crate) buffer: Vec<u8>,
     /// Where the IV starts. The bytes before it are left alone.
@@ -29,32 +30,35 @@ pub(crate) struct Plaintext {
 
 impl Plaintext {
     pub(crate) fn encrypt(mut self) -> Vec<u8> {
-        self.lane().finish();
+        let (cipher, lane) = self.lane();
+        lane.finish(cipher);
         self.append_mac()
     }
 
     /// Gives what [`encrypt`](Self::encrypt) would for each, in the same order.
     pub(crate) fn encrypt_all(mut all: Vec<Self>) -> Vec<Vec<u8>> {
         for group in all.chunks_mut(MAX_LANES) {
-            let mut lanes: Vec<_> = group.iter_mut().map(Self::lane).collect();
-            lanes.sort_by_key(|lane| std::cmp::Reverse(lane.ahead.len()));
-            while let Some(shortest) = lanes.last() {
-                let strides = if lanes.len() > 1 { shortest.ahead.len() / STRIDE } else { 0 };
-                (0..strides).for_each(|_| advance_all(&mut lanes));
-                if let Some(shortest) = lanes.pop() {
-                    shortest.finish();
+            let mut group: Vec<_> = group.iter_mut().map(Self::lane).collect();
+            group.sort_by_key(|(_, lane)| std::cmp::Reverse(lane.ahead.len()));
+            let (mut ciphers, mut lanes): (Vec<_>, Vec<_>) = group.into_iter().unzip();
+            while !lanes.is_empty() {
+                if lanes.len() > 1 {
+                    Together { closed: &mut ciphers, open: Vec::new(), lanes: &mut lanes }.run();
+                }
+                if let Some((shortest, cipher)) = lanes.pop().zip(ciphers.pop()) {
+                    shortest.finish(cipher);
                 }
             }
         }
         all.into_iter().map(Self::append_mac).collect()
     }
 
-    fn lane(&mut self) -> Lane<'_> {
+    fn lane(&mut self) -> (&mut Cipher, Lane<'_>) {
         let (blocks, _) = self.buffer.split_at_mut(self.start).1.as_chunks_mut();
         let (first, ahead) = blocks.split_at_mut(blocks.len().min(STRIDE));
         // The first block is the IV. With a whole stride behind, the MAC never has to buffer.
         first.iter_mut().skip(1).for_each(|block| self.cipher.encrypt_block(block.into()));
-        Lane { cipher: &mut self.cipher, mac: &mut self.mac, behind: first, ahead }
+        (&mut self.cipher, Lane { mac: &mut self.mac, behind: first, ahead })
     }
 
     fn append_mac(mut self) -> Vec<u8> {
@@ -65,52 +69,23 @@ impl Plaintext {
 
 /// One message on its way through the cipher and the MAC.
 struct Lane<'a> {
-    cipher: &'a mut cbc::Encryptor<Aes192Enc>,
     mac: &'a mut Hmac<Sha256>,
     /// Encrypted, and yet to be given to the MAC.
     behind: &'a [Block],
     ahead: &'a mut [Block],
 }
 
-/// Takes every lane one stride further. The order keeps independent work close together, within
-/// what the processor looks ahead.
-fn advance_all(lanes: &mut [Lane<'_>]) {
-    for step in 0..STRIDE {
-        for lane in &mut *lanes {
-            if let Some(block) = lane.ahead.get_mut(step) {
-                lane.cipher.encrypt_block(block.into());
-            }
-        }
-        if let Some(lane) = lanes.get_mut(step) {
-            lane.mac.update(lane.behind.as_flattened());
-        }
-    }
-    for lane in lanes {
-        lane.behind = lane.ahead.split_off_mut(..STRIDE).unwrap_or_default();
-    }
-}
-
-// Each step of a stride has the MAC of one lane.
-const _: () = assert!(MAX_LANES <= STRIDE);
-
 impl Lane<'_> {
-    fn finish(self) {
-        let Self { cipher, mac, behind, ahead } = self;
-        cipher.encrypt_with_backend(Alone { mac, behind, ahead });
+    fn finish(self, cipher: &mut Cipher) {
+        cipher.encrypt_with_backend(self);
     }
 }
 
-struct Alone<'a> {
-    mac: &'a mut Hmac<Sha256>,
-    behind: &'a [Block],
-    ahead: &'a mut [Block],
-}
-
-impl BlockSizeUser for Alone<'_> {
+impl BlockSizeUser for Lane<'_> {
     type BlockSize = U16;
 }
 
-impl BlockModeEncClosure for Alone<'_> {
+impl BlockModeEncClosure for Lane<'_> {
     // Only inside the cipher's own function may it use the processor's AES instructions.
     #[inline(always)]
     fn call<B: BlockModeEncBackend<BlockSize = U16>>(self, cipher: &mut B) {
@@ -123,5 +98,58 @@ impl BlockModeEncClosure for Alone<'_> {
             behind = stride;
         }
         mac.update(behind.as_flattened());
+    }
+}
+
+/// Takes several lanes as far as the last one has whole strides.
+///
+/// A cipher lends its backend only to a closure, and sets it up again each time, which takes longer
+/// than a block. So the closures are nested, and the innermost has the backends of all lanes.
+struct Together<'a, 'b> {
+    closed: &'a mut [&'b mut Cipher],
+    open: Vec<&'a mut dyn FnMut(&mut Block)>,
+    lanes: &'a mut [Lane<'b>],
+}
+
+impl Together<'_, '_> {
+    fn run(mut self) {
+        if let Some(next) = self.closed.split_off_first_mut() {
+            return next.encrypt_with_backend(self);
+        }
+        let strides = self.lanes.last().map_or(0, |lane| lane.ahead.len() / STRIDE);
+        (0..strides).for_each(|_| self.advance());
+    }
+
+    /// Takes every lane one stride further. The order keeps independent work close together, within
+    /// what the processor looks ahead.
+    fn advance(&mut self) {
+        for step in 0..STRIDE {
+            for (lane, encrypt) in self.lanes.iter_mut().zip(&mut self.open) {
+                if let Some(block) = lane.ahead.get_mut(step) {
+                    encrypt(block);
+                }
+            }
+            if let Some(lane) = self.lanes.get_mut(step) {
+                lane.mac.update(lane.behind.as_flattened());
+            }
+        }
+        for lane in &mut *self.lanes {
+            lane.behind = lane.ahead.split_off_mut(..STRIDE).unwrap_or_default();
+        }
+    }
+}
+
+// Each step of a stride has the MAC of one lane.
+const _: () = assert!(MAX_LANES <= STRIDE);
+
+impl BlockSizeUser for Together<'_, '_> {
+    type BlockSize = U16;
+}
+
+impl BlockModeEncClosure for Together<'_, '_> {
+    fn call<B: BlockModeEncBackend<BlockSize = U16>>(self, cipher: &mut B) {
+        let mut encrypt = |block: &mut Block| cipher.encrypt_block_inplace(block.into());
+        let open = self.open.into_iter().map(|it| it as _).chain([&mut encrypt as _]).collect();
+        Together { closed: self.closed, open, lanes: self.lanes }.run();
     }
 }

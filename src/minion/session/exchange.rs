@@ -2,15 +2,13 @@
 
 use std::error::Error;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use salt_crypto::request::{self, Pending, ReplyError};
 use salt_crypto::sign_in::Accepted;
 use salt_crypto::{CrypticleError, SealError, pillar};
-use salt_proto::commands::{JobReturn, PillarRequest, unpack_load};
-use salt_proto::frame::notice::PROOF_MARK;
+use salt_proto::commands::{PillarRequest, unpack_load};
 use salt_proto::{Command, Value};
 
 use super::channel::{Channel, Grant};
@@ -121,7 +119,7 @@ impl Exchange {
         let sealed = match &self.sealed {
             Some(sealed) if has_same_keys(&sealed.accepted, &grant.accepted) => sealed.clone(),
             _ => {
-                let sealed = seal(channel, &self.cmd, load.clone(), grant.accepted.clone()).await?;
+                let sealed = seal(channel, load.clone(), grant.accepted.clone()).await?;
                 self.sealed.insert(sealed).clone()
             }
         };
@@ -164,19 +162,10 @@ impl Exchange {
     }
 }
 
-async fn seal(
-    channel: &Channel,
-    cmd: &str,
-    load: Bytes,
-    accepted: Accepted,
-) -> Result<Sealed, AttemptError> {
+async fn seal(channel: &Channel, load: Bytes, accepted: Accepted) -> Result<Sealed, AttemptError> {
     let (profile, size) = (&channel.profile, load.len());
-    let is_marked = matches!(cmd, JobReturn::NAME | PillarRequest::NAME)
-        && channel.proves_id.load(Ordering::Relaxed);
     let seal = move || -> Result<Sealed, SealError> {
-        let mut load = unpack_load(&load)?;
-        load.fields_mut().extend(is_marked.then_some((PROOF_MARK, true)));
-        let (envelope, pending) = request::seal(&accepted, load, SystemTime::now())?;
+        let (envelope, pending) = request::seal(&accepted, unpack_load(&load)?, SystemTime::now())?;
         Ok(Sealed { envelope, pending: Arc::new(pending), accepted })
     };
     let sealed = match profile.config.minion_sign_messages {
