@@ -162,11 +162,14 @@ impl Intake {
     /// others. A return that is not `is_live` is too old to be announced, and is only stored.
     pub(super) async fn apply(&self, pending: &Pending, is_live: bool) -> Result<(), Failure> {
         let (hooks, returned) = (self.context.hooks()?, &pending.returned);
-        // Either the proven link is alive, or a namesake has made itself known with this return.
-        if let Some(sender) = pending.sender.as_ref().filter(|_| is_live && !returned.unprompted) {
+        let is_roll_call = is_roll_call(&returned.result.jid);
+        // Either the proven link is alive, or a namesake has made itself known with this return. The
+        // other members of a cluster learn which only later, unless it answers a roll call.
+        let settles_doubt = is_roll_call || !(returned.unprompted || pending.is_relayed);
+        if let Some(sender) = pending.sender.as_ref().filter(|_| is_live && settles_doubt) {
             sender.state().daemons.is_in_doubt = false;
         }
-        if is_roll_call(&returned.result.jid) {
+        if is_roll_call {
             if is_live && pending.sender.is_some() {
                 self.roll_call.answered(&returned.minion, &returned.result.jid);
             }

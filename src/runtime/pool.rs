@@ -228,6 +228,14 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn a_burst_of_returns_leaves_threads_for_other_files_and_for_computing() {
+        let pool = Pool::for_cores(4);
+        let _held: Vec<_> = (0..500).map(|_| hold(&pool, Class::Returns)).collect();
+        assert_eq!(pool.0.lock().running.len(), 2);
+        assert_eq!((pool.io(|| 1).await, pool.compute(|| 2).await), (1, 2));
+    }
+
+    #[tokio::test]
     async fn jobs_and_large_returns_do_not_wait_behind_a_queue_of_templates() {
         let pool = Pool::for_cores(2);
         let mut held: VecDeque<_> = (0..100).map(|_| hold(&pool, Class::Compute)).collect();

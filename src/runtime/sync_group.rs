@@ -152,10 +152,11 @@ mod tests {
         let busy = group.flushing.lock().await;
         // A folder cannot be opened for writing, which stands in for a failing disk.
         let mut first = Box::pin(group.sync([folder]));
-        let mut others = Box::pin(join_all([(); 3].map(|()| group.sync([file.clone()]))));
-        assert!((&mut first).now_or_never().is_none() && (&mut others).now_or_never().is_none());
+        let mut others = [(); 3 * WOKEN_AT_ONCE].map(|()| Box::pin(group.sync([file.clone()])));
+        assert!((&mut first).now_or_never().is_none());
+        assert!(others.iter_mut().all(|other| other.now_or_never().is_none()));
         drop((first, busy));
-        assert!(others.await.iter().all(Result::is_err));
+        assert!(join_all(others).await.iter().all(Result::is_err));
 
         group.sync([file, root.path().join("removed/since")]).await.unwrap();
     }

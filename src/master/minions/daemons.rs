@@ -21,14 +21,21 @@ pub(crate) enum Sign {
 
 #[derive(Default)]
 pub(crate) struct Daemons {
-    /// Whether the last link that was identified as this minion's gave a proof, and not a hello.
+    /// Whether the minion identifies its links with proofs, and not with hellos alone.
     pub(crate) has_proved: bool,
+    /// Counts the proofs that were accepted here, and so tells whether the minion has reconnected.
+    pub(crate) proofs: u32,
     /// Whether a namesake may be starting, while the link with the proof is a dead one.
     pub(crate) is_in_doubt: bool,
     pub(crate) namesake: Namesake,
 }
 
 impl Daemons {
+    pub(crate) fn take_proof(&mut self) {
+        (self.has_proved, self.is_in_doubt) = (true, false);
+        self.proofs = self.proofs.wrapping_add(1);
+    }
+
     /// Whether the daemon that proves the id is the only one that is known to run under it.
     pub(crate) fn is_alone(&self) -> bool {
         self.has_proved && !self.namesake.may_be_running()

@@ -159,14 +159,20 @@ impl Registry {
     pub(crate) fn record_request(&self, entry: &MinionEntry, peer: SocketAddr, sign: Sign) {
         self.mark_seen(entry, |state| {
             state.address = Some(peer.ip().to_canonical());
-            if sign == Sign::Certain {
-                state.daemons.namesake.hear();
-            } else if sign == Sign::Possible && state.has_proven_link() && state.daemons.is_alone()
-            {
-                state.daemons.is_in_doubt = true;
-                self.doubted.send_if_modified(|ids| ids.insert(entry.id.clone()));
+            match sign {
+                Sign::Certain => state.daemons.namesake.hear(),
+                Sign::Possible => self.doubt(&entry.id, state),
+                Sign::None => {}
             }
         });
+    }
+
+    /// Sends a proven minion's jobs to anonymous subscribers too, until it answers a roll call.
+    pub(crate) fn doubt(&self, id: &MinionId, state: &mut State) {
+        if state.has_proven_link() && state.daemons.is_alone() {
+            state.daemons.is_in_doubt = true;
+            self.doubted.send_if_modified(|ids| ids.insert(id.clone()));
+        }
     }
 
     /// Takes a namesake for stopped, unless it has been heard from since `earlier` was read. Says

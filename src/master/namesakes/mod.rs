@@ -55,22 +55,20 @@ async fn call_namesakes(core: Arc<Core>) {
     let minions = &core.node.minions;
     let (mut contested, mut answered) = (minions.contested.subscribe(), HashMap::new());
     while let Ok(ids) = contested.wait_for(|ids| !ids.is_empty()).await.map(|ids| ids.clone()) {
-        sleep(RECONNECT_TIME).await;
         answered.retain(|_, at: &mut Instant| at.elapsed() < CALL_AGAIN_AFTER);
         let due = ids.iter().filter(|id| !answered.contains_key(*id));
-        let called: Vec<_> = due
-            .filter_map(|id| core.accepted(id.as_str()).filter(|entry| is_contested_here(entry)))
-            .map(|entry| (Arc::clone(&entry), entry.state().daemons.namesake))
-            .collect();
-        let ids = called.iter().map(|(entry, _)| entry.id.clone()).collect();
-        if called.is_empty() || !call(&core, ids).await {
+        let mut due: Vec<_> = due.filter_map(|id| Contest::of(&core, id)).collect();
+        sleep(RECONNECT_TIME).await;
+        due.retain(Contest::is_undisturbed);
+        let earlier: Vec<_> = due.iter().map(|it| it.entry.state().daemons.namesake).collect();
+        if due.is_empty() || !call(&core, due.iter().map(|it| it.entry.id.clone()).collect()).await
+        {
             continue;
         }
         sleep(ANSWER_TIME).await;
-        for (entry, earlier) in called {
-            // Without that link, an outage may have kept the namesake from answering too.
-            if is_contested_here(&entry) && !minions.rule_out(&entry, earlier) {
-                let minion = &entry.id;
+        for (contest, earlier) in due.iter().zip(earlier) {
+            if contest.is_undisturbed() && !minions.rule_out(&contest.entry, earlier) {
+                let minion = &contest.entry.id;
                 warn!(%minion, "two daemons run under this id, so its jobs are not kept private");
                 answered.insert(minion.clone(), Instant::now());
             }
@@ -78,10 +76,28 @@ async fn call_namesakes(core: Arc<Core>) {
     }
 }
 
-/// In a cluster, the member that holds the proven link does the calling.
-fn is_contested_here(entry: &MinionEntry) -> bool {
-    let state = entry.state();
-    state.links > 0 && state.has_proven_link() && !state.daemons.is_alone()
+/// A contested id whose proven link ends at this master. In a cluster, that member does the calling.
+struct Contest {
+    entry: Arc<MinionEntry>,
+    proofs: u32,
+}
+
+impl Contest {
+    fn of(core: &Core, id: &MinionId) -> Option<Self> {
+        let entry = core.accepted(id.as_str())?;
+        let proofs = entry.state().daemons.proofs;
+        Some(Self { entry, proofs }).filter(Self::is_undisturbed)
+    }
+
+    /// Whether it is still contested, and on the same link. An outage that ended that link may also
+    /// have kept the namesake from answering.
+    fn is_undisturbed(&self) -> bool {
+        let state = self.entry.state();
+        state.links > 0
+            && state.has_proven_link()
+            && state.daemons.proofs == self.proofs
+            && !state.daemons.is_alone()
+    }
 }
 
 /// Whether the roll call went out.

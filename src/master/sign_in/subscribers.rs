@@ -31,8 +31,8 @@ impl SignIns {
             .inspect_err(|error| tracing::warn!(%peer, %error, "refused a subscriber"))
             .ok()?;
         self.core.node.minions.mark_seen(&entry, |state| {
+            state.daemons.has_proved &= state.links > 0;
             state.links += 1;
-            state.daemons.has_proved = false;
         });
         let id = entry.id.clone();
         Some(SubscriberIdentity::new(id, Subscribed { sign_ins: Arc::clone(self), entry }))
@@ -87,7 +87,7 @@ impl Verifier for ProofVerifier {
         pending.accept(|| {
             core.node.minions.mark_seen(&entry, |state| {
                 state.links += 1;
-                (state.daemons.has_proved, state.daemons.is_in_doubt) = (true, false);
+                state.daemons.take_proof();
             });
             Subscribed { sign_ins, entry }
         });

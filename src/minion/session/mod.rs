@@ -6,11 +6,13 @@ pub(crate) mod size_limit;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
 use salt_crypto::PrivateKey;
-use salt_proto::commands::{FireEvents, PillarRequest};
+use salt_proto::commands::{FireEvents, JobReturn, PillarRequest};
+use salt_proto::frame::notice::PROOF_MARK;
 use salt_proto::msgpack::Style;
 use salt_proto::{Command, CommandError, Layout, Map, MinionId, PackedMap, Value};
 use serde::Serialize;
@@ -210,6 +212,12 @@ impl Session {
         if cmd == PillarRequest::NAME {
             // Asks for the sealed form of the reply.
             load.fields_mut().insert("ver", "2");
+        }
+        // Marked here, so that a return in the outbox still is after a restart, before any link.
+        if matches!(cmd, JobReturn::NAME | PillarRequest::NAME)
+            && self.channel.proves_id.load(Ordering::Relaxed)
+        {
+            load.fields_mut().insert(PROOF_MARK, true);
         }
         let load = load.pack(Style::Raw);
         let load = load.map_err(|error| self.error(cmd, CallErrorKind::Unsendable, error))?;

@@ -12,7 +12,7 @@ use super::Broker;
 use crate::Transport::{self, Tcp, ZeroMq};
 use crate::config::Upstream;
 use crate::keys::PrivateKey;
-use crate::master::Presence;
+use crate::master::{MasterEvent, Presence};
 use crate::proxy::DeviceHost;
 use crate::proxy::rig::{answering, connected, master_config, minion, minion_config, ping};
 
@@ -206,5 +206,37 @@ async fn a_tool_that_fetches_the_pillar_of_a_proven_minion_shows_anonymous_subsc
     let _: crate::Map =
         Session::connect_with_key(config, key).await.unwrap().pillar().await.unwrap();
     assert_eq!(overheard(&mut link).await, 0);
+    assert!(!is_overheard(network, &master).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_return_that_outlasts_its_minion_in_the_outbox_is_not_taken_for_a_namesakes() {
+    let (network, key) = (&Network::new(), PrivateKey::generate(2048).unwrap());
+    let master = Master::builder(master_config(network, "master", ZeroMq)).start().await.unwrap();
+    let (cache, mut events) = (tempfile::tempdir().unwrap(), master.events());
+    let start = async || {
+        let mut config = minion_config(network, "web1", "master", ZeroMq);
+        config.cachedir = Some(cache.path().into());
+        // The outbox does not wait for this.
+        config.options.set("random_startup_delay", 30);
+        let slow = async |_: Context, (): ()| {
+            sleep(Duration::from_secs(2)).await;
+            Ok(true)
+        };
+        let builder = Minion::builder(config).key_pair(key.clone()).function("count", slow);
+        connected(builder.start().await.unwrap()).await
+    };
+    let first = start().await;
+    master.publish(Job::new(Target::glob("web1"), "count")).await.unwrap();
+    sleep(Duration::from_secs(1)).await;
+    network.partition("web1", "master");
+    first.shutdown(Duration::from_secs(5)).await;
+    sleep(SETTLE).await;
+    network.heal("web1", "master");
+
+    let _second = start().await;
+    let returned =
+        async { while !matches!(events.next().await, Some(MasterEvent::Returned(_))) {} };
+    timeout(SETTLE, returned).await.unwrap();
     assert!(!is_overheard(network, &master).await);
 }

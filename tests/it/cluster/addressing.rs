@@ -1,7 +1,7 @@
 //! Proofs in a cluster, where a minion's link may end at another member.
 
 use super::*;
-use crate::master::peer::{Peer, event};
+use crate::master::peer::Peer;
 
 #[tokio::test]
 #[ignore = "needs nats-server"]
@@ -30,11 +30,9 @@ async fn a_proof_on_one_member_keeps_jobs_from_anonymous_subscribers_of_another(
     let jid = send().await;
     assert_eq!(at_b.open(&anonymous.next().await).unwrap().jid, jid);
 
-    web1.call(event("salt/minion/web1/start")).await.unwrap();
-    next(&mut at_b_events, |it| matches!(it, MasterEvent::MinionStarted(_)).then_some(())).await;
     web1.answer(&jid, 1).await;
     next(&mut at_b_events, |it| matches!(it, MasterEvent::Returned(_)).then_some(())).await;
     let jid = b.publish(echo("web1", 1)).await.unwrap().jid().clone();
-    // The roll call for the pillar request may come first, now that the namesake is known.
+    // Roll calls may come first, now that the namesake is known.
     while at_b.open(&anonymous.next().await).unwrap().jid != jid {}
 }

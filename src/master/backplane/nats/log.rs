@@ -18,6 +18,7 @@ use super::membership::{JOBS, OTHERS, is_compromised};
 use super::peers::Peers;
 use super::storing::{self, ANNOUNCE_FOR, Storing};
 use crate::Failure;
+use crate::jobs::is_roll_call;
 use crate::master::intake::Pending;
 use crate::master::node::Node;
 use crate::master::{JobKind, PublishError, Published, Returned, Selection};
@@ -198,7 +199,7 @@ impl Log {
 
     async fn take_job(
         &self,
-        job: Job,
+        mut job: Job,
         (member, sent): (u64, Timestamp),
         storing: &Storing,
         span: Range<u64>,
@@ -207,10 +208,16 @@ impl Log {
         if is_own {
             self.last_ticket.store(job.ticket, Ordering::SeqCst);
         }
-        for entry in job.anonymous.iter().filter_map(|id| self.node.minions.accepted(id.as_str())) {
-            entry.state().daemons.is_in_doubt = true;
-        }
+        let anonymous = std::mem::take(&mut job.anonymous);
         let (serial, published) = (job.serial, storing::published(job)?);
+        let minions = &self.node.minions;
+        for entry in anonymous.iter().filter_map(|id| minions.accepted(id.as_str())) {
+            match is_roll_call(&published.job.jid) {
+                // Its answer settles the doubt, so no other need be sent.
+                true => entry.state().daemons.is_in_doubt = true,
+                false => minions.doubt(&entry.id, &mut entry.state()),
+            }
+        }
         // This member stored its own job before it submitted it.
         if !is_own {
             storing.take_job(&published, span).await;
