@@ -152,7 +152,7 @@ mod tests {
         let busy = group.flushing.lock().await;
         // A folder cannot be opened for writing, which stands in for a failing disk.
         let mut first = Box::pin(group.sync([folder]));
-        let mut others = [(); 3 * WOKEN_AT_ONCE].map(|()| Box::pin(group.sync([file.clone()])));
+        let mut others = [(); 3 * WOKEN_AT_ONCE].map(|()| Box::pin(group.sync([])));
         assert!((&mut first).now_or_never().is_none());
         assert!(others.iter_mut().all(|other| other.now_or_never().is_none()));
         drop((first, busy));
