@@ -10,7 +10,9 @@ mod replay;
 mod resources;
 
 pub(super) use allowance::MAX_IN_FLIGHT;
-pub(super) use daemons::{Namesake, Sign};
+#[cfg(feature = "nats")]
+pub(super) use daemons::Namesake;
+pub(super) use daemons::Sign;
 pub use data::MinionData;
 #[cfg(feature = "nats")]
 pub(super) use entry::State;

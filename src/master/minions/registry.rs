@@ -11,7 +11,7 @@ use salt_proto::{Map, MinionId, Value, msgpack};
 use tokio::sync::watch;
 use tracing::warn;
 
-use super::daemons::{Namesake, Sign};
+use super::daemons::Sign;
 use super::data::{MAX_GRAINS_BYTES, MinionData};
 use super::entry::{MinionEntry, State};
 use crate::keys::Keys;
@@ -41,7 +41,7 @@ pub(crate) struct Changed(Mutex<Option<Vec<MinionId>>>);
 
 impl Changed {
     /// Sets a minion's flag, and lists the minion unless the flag was set already.
-    fn note(&self, minion: &MinionId, flag: &mut bool) {
+    pub(super) fn note(&self, minion: &MinionId, flag: &mut bool) {
         if !std::mem::replace(flag, true)
             && let Some(listed) = &mut *self.0.lock()
         {
@@ -81,7 +81,7 @@ impl Registry {
         entries.get(&id).cloned()
     }
 
-    fn get(&self, id: &str) -> Option<Arc<MinionEntry>> {
+    pub(super) fn get(&self, id: &str) -> Option<Arc<MinionEntry>> {
         self.entries.read().get(id).cloned()
     }
 
@@ -97,26 +97,6 @@ impl Registry {
             || self.all(),
             |ids| ids.iter().filter_map(|id| self.get(id.as_str())).collect(),
         )
-    }
-
-    /// Whether every link on which a daemon may be listening for this id is known by its proof. A
-    /// roll call disregards a doubt, since its answer is what settles one.
-    pub(crate) fn is_proven(&self, id: &MinionId, is_roll_call: bool) -> bool {
-        self.entries.read().get(id).is_some_and(|entry| {
-            let state = entry.state();
-            state.has_proven_link()
-                && state.daemons.is_alone()
-                && (is_roll_call || !state.daemons.is_in_doubt)
-        })
-    }
-
-    /// Whether the minion has a proven link, and its jobs must go to anonymous subscribers too.
-    #[cfg(feature = "nats")]
-    pub(crate) fn may_have_namesake(&self, id: &MinionId) -> bool {
-        self.entries.read().get(id).is_some_and(|entry| {
-            let state = entry.state();
-            state.has_proven_link() && (state.daemons.is_in_doubt || !state.daemons.is_alone())
-        })
     }
 
     pub(crate) fn remove(&self, id: &str) {
@@ -167,32 +147,6 @@ impl Registry {
         });
     }
 
-    /// Sends a proven minion's jobs to anonymous subscribers too, until it answers a roll call.
-    pub(crate) fn doubt(&self, id: &MinionId, state: &mut State) {
-        if state.has_proven_link() && state.daemons.is_alone() {
-            state.daemons.is_in_doubt = true;
-            self.doubted.send_if_modified(|ids| ids.insert(id.clone()));
-        }
-    }
-
-    /// Takes a namesake for stopped, unless it has been heard from since `earlier` was read. Says
-    /// whether it did.
-    pub(crate) fn rule_out(&self, entry: &MinionEntry, earlier: Namesake) -> bool {
-        self.change_presence(entry, false, |state| {
-            state.daemons.namesake.rule_out(earlier);
-            self.unshared_presence.note(&entry.id, &mut state.last_seen_is_unshared);
-        });
-        !entry.state().daemons.namesake.may_be_running()
-    }
-
-    /// Restores the ids that were contested when the master last ran.
-    pub(crate) fn recall_namesakes(&self, ids: BTreeSet<MinionId>) {
-        for entry in ids.iter().filter_map(|id| self.accepted(id.as_str())) {
-            entry.state().daemons.namesake.hear();
-            self.contested.send_modify(|ids| _ = ids.insert(entry.id.clone()));
-        }
-    }
-
     /// Updates when the minion was last seen, and applies `change` under the same lock.
     pub(crate) fn mark_seen(
         &self,
@@ -217,16 +171,7 @@ impl Registry {
         let (before, had_namesake) = (state.presence(), state.daemons.namesake.may_be_running());
         change(&mut state);
         let presence = state.presence();
-        state.daemons.is_in_doubt &= presence == Presence::Connected;
-        match state.daemons.namesake.may_be_running() {
-            true if state.has_proven_link() => {
-                self.contested.send_if_modified(|ids| ids.insert(entry.id.clone()));
-            }
-            false if had_namesake => {
-                self.contested.send_if_modified(|ids| ids.remove(&entry.id));
-            }
-            _ => {}
-        }
+        self.update_contested(&entry.id, &mut state, had_namesake);
         // Announced under the lock, so that the last event always matches the state.
         if discriminant(&before) != discriminant(&presence) {
             let event = MasterEvent::PresenceChanged { minion: entry.id.clone(), presence };
