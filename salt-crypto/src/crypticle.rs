@@ -154,7 +154,7 @@ impl SymmetricKey {
         let padding = BLOCK - (buffer.len() - start) % BLOCK;
         buffer.reserve_exact(padding + MAC_LEN);
         buffer.resize(buffer.len() + padding, padding as u8);
-        let cipher = cbc::Encryptor::<Aes192Enc>::new((&self.cipher).into(), &iv.into());
+        let cipher = Aes192Enc::new((&self.cipher).into());
         Ok(Plaintext { cipher, mac: self.hmac(), buffer, start })
     }
 
