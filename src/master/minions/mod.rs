@@ -1,6 +1,7 @@
 //! What a master knows of its minions.
 
 mod allowance;
+mod contested;
 mod daemons;
 mod data;
 mod entry;
