@@ -9,6 +9,7 @@ use salt_transport::lock::Mutex;
 use tokio::time::Instant;
 
 use super::world::{Echo, answer_of};
+use crate::jobs::is_roll_call;
 use crate::master::{Outcome, Outcomes};
 use crate::minion::{CallError, CallErrorKind, MinionEvent, SignInErrorKind};
 use crate::{Jid, MinionId};
@@ -138,6 +139,8 @@ impl Journal {
 
     pub(super) fn minion_event(&self, minion: &MinionId, event: MinionEvent) {
         match event {
+            // The master stores no answer to its own roll calls.
+            MinionEvent::Returned { jid, .. } if is_roll_call(&jid) => {}
             MinionEvent::Returned { jid, .. } => {
                 self.note(format_args!("{minion}: a return is acknowledged"));
                 self.0.lock().acknowledged.insert((minion.clone(), jid));
