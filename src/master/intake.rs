@@ -163,8 +163,8 @@ impl Intake {
     pub(super) async fn apply(&self, pending: &Pending, is_live: bool) -> Result<(), Failure> {
         let (hooks, returned) = (self.context.hooks()?, &pending.returned);
         let is_roll_call = is_roll_call(&returned.result.jid);
-        // Either the proven link is alive, or a namesake has made itself known with this return. The
-        // other members of a cluster learn which only later, unless it answers a roll call.
+        // A return shows that the proven link is alive, or has already made a namesake known to the
+        // member that took it. The other members may not know yet, so they wait for the roll call.
         let settles_doubt = is_roll_call || !(returned.unprompted || pending.is_relayed);
         if let Some(sender) = pending.sender.as_ref().filter(|_| is_live && settles_doubt) {
             sender.state().daemons.is_in_doubt = false;

@@ -1,4 +1,7 @@
 //! Which ids can be reached by their proofs alone, and which are contested or in doubt.
+//!
+//! A proven id is *contested* once a namesake has been heard from, and *in doubt* while one may be
+//! starting. Its jobs go to anonymous subscribers in both cases.
 
 use std::collections::BTreeSet;
 

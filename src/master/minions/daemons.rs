@@ -13,9 +13,9 @@ use crate::runtime::timestamp::Timestamp;
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Sign {
     None,
-    /// It is what a daemon sends first, but `salt-call` sends it too.
+    /// A pillar request, which a starting daemon sends first, and which `salt-call` sends too.
     Possible,
-    /// Only a daemon sends it.
+    /// A start event or a job's return, which only a daemon sends.
     Certain,
 }
 

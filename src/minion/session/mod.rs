@@ -213,7 +213,7 @@ impl Session {
             // Asks for the sealed form of the reply.
             load.fields_mut().insert("ver", "2");
         }
-        // Marked here, so that a return in the outbox still is after a restart, before any link.
+        // The outbox stores the mark with a return, which after a restart may go out before any link.
         if matches!(cmd, JobReturn::NAME | PillarRequest::NAME)
             && self.channel.proves_id.load(Ordering::Relaxed)
         {
