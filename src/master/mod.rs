@@ -33,6 +33,8 @@ mod sign_in;
 mod start;
 
 pub use backplane::Readiness;
+#[cfg(all(fuzzing, feature = "nats"))]
+pub use backplane::fuzz_cluster_records;
 pub use builder::MasterBuilder;
 pub use error::{ReplaceKeyError, RotateError, StartError};
 pub use event::{Delegated, FiredEvent, MasterEvent};

@@ -41,6 +41,8 @@ pub use outbox::Receipt;
 pub(crate) use outbox::syndic_stand_in;
 #[cfg(all(unix, feature = "salt-call"))]
 pub use salt_call::SaltCall;
+#[cfg(all(fuzzing, feature = "schedule"))]
+pub use schedule::fuzzing::fuzz_schedule;
 pub use session::Session;
 pub(crate) use session::size_limit::{STOCK_WEBSOCKET_LIMIT, hit_stock_websocket_limit};
 pub use sharing::SharedLinks;

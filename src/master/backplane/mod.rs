@@ -12,6 +12,8 @@ use std::sync::Arc;
 
 pub(super) use interface::Backplane;
 pub use interface::Readiness;
+#[cfg(all(fuzzing, feature = "nats"))]
+pub use nats::fuzz_cluster_records;
 use salt_crypto::PrivateKey;
 
 use super::StartError;

@@ -1,6 +1,8 @@
 //! `schedule`: jobs that the minion starts by itself.
 
 mod entry;
+#[cfg(fuzzing)]
+pub(super) mod fuzzing;
 mod moment;
 mod trigger;
 mod window;

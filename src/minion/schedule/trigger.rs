@@ -58,7 +58,7 @@ impl Trigger {
         }
     }
 
-    fn next_after(&self, now: &ZonedDateTime) -> Option<ZonedDateTime> {
+    pub(super) fn next_after(&self, now: &ZonedDateTime) -> Option<ZonedDateTime> {
         match self {
             Self::Every(interval) => now.checked_add(*interval).ok(),
             Self::Cron(cron) => {

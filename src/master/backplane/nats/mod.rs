@@ -22,6 +22,8 @@ mod seeding;
 mod state;
 mod storing;
 
+#[cfg(fuzzing)]
+pub use jetstream::fuzzing::fuzz_cluster_records;
 pub(super) use join::{join, open_as_tool};
 pub(super) use member::Nats;
 use membership::Membership;

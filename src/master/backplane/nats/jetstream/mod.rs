@@ -13,6 +13,8 @@ mod consumer;
 mod decision;
 mod error;
 mod founding;
+#[cfg(fuzzing)]
+pub(super) mod fuzzing;
 mod key_journal;
 mod key_store;
 mod lag;
