@@ -19,7 +19,8 @@ Exit codes:
     4  No minion matches the target
    69  The master cannot be reached
    78  The configuration cannot be used
-  130  A signal ended the wait";
+  130  A signal ended the wait
+  141  The program that read the output has ended";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Code {

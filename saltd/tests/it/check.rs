@@ -107,3 +107,20 @@ async fn a_minion_is_told_what_needs_salt_and_its_id_is_not_saved() {
     fs::remove_file(dir.path().join("minion")).unwrap();
     assert_eq!(check(&dir).await.0, 78);
 }
+
+#[tokio::test]
+async fn a_link_out_of_the_file_roots_fails_the_check_until_it_is_allowed_or_ignored() {
+    let dir = master_dir();
+    dir.write("states/top.sls", "base: {}");
+    dir.write("formula/init.sls", "{}");
+    dir.set(json!({"file_roots": {"base": [dir.path().join("states")]}}));
+    std::os::unix::fs::symlink(dir.path().join("formula"), dir.path().join("states/nginx"))
+        .unwrap();
+    let failed = [["master failed", "nginx"], ["master failed", "fileserver_followsymlinks"]];
+    assert_finds(&check(&dir).await, 1, &failed);
+
+    dir.set(json!({"file_ignore_glob": ["nginx*"]}));
+    assert_finds(&check(&dir).await, 0, &[["This host can", ""]]);
+    dir.set(json!({"file_ignore_glob": [], "fileserver_followsymlinks": true}));
+    assert_finds(&check(&dir).await, 0, &[["This host can", ""]]);
+}

@@ -98,8 +98,9 @@ impl ExternalAuth {
     }
 
     /// Reads `external_auth`, `permissive_acl`, `publisher_acl_blacklist`, `token_expire` and
-    /// `token_expire_user_override`, and keeps tokens in `token_dir` or else in `cachedir`. Each name
-    /// in `external_auth` still needs an [`authenticator`](Self::authenticator).
+    /// `token_expire_user_override`, and keeps tokens in `cachedir`, or before Salt 3008 in
+    /// `token_dir`. Each name in `external_auth` still needs an
+    /// [`authenticator`](Self::authenticator).
     pub fn from_config(config: &MasterConfig) -> Result<Self, ConfigError> {
         let options = &config.options;
         let auth = Self {

@@ -148,6 +148,16 @@ impl FileServer {
         Ok(server)
     }
 
+    /// Whatever keeps an environment of the roots from being listed, with its name. Blocks.
+    #[cfg(all(unix, feature = "python"))]
+    pub(super) fn listing_faults(&self) -> Vec<(String, std::io::Error)> {
+        let faults = |back_end: &BackEnd| match back_end {
+            BackEnd::Roots(roots) => self.hiding.with_filter(|filter| roots.listing_faults(filter)),
+            BackEnd::Other(_) => Vec::new(),
+        };
+        self.back_ends.iter().flat_map(faults).collect()
+    }
+
     /// Hides the paths that fit a shell pattern, in which `*` also matches `/`.
     ///
     /// A file is not listed if its relative path fits, and not served if that or its full path does.

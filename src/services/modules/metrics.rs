@@ -1,4 +1,4 @@
-//! What the service measures. `docs/observing.md` lists the names.
+//! What the service measures. `docs/reference/metrics.md` lists the names.
 
 use salt_transport::meter::{Held, count};
 

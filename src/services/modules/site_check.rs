@@ -111,6 +111,16 @@ impl SiteCheck {
         obstacles
     }
 
+    /// What would keep minions from listing `file_roots`, and so from running states, such as a
+    /// link that leads out of its root. Blocks.
+    pub fn file_faults(&self) -> Vec<String> {
+        if !self.modules.settings.back_ends.iter().any(|name| name == "roots") {
+            return Vec::new();
+        }
+        let faults = self.modules.standard.files.listing_faults().into_iter();
+        faults.map(|(saltenv, error)| format!("environment {saltenv:?}: {error}")).collect()
+    }
+
     /// The minions whose grains are cached, but for those whose keys are not accepted. Blocks.
     pub fn minions(&self) -> Vec<MinionId> {
         let layouts = self.cache.iter().flat_map(|cache| [cache.clone(), cache.other()]);

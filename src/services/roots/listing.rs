@@ -70,6 +70,10 @@ impl Listing {
         self.gaps.iter().find(affects).map_or(Ok(()), |gap| Err(gap.error()))
     }
 
+    pub(super) fn gap_errors(&self) -> Vec<io::Error> {
+        self.gaps.iter().map(Gap::error).collect()
+    }
+
     /// Logs the gaps, unless they are those of the listing that this one replaces.
     pub(crate) fn warn_of_gaps(&self, saltenv: &str, outdated: Option<&Self>) {
         if outdated.is_none_or(|old| old.gaps != self.gaps) {

@@ -166,14 +166,24 @@ impl Roots {
                 tracing::warn!(saltenv, ?folders, "none of the environment's folders exists");
             }
         }
-        let on_disk = self.named(ANY_ENV).unwrap_or_default().iter().flat_map(Root::names_on_disk);
-        for saltenv in self.names().map(str::to_owned).chain(on_disk).collect::<BTreeSet<_>>() {
-            match self.list(&saltenv, "", filter) {
-                Ok(listing) => listing.warn_of_gaps(&saltenv, None),
-                Err(error) => tracing::warn!(?saltenv, "listings will fail: {error}"),
-            }
+        for (saltenv, error) in self.listing_faults(filter) {
+            tracing::warn!(saltenv = %Excerpt::of(&saltenv), "listings will fail: {error}");
         }
         Ok(())
+    }
+
+    /// Whatever keeps a whole environment from being listed, with that environment's name. Blocks.
+    pub(super) fn listing_faults(&self, filter: Filter<'_>) -> Vec<(String, io::Error)> {
+        let on_disk = self.named(ANY_ENV).unwrap_or_default().iter().flat_map(Root::names_on_disk);
+        let mut faults = Vec::new();
+        for saltenv in self.names().map(str::to_owned).chain(on_disk).collect::<BTreeSet<_>>() {
+            let errors = match self.list(&saltenv, "", filter) {
+                Ok(listing) => listing.gap_errors(),
+                Err(error) => vec![error],
+            };
+            faults.extend(errors.into_iter().map(|error| (saltenv.clone(), error)));
+        }
+        faults
     }
 
     fn named(&self, saltenv: &str) -> Option<&[Root]> {

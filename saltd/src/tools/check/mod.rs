@@ -105,6 +105,9 @@ async fn master(dir: &Path, runs_python: bool, findings: &mut Findings) -> Resul
         .needed_by()
         .iter()
         .for_each(|name| findings.add(Kind::Python, format!("option `{name}`")));
+    for fault in check.file_faults() {
+        findings.add(Kind::Failed, format!("files cannot be listed in {fault}"));
+    }
 
     let minions = check.minions();
     let bar = render::progress(minions.len(), "pillars");
