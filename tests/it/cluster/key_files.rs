@@ -292,7 +292,7 @@ async fn a_key_that_is_copied_in_is_accepted_unless_it_was_revoked_or_its_id_is_
     fs::write(site.path("minions/windows"), utf16).unwrap();
     site.shell("rm minions/removed");
 
-    site.log.wait_for(r#"may have been revoked was copied in; to accept it, use `keys import` count=1 minions=["revoked"]"#).await;
+    site.log.wait_for(r#"may have been revoked was copied in; to accept it, use `saltd keys import` count=1 minions=["revoked"]"#).await;
     site.log.wait_for(r#"`--rotate-aes-key=False` count=2 minions=["removed", "taken"]"#).await;
     let rebuilt = KeyRecord::new(id("rebuilt"), Accepted, key(2).public_key().clone());
     let [new, removed, taken, windows] =

@@ -15,9 +15,11 @@ use crate::master::backplane::nats::jetstream::{Action, KeyDigest, KeyRef, Known
 pub(super) enum Suspicion {
     #[error("their folder was removed or replaced, or their files come from a backup")]
     Restored,
-    #[error("their whole folder was emptied; to delete every key, use the `keys` example")]
+    #[error("their whole folder was emptied; to delete every key, use `saltd keys delete`")]
     Emptied,
-    #[error("a key that may have been revoked was copied in; to accept it, use `keys import`")]
+    #[error(
+        "a key that may have been revoked was copied in; to accept it, use `saltd keys import`"
+    )]
     Revoked,
     #[error("their files hold no usable key, or are in a folder that salt-key never adds to")]
     Unusable,

@@ -33,7 +33,7 @@ pub(super) fn save(
     records.iter().try_for_each(|record| saved.put(record))?;
     warn!(
         count = records.len(),
-        "saved minion keys that are not the cluster's; `keys import {}` would add them",
+        "saved minion keys that are not the cluster's; `saltd keys import {}` would add them",
         folder.display()
     );
     Ok(())
