@@ -80,7 +80,8 @@ async fn a_thousand_failed_or_cancelled_connects_leave_nothing() {
     }
 }
 
-/// `scripts/soak` sets `SOAK_SECONDS`. Without it there are only enough rounds to try each part.
+/// Every run checks that the churn leaves no descriptor or task behind. `scripts/soak` sets
+/// `SOAK_SECONDS`, and such a run is long enough to compare its early and late rounds as well.
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn usage_stays_flat_under_churn() {
     if !is_alone() {
@@ -100,12 +101,16 @@ async fn usage_stays_flat_under_churn() {
     for index in 0..fleet.paths.len() {
         fleet.veterans.push(fleet.join(&format!("veteran{index}"), index).await);
     }
-    while samples.len() < 2 * FLEET || began.elapsed().as_secs() < seconds {
+    let before_churn = Usage::now();
+    while samples.len() < 4 * FLEET || began.elapsed().as_secs() < seconds {
         fleet.churn(samples.len()).await;
         samples.push(Usage::now());
         sleep(SOON).await;
     }
-    (fleet.minions, fleet.veterans) = Default::default();
+    // The master and the veterans still run, so whatever they have leaked is still there.
+    fleet.minions.clear();
+    before_churn.is_regained().await;
+    fleet.veterans.clear();
     idle.is_regained().await;
 
     let tenths: Vec<_> = samples.chunks_exact(samples.len() / 10).map(Usage::median).collect();
