@@ -40,8 +40,22 @@
 //! }
 //! ```
 //!
-//! The Cargo features `master` and `minion` give the two roles, and `docs/architecture.md` lists
-//! the others. The manual is in the package's `docs` folder.
+//! # Cargo features
+//!
+//! `master` and `minion` give the two roles. They are on by default, and so are `cmd`, `salt-call`
+//! and `schedule` for a minion, `jinja` for pillar, `aws-lc` for fast RSA, `gzip`, `json` and
+//! `anyhow`. These are off by default:
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `tls` | Salt's `ssl` option |
+//! | `ws` | The WebSocket transport |
+//! | `nats` | A cluster of masters |
+//! | `python` | An installed Salt's plug-ins on a master, such as gitfs and external pillar |
+//! | `metrics` | Counters and histograms on the `metrics` facade |
+//! | `testing` | A master and minions in memory, for your own tests |
+//!
+//! The manual, with a guide for each task, is in the `docs` folder of this crate's source.
 
 // Each role uses only a part of what the two share. The build with every feature finds dead code.
 #![cfg_attr(
@@ -61,6 +75,8 @@ pub mod config;
 #[cfg(feature = "master")]
 mod jobs;
 pub mod keys;
+#[cfg(all(doctest, feature = "master", feature = "minion"))]
+mod manual;
 #[cfg(feature = "master")]
 pub mod master;
 #[cfg(feature = "minion")]
@@ -75,6 +91,8 @@ mod runtime;
 pub mod services;
 #[cfg(test)]
 mod simulation;
+#[cfg(test)]
+mod test_support;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod yaml;
@@ -92,52 +110,3 @@ pub use salt_proto::{
     StateResult, Target, Transport, Value, ValueError, Variadic, commands, target,
 };
 pub use {salt_crypto as crypto, salt_proto as proto, salt_transport as transport};
-
-/// Has the manual's code compiled.
-#[cfg(doctest)]
-mod manual {
-    #[doc = include_str!("../README.md")]
-    struct Readme;
-
-    #[doc = include_str!("../docs/access.md")]
-    struct Access;
-
-    #[doc = include_str!("../docs/background.md")]
-    struct Background;
-
-    #[doc = include_str!("../docs/configuration.md")]
-    struct Configuration;
-
-    #[cfg(feature = "testing")]
-    #[doc = include_str!("../docs/extending.md")]
-    struct Extending;
-
-    #[doc = include_str!("../docs/files.md")]
-    struct Files;
-
-    #[cfg(all(unix, feature = "cmd", feature = "salt-call"))]
-    #[doc = include_str!("../docs/functions.md")]
-    struct Functions;
-
-    #[doc = include_str!("../docs/jobs.md")]
-    struct Jobs;
-
-    #[doc = include_str!("../docs/master.md")]
-    struct Master;
-
-    #[doc = include_str!("../docs/minion.md")]
-    struct Minion;
-
-    #[cfg(all(unix, feature = "python"))]
-    #[doc = include_str!("../docs/moving.md")]
-    struct Moving;
-
-    #[doc = include_str!("../docs/pillar.md")]
-    struct Pillar;
-
-    #[doc = include_str!("../docs/proxies.md")]
-    struct Proxies;
-
-    #[doc = include_str!("../docs/services.md")]
-    struct Services;
-}

@@ -45,3 +45,7 @@ pub use keys::{
 pub use nonce::Nonce;
 pub use secret::Secret;
 pub use wire::{OldProtocol, SealError};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

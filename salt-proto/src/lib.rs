@@ -45,3 +45,7 @@ pub use state::{StateReport, StateResult};
 pub use target::Target;
 pub use transport::{Transport, UnknownTransport};
 pub use value::{Entries, IntoEntries, Map, Value, ValueError};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

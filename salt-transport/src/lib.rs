@@ -77,3 +77,7 @@ pub use tls::{ClientCertificates, ClientTls, ServerTls, TlsError, TlsIdentity, T
 pub use tunnel::PublishTunnel;
 #[cfg(all(fuzzing, feature = "ws"))]
 pub use websocket::websocket_decoder;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -13,7 +13,8 @@ use crate::runtime::timestamp::as_text;
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Presence {
-    /// It has a publish link on which it said who it is. Only Salt's TCP transport has those.
+    /// It has a publish connection on which it proved its id. Every minion does that on TCP. On
+    /// ZeroMQ and WebSocket, only this library's minions do.
     Connected,
     /// Its last request came, or its link ended, at this time.
     LastSeen(#[serde(with = "as_text")] SystemTime),

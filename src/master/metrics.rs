@@ -1,4 +1,4 @@
-//! What a master measures. `docs/observing.md` lists the names.
+//! What a master measures. `docs/reference/metrics.md` lists the names.
 //!
 //! Without the feature `metrics`, all of this compiles to nothing.
 

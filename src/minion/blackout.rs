@@ -93,7 +93,7 @@ mod tests {
 
     #[test]
     fn reads_format_1() {
-        let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/minion/samples/blackout-1");
+        let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/src/minion/samples/blackout-1");
         let blackout = read(sample.as_ref()).unwrap().unwrap();
         assert!(blackout.allows("test.ping") && !blackout.allows("cmd.run"));
     }

@@ -152,7 +152,7 @@ mod tests {
 
     #[tokio::test]
     async fn reads_format_1() {
-        let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/minion/samples/history-1");
+        let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/src/minion/samples/history-1");
         let history = History::load(Some(sample.into()), Pool::new()).await;
         let master = "salt.example.org:4506".parse().unwrap();
         let key = "00112233445566778899aabbccddeeff".parse().unwrap();

@@ -1,4 +1,4 @@
-//! What a minion measures. `docs/observing.md` lists the names.
+//! What a minion measures. `docs/reference/metrics.md` lists the names.
 //!
 //! Without the feature `metrics`, all of this compiles to nothing.
 

@@ -111,7 +111,7 @@ pub(super) struct World {
 
 impl World {
     pub(super) async fn start(settings: Settings) -> Self {
-        let (journal, files) = (Journal::new(), testkit::scratch());
+        let (journal, files) = (Journal::new(), tempfile::tempdir().unwrap());
         let cachedir = |name: &str, has_one: bool| has_one.then(|| files.path().join(name));
         let minion = |number| {
             let id = format!("web{number}");

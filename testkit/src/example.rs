@@ -6,10 +6,10 @@ use std::sync::{Mutex, PoisonError};
 
 use serde_json::Value;
 
-use crate::version::repository;
+use crate::cargo::cargo;
 use crate::{ConfigDir, Process};
 
-/// The path of an example of the root package, built from the current source with every feature.
+/// The path of an example of the workspace, built from the current source with every feature.
 ///
 /// The first call for each name can block while Cargo builds it, so make it before starting
 /// anything that has a time-out.
@@ -48,19 +48,11 @@ pub fn spawn_example(name: &str, dir: &ConfigDir) -> Process {
 }
 
 fn build(kind: &str, name: &str) -> PathBuf {
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.current_dir(repository());
+    let mut cargo = cargo();
     cargo.args(["build", "--message-format=json-render-diagnostics", kind, name]);
     // `saltd minion` runs this one, which must be as fresh.
     cargo.args(["--bin=saltd-minion"].iter().filter(|_| name == "saltd"));
     cargo.args(["--workspace", "--all-features"]);
-    // Cargo set these for the test. A build script that watches one would be run again.
-    for (variable, _) in env::vars_os() {
-        let text = variable.to_string_lossy();
-        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
-            cargo.env_remove(&variable);
-        }
-    }
     let output = cargo.output().expect("running cargo");
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();

@@ -18,9 +18,11 @@
 
 #![allow(clippy::expect_used, clippy::panic, reason = "a panic is how a test fails")]
 
+mod cargo;
 mod dirs;
 mod example;
 mod http;
+#[path = "../../src/test_support/log.rs"]
 mod log;
 mod matrix;
 mod port;
@@ -30,8 +32,10 @@ mod servers;
 mod stock;
 mod tools;
 mod version;
+#[path = "../../src/test_support/wait.rs"]
 mod wait;
 
+pub use cargo::test_names;
 pub use dirs::{ConfigDir, MasterDir, MinionDir, scratch};
 pub use example::{example, saltd, saltd_program, spawn_example};
 pub use http::HttpReply;

@@ -170,6 +170,6 @@ mod measured {
             include_str!("../../salt-transport/src/publisher/mod.rs"),
         ];
         let in_code: BTreeSet<_> = code.into_iter().flat_map(|text| names(text, '"')).collect();
-        assert_eq!(in_code, names(include_str!("../../docs/observing.md"), '`').collect());
+        assert_eq!(in_code, names(include_str!("../../docs/reference/metrics.md"), '`').collect());
     }
 }

@@ -1,6 +1,7 @@
 //! Configuration and YAML, compared with what stock Salt makes of the same text.
 
 mod daemons;
+mod manual;
 
 use std::fs;
 use std::path::Path;

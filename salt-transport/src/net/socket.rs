@@ -130,9 +130,18 @@ mod tests {
 
     impl Master {
         fn new() -> Self {
-            let port = testkit::free_port();
-            let listeners = [V4, V6].map(|ip| Listener::bind(Transport::Tcp, (ip, port).into()));
-            Self(Endpoint::new(Transport::Tcp, "salt", port), listeners.map(Result::unwrap))
+            let on_one_port = || {
+                let v4 = Listener::bind(Transport::Tcp, (V4, 0).into())?;
+                let port = v4.local_addr().port();
+                let v6 = Listener::bind(Transport::Tcp, (V6, port).into())?;
+                io::Result::Ok(Self(Endpoint::new(Transport::Tcp, "salt", port), [v4, v6]))
+            };
+            loop {
+                match on_one_port() {
+                    Err(error) if error.kind() == io::ErrorKind::AddrInUse => {}
+                    outcome => return outcome.unwrap(),
+                }
+            }
         }
 
         async fn reached(&mut self, records: &[IpAddr], options: &LinkOptions) -> IpAddr {

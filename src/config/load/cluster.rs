@@ -48,7 +48,7 @@ fn set(cluster: &mut ClusterConfig, name: &str, value: &Value) -> Read<()> {
         "outage_limit" => cluster.outage_limit = read::timeout(value)?,
         "health_port" => cluster.health_port = Some(read::port(value)?),
         // A misspelt `ca_certs` would turn TLS off.
-        _ => return Err("one of the options that docs/cluster.md lists"),
+        _ => return Err("one of the options that docs/reference/cluster.md lists"),
     }
     Ok(())
 }

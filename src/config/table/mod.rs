@@ -1,5 +1,5 @@
-//! The class of each of Salt's options that has a bearing on this library. docs/options.md also
-//! lists those that have none.
+//! The class of each of Salt's options that has a bearing on this library. The manual's page of
+//! options also lists those that have none.
 
 mod master;
 mod minion;

@@ -86,7 +86,7 @@ pub(super) const NO_FIPS: &str = "algorithms outside FIPS would stay in use";
 pub(super) const NO_ID_FUNCTION: &str = "set `id` instead";
 pub(super) const NO_PYTHON: &str = "Salt's Python modules are not run";
 pub(super) const NO_TELEMETRY: &str =
-    "the application collects metrics and traces; see docs/observing.md";
+    "the application collects metrics and traces; see docs/reference/metrics.md";
 pub(super) const ALWAYS_AES: &str =
     "messages are always encrypted with AES too; unset it at the other end as well";
 pub(super) const SAME_USER: &str = "the process keeps its user; start it as the one that you want";

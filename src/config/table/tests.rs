@@ -1,8 +1,6 @@
-use std::fmt::Write;
+use std::collections::BTreeSet;
+use std::mem::discriminant;
 use std::path::Path;
-
-use salt_proto::target::Glob;
-use testkit::{Process, Version};
 
 use super::*;
 use crate::config::{ConfigError, MasterConfig, MinionConfig, Upstream};
@@ -14,8 +12,9 @@ fn code<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
     words.into_iter().map(|word| format!("`{word}`")).collect::<Vec<_>>().join(", ")
 }
 
-fn markdown(role: &str, rows: &[Row]) -> String {
-    let condition = |when| match when {
+/// The entry of the manual for an option that is refused or warned about.
+fn entry(row: &Row, when: When, reason: &str) -> String {
+    let condition = match when {
         When::Set => "if set".to_owned(),
         When::False => "if false".to_owned(),
         When::Not(harmless) => format!("unless {}", code(harmless.iter().copied())),
@@ -24,63 +23,54 @@ fn markdown(role: &str, rows: &[Row]) -> String {
         When::OtherUser => "for another user".to_owned(),
         When::NoId => "if it would be called".to_owned(),
     };
-    let mut table = format!("## A {role}'s options\n\n| Part | Options | Class |\n|---|---|---|\n");
-    for row in rows {
-        let class = match row.class {
-            Class::Loaded => "Implemented, on loading".to_owned(),
-            Class::Implemented => "Implemented".to_owned(),
-            Class::Forwarded => "Implemented: sent to minions for their states".to_owned(),
-            Class::Python => {
-                "Implemented by [`SaltModules`](moving.md). No other row then applies".to_owned()
-            }
-            Class::Warning(when, reason) => format!("Warning {}: {reason}", condition(when)),
-            Class::Error(when, reason) => format!("**Error** {}: {reason}", condition(when)),
-        };
-        writeln!(table, "| {:?} | {} | {class} |", row.part, code(row.names())).unwrap();
-    }
-    table + "\n### Without bearing"
+    let part = match row.part {
+        Part::Master | Part::Minion => String::new(),
+        part => format!(" (part `{part:?}`)"),
+    };
+    let outcome = match (row.class, row.names().count()) {
+        (Class::Error(..), 1) => "is refused",
+        (Class::Error(..), _) => "are refused",
+        (_, 1) => "gives a warning",
+        _ => "give a warning",
+    };
+    format!("{} {outcome} {condition}{part}: {reason}.", code(row.names()))
 }
 
-const PAGE: &str = include_str!("../../../docs/options.md");
-
-/// The names and globs that the manual lists as without bearing on a role.
-fn without_bearing(role: &str) -> impl Iterator<Item = &'static str> {
-    let (_, section) = PAGE.split_once(&format!("### Without bearing on a {role}")).unwrap();
-    let rows = section.lines().take_while(|line| !line.starts_with('#'));
-    rows.filter_map(|row| row.split('|').nth(2)).flat_map(|cell| cell.split('`').skip(1).step_by(2))
+/// Each item of the lists below one of a role's headings, on one line.
+fn listed(role: &str, heading: &str) -> BTreeSet<String> {
+    let page = include_str!("../../../docs/reference/options.md").replace('\r', "");
+    let page = page.replace("\n  ", " ");
+    let of_role = page.split("\n## ").find(|it| it.starts_with(&format!("A {role}'s"))).unwrap();
+    let section = of_role.split("\n### ").find(|it| it.starts_with(heading)).unwrap_or_default();
+    section.lines().filter_map(|line| line.strip_prefix("- ")).map(str::to_owned).collect()
 }
 
 #[test]
-fn the_documentation_shows_this_table() {
+fn the_manual_shows_this_table() {
     for (role, rows) in ROLES {
-        let table = markdown(role, rows);
-        assert!(PAGE.replace('\r', "").contains(&table), "docs/options.md must have:\n{table}");
-    }
-}
+        let entries = |pick: fn(&Row) -> Option<String>| rows.iter().filter_map(pick).collect();
+        let refused = entries(|row| match row.class {
+            Class::Error(when, reason) => Some(entry(row, when, reason)),
+            _ => None,
+        });
+        let ignored = entries(|row| match row.class {
+            Class::Warning(when, reason) => Some(entry(row, when, reason)),
+            _ => None,
+        });
+        assert_eq!(listed(role, "Refused"), refused);
+        assert_eq!(listed(role, "Ignored"), ignored);
 
-#[tokio::test]
-#[ignore = "needs stock Salt: run scripts/test"]
-async fn every_option_of_salts_has_a_class() {
-    let classed = ROLES.map(|(role, rows)| {
-        let names = rows.iter().flat_map(Row::names).chain(without_bearing(role));
-        names.map(Glob::new).collect::<Vec<_>>()
-    });
-    for version in Version::CURRENT {
-        let script = "from salt.config import *\n\
-            for names in DEFAULT_MASTER_OPTS, DEFAULT_MINION_OPTS, VALID_OPTS: print(*names)";
-        let python = Process::spawn(version.command("python").args(["-c", script]));
-        let stdout = python.output().await.success().stdout;
-        let lists: Vec<Vec<_>> = stdout.lines().map(|line| line.split(' ').collect()).collect();
-        let [of_master, of_minion, of_either] = lists.try_into().unwrap();
-        assert!(of_master.len() > 300 && of_minion.len() > 250 && of_either.len() > 400);
-        for (role, names, tables) in [
-            ("master", of_master, &classed[..1]),
-            ("minion", of_minion, &classed[1..]),
-            ("either", of_either, &classed[..]),
+        for (heading, class) in [
+            ("Implemented while", Class::Loaded),
+            ("Implemented when", Class::Implemented),
+            ("Sent to minions", Class::Forwarded),
+            ("Implemented by", Class::Python),
         ] {
-            let lacks_class = |name: &&str| !tables.iter().flatten().any(|glob| glob.matches(name));
-            let unclassed: Vec<_> = names.into_iter().filter(lacks_class).collect();
-            assert!(unclassed.is_empty(), "{role} on {}: {unclassed:?}", version.number());
+            let items = listed(role, heading);
+            let shown: BTreeSet<_> =
+                items.iter().flat_map(|it| it.split('`').skip(1).step_by(2)).collect();
+            let rows = rows.iter().filter(|row| discriminant(&row.class) == discriminant(&class));
+            assert_eq!(shown, rows.flat_map(Row::names).collect(), "{role}: {heading}");
         }
     }
 }

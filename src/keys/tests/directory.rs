@@ -3,12 +3,12 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use tempfile::tempdir;
-use testkit::{eventually, within};
 use tokio::time::timeout;
 
 use super::support::*;
 use crate::keys::KeyState::*;
 use crate::keys::*;
+use crate::test_support::{eventually, within};
 
 #[tokio::test]
 async fn keys_are_filed_as_salt_files_them_and_survive_a_restart() {

@@ -6,6 +6,4 @@ mod handle;
 mod own;
 #[cfg(unix)]
 mod rules;
-#[cfg(unix)]
-mod stock;
 mod support;

@@ -140,7 +140,7 @@ impl KeyStore for Table {
     }
 }
 
-pub(super) use testkit::Log;
+pub(super) use crate::test_support::Log;
 
 #[cfg(unix)]
 pub(super) use disk::*;

@@ -274,7 +274,7 @@ async fn an_upstream_that_replies_is_kept_when_it_takes_no_more_links() {
 
 #[tokio::test(start_paused = true)]
 async fn replies_that_nobody_reads_are_bounded() {
-    let (network, log) = (&Network::new(), testkit::Log::capture());
+    let (network, log) = (&Network::new(), crate::test_support::Log::capture());
     let mut master = Fake::start(network, "master");
     let _broker = broker(network, "broker", Tcp, ("master", ZeroMq)).start().await.unwrap();
     let (minion, mut requests) = (client(network, Tcp), JoinSet::new());

@@ -197,8 +197,10 @@ async fn files_in_format_1_are_read_and_others_are_named_and_left() {
     let (log, master, cache) = (Log::capture(), master(Transport::ZeroMq).await, scratch());
     let own = cache.path().join("sdk/web1");
     fs::create_dir_all(own.join("outbox")).unwrap();
-    fs::write(own.join("history"), include_bytes!("samples/history-1")).unwrap();
-    fs::write(own.join("outbox/7"), include_bytes!("samples/outbox-1")).unwrap();
+    fs::write(own.join("history"), include_bytes!("../../../src/minion/samples/history-1"))
+        .unwrap();
+    fs::write(own.join("outbox/7"), include_bytes!("../../../src/minion/samples/outbox-1"))
+        .unwrap();
     fs::write(own.join("outbox/8"), b"\x81\xa7version\x02").unwrap();
     let mut config = config(&master);
     config.cachedir = Some(cache.path().into());

@@ -2,6 +2,7 @@
 
 mod addressing;
 mod example;
+mod key_files;
 mod links;
 mod rotation;
 mod trust;

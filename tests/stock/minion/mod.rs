@@ -1,7 +1,9 @@
 //! Our minion under stock masters.
 
 mod example;
+mod health_probe;
 mod links;
+mod os_grains;
 #[cfg(feature = "ws")]
 mod oversize;
 mod trust;

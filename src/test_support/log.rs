@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use tracing::Dispatch;
 use tracing::dispatcher::DefaultGuard;
 
-use crate::eventually;
+use super::wait::eventually;
 
 /// What this thread logs, at level `debug` and above. A failing test prints it.
 #[derive(Debug)]
