@@ -57,6 +57,7 @@
 //!
 //! The manual, with a guide for each task, is in the `docs` folder of this crate's source.
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
 // Each role uses only a part of what the two share. The build with every feature finds dead code.
 #![cfg_attr(
     not(all(

@@ -7,7 +7,8 @@ use zeroize::Zeroizing;
 use crate::wire::TOK_MESSAGE;
 use crate::{EncryptionAlgorithm, PrivateKey, RsaError, SigningAlgorithm};
 
-/// Who a minion is, to any master. Clones are cheap.
+/// A minion's id, private key and choice of algorithms, with which it signs in to any master.
+/// Clones are cheap.
 #[derive(Clone)]
 pub struct Credentials {
     pub(crate) id: MinionId,

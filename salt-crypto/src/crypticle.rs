@@ -27,7 +27,8 @@ const PREFIX: &[u8] = b"pickle::";
 /// Holds the prefix, the IV, the MAC and the small fields of a usual message.
 pub(crate) const USUAL_LEN: usize = 640;
 
-/// A key for Salt's crypticle: the shared publish key, a session key or a pillar key.
+/// A key for Salt's authenticated encryption (AES-192-CBC with HMAC-SHA256), which Salt calls a
+/// crypticle. The publish key, session keys and pillar keys are all of this type.
 ///
 /// ```
 /// # use salt_crypto::{Nonce, SymmetricKey};

@@ -1,4 +1,5 @@
-//! The hello by which a subscriber names itself on a TCP publish link.
+//! The hello: the first message on a TCP publish connection, in which a subscriber gives its minion
+//! id.
 //!
 //! It has no nonce and is sealed with the key that all minions share. So it can route publishes,
 //! which every minion may read, but must not authorise anything.

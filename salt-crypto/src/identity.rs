@@ -14,8 +14,8 @@ use crate::{PrivateKey, PublicKey, RsaError, SigningAlgorithm, SymmetricKey};
 const ALGORITHMS: [SigningAlgorithm; 2] =
     [SigningAlgorithm::Pkcs1v15Sha1, SigningAlgorithm::Pkcs1v15Sha224];
 
-/// Who a master is, to its minions. Clones are cheap, and share the cached signature of the
-/// current publish key.
+/// A master's key pair, with the signature of its public key if it has a signing key. Clones are
+/// cheap, and share the cached signature of the current publish key.
 #[derive(Clone)]
 pub struct MasterIdentity {
     key: PrivateKey,

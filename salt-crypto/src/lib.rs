@@ -13,6 +13,28 @@
 //! | [`proof`] | [`proof::make`] | [`proof::challenge`], [`proof::is_made_with`] |
 //!
 //! RSA runs on AWS-LC with the default feature `aws-lc`, and in pure Rust without it.
+//!
+//! Here a master encrypts and signs a job, and a minion verifies and decrypts it:
+//!
+//! ```
+//! use salt_crypto::publish::{self, SerialTracker, SignaturePolicy};
+//! use salt_crypto::{MasterIdentity, PrivateKey, SigningAlgorithm, SymmetricKey};
+//! use salt_proto::Map;
+//!
+//! let master = MasterIdentity::new(PrivateKey::generate(2048)?);
+//! let publish_key = SymmetricKey::generate();
+//! let job = Map::new().with("fun", "test.ping");
+//! let signer = Some((&master, SigningAlgorithm::default()));
+//! let packed = publish::seal(job.clone(), &publish_key, None, signer)?;
+//!
+//! // A minion gets both of these keys when it signs in.
+//! let (master_key, mut serials) = (master.key().public_key(), SerialTracker::default());
+//! let policy = SignaturePolicy::Required;
+//! assert_eq!(publish::open(&packed, &publish_key, master_key, policy, &mut serials)?, job);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod algorithm;
 mod backend;

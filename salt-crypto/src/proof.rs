@@ -1,4 +1,5 @@
-//! The proof by which a minion claims a ZeroMQ or WebSocket publish link.
+//! A challenge and response by which a minion proves its id on a ZeroMQ or WebSocket publish
+//! connection.
 //!
 //! It is a MAC of the link's own challenge, under a key that is derived from the minion's session
 //! key. So no other minion can make it, and whoever records it cannot use it on another link.
@@ -15,8 +16,10 @@ use crate::sign_in::Accepted;
 const KEY_LABEL: &[u8] = b"saltstack-sdk subscriber proof 1";
 const CHALLENGE_BYTES: usize = 16;
 
-/// The start of every challenge. It changes only when the master has lost its keys by restarting,
-/// so a minion can tell that from the expiry of its own key.
+/// Identifies one run of a master, and is the first 8 bytes of each of its challenges.
+///
+/// It changes only when the master has lost its keys by restarting, so a minion can tell a restart
+/// from the expiry of its own key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Run([u8; 8]);
 

@@ -1,4 +1,4 @@
-//! Publishes: jobs sealed once, under the key that all of a master's minions share.
+//! Encrypts and decrypts published jobs, with the key that all of a master's minions share.
 //!
 //! Any minion can make a message under that key. Only the signature shows that the master did.
 

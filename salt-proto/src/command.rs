@@ -19,6 +19,10 @@ use crate::{Map, PackedMap, Value, ValueError};
 ///     const NAME: &'static str = "lease";
 ///     type Reply = std::net::Ipv4Addr;
 /// }
+///
+/// let load = Lease { pool: "office".into() }.encode()?;
+/// assert_eq!(Lease::decode(load)?.pool, "office");
+/// # Ok::<(), salt_proto::ValueError>(())
 /// ```
 pub trait Command: Serialize + DeserializeOwned + Send + 'static {
     /// The request's `cmd`.

@@ -3,9 +3,19 @@ use bytes::Bytes;
 use crate::msgpack::{Error, Limits, Reader, Style, Writer};
 use crate::{Map, Value};
 
-/// The outer map of a request, a publish, a subscriber's hello or a sign-in reply.
+/// The outer MessagePack map of a message, which holds its [`Load`] and says how that is encrypted.
+///
+/// Requests, publishes, sign-in replies and a subscriber's hello all have one.
 ///
 /// Nothing in it is authenticated.
+///
+/// ```
+/// # use salt_proto::{Envelope, Load, Map};
+/// let sent = Envelope::new(Load::Clear(Map::new().with("cmd", "ping")));
+/// let packed = sent.pack()?;
+/// assert_eq!(Envelope::unpack(&packed)?, sent);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Envelope {

@@ -3,7 +3,7 @@
 use crate::commands::JobReturn;
 use crate::{Map, MinionId, Publication, Value};
 
-/// A tag with its data.
+/// An event on a master's event bus: a tag and its data.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct BusEvent {

@@ -14,7 +14,8 @@ const MAX_ID_BYTES: usize = 255;
 /// Salt's own jids have 20 digits and at most a process id after them.
 const MAX_JID_BYTES: usize = 64;
 
-/// A minion's name, exactly as typed: safe as a file name, visible, and possible to target.
+/// A minion's id, checked to be visible text that is safe as a file name and can be targeted. It is
+/// kept exactly as typed.
 ///
 /// ```
 /// # use salt_proto::MinionId;

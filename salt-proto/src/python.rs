@@ -1,4 +1,4 @@
-//! Text as Python classifies and prints it, which shows in Salt's targets and templates.
+//! Python's rules for classifying and printing text, which Salt's targets and templates depend on.
 
 use std::fmt::Write;
 

@@ -1,4 +1,5 @@
-//! What Salt's YAML makes of an unquoted word: YAML 1.1, except that `0644` is decimal.
+//! How Salt's YAML decides the type of an unquoted scalar. It follows YAML 1.1, except that `0644`
+//! is decimal.
 //!
 //! Targets, documents and command-line arguments all type their words by these rules.
 

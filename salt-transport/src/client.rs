@@ -16,7 +16,31 @@ use crate::{Endpoint, Error, LinkOptions, RequestError};
 /// Requests under way on the one TCP link. Further ones wait.
 const MAX_MULTIPLEXED: usize = 256;
 
-/// The minion's end of the request channel. Clones share its connections.
+/// The minion's end of the request channel, which sends packed requests to a master and waits for
+/// the replies. Clones share its connections.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use salt_proto::{Envelope, Load, Map, Transport, msgpack};
+/// # use salt_transport::*;
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let listener = Listener::bind(Transport::ZeroMq, "127.0.0.1:0".parse()?)?;
+/// # let port = listener.local_addr().port();
+/// # let refusal = msgpack::pack(&Map::new().with("error", "too large").into())?;
+/// # let echo = move |incoming: Incoming| match incoming.envelope {
+/// #     Ok(envelope) => incoming.responder.send(envelope),
+/// #     Err(_) => incoming.responder.send(refusal.clone().into()),
+/// # };
+/// # let _server = RequestServer::start(listener, Default::default(), Capacity::default(), echo);
+/// let endpoint = Endpoint::new(Transport::ZeroMq, "127.0.0.1", port);
+/// let client = RequestClient::new(endpoint, LinkOptions::default());
+///
+/// let request = Envelope::new(Load::Clear(Map::new().with("cmd", "ping"))).pack()?;
+/// let reply = client.request(request.clone(), Duration::from_secs(60)).await?;
+/// assert_eq!(reply, request); // This server echoes each request.
+/// # Ok(()) }
+/// ```
 ///
 /// It connects when it has a request, and again whenever a link is lost.
 ///

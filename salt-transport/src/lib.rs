@@ -36,6 +36,8 @@
 //! | `metrics` | Counters and gauges of links and of the publish backlog |
 //! | `memory` | A network without sockets, for tests |
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
 mod acceptor;
 mod backoff;
 mod burst;

@@ -26,7 +26,8 @@ pub fn count(name: &'static str, tags: &[Tag]) {
     with_recorder(|recorder| recorder.register_counter(&key(name, tags), &METADATA)).increment(1);
 }
 
-/// A part of a gauge's value, until this is dropped. Gauges are thus sums over the process.
+/// A guard that raises a gauge, and lowers it again when dropped. A gauge is thus the sum of all
+/// such guards in the process.
 #[derive(Debug)]
 #[must_use]
 pub struct Held(#[cfg(feature = "metrics")] (Gauge, f64));

@@ -30,7 +30,7 @@ pub struct LinkOptions {
     pub ip_versions: IpVersions,
 }
 
-/// See [`LinkOptions::ip_versions`].
+/// Which of a host's IP addresses to try, and in which order: [`LinkOptions::ip_versions`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum IpVersions {

@@ -11,7 +11,33 @@ use crate::capacity::Charge;
 use crate::link::{Claim, Event, Framing, Link, holding};
 use crate::{Capacity, Error, LinkOptions, Listener};
 
-/// The master's end of the request channel.
+/// The master's end of the request channel, which accepts connections and passes each request to a
+/// handler.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use salt_proto::{Envelope, Load, Map, Transport, msgpack};
+/// # use salt_transport::*;
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let listener = Listener::bind(Transport::ZeroMq, "127.0.0.1:0".parse()?)?;
+/// # let port = listener.local_addr().port();
+/// let refusal = msgpack::pack(&Map::new().with("error", "too large").into())?;
+/// let echo = move |incoming: Incoming| match incoming.envelope {
+///     Ok(envelope) => incoming.responder.send(envelope),
+///     Err(_) => incoming.responder.send(refusal.clone().into()),
+/// };
+/// let server = RequestServer::start(listener, LinkOptions::default(), Capacity::default(), echo);
+/// # let endpoint = Endpoint::new(Transport::ZeroMq, "127.0.0.1", port);
+/// # let client = RequestClient::new(endpoint, LinkOptions::default());
+/// # let request = Envelope::new(Load::Clear(Map::new().with("cmd", "ping"))).pack()?;
+/// # let reply = client.request(request.clone(), Duration::from_secs(60)).await?;
+/// # assert_eq!(reply, request); // This server echoes each request.
+///
+/// // When it is time to stop:
+/// server.shutdown(Duration::from_secs(5)).await;
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 pub struct RequestServer {
     acceptor: Acceptor,

@@ -36,7 +36,7 @@ pub trait Authenticator: Send + Sync + 'static {
     ) -> impl Future<Output = Result<Option<Identity>, Failure>> + Send;
 }
 
-/// A name and a password, as somebody has claimed them. The password is wiped on dropping.
+/// A user name and a password that have not been checked yet. The password is zeroed on drop.
 #[derive(Clone)]
 pub struct Credentials {
     eauth: String,
@@ -82,7 +82,7 @@ impl fmt::Debug for Credentials {
     }
 }
 
-/// Who an [`Authenticator`] has found a caller to be.
+/// The user that an [`Authenticator`] has authenticated.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 #[must_use]

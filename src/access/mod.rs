@@ -1,4 +1,5 @@
-//! Who may run what: Salt's access rules, and the blacklist that overrules them.
+//! Access control: the rules that say which functions a user may run on which minions, and the
+//! blacklist that overrules them.
 //!
 //! The built-in services judge every job with these types, and so can a service of your own.
 //! [`ExternalAuth`](crate::services::ExternalAuth) adds passwords and tokens.

@@ -20,7 +20,8 @@ pub const EXECUTOR_FIELDS: [&str; 2] = ["module_executors", "executor_opts"];
 const HARMLESS_FIELDS: [&str; 8] =
     ["master_id", "metadata", "ret", "ret_config", "ret_kwargs", "start_event", "to", "user"];
 
-/// The minions that rules are judged against. A [`Master`](crate::Master) is one.
+/// Finds the minions that match a target, so that [`Rules`] can check a job against them.
+/// [`Master`](crate::Master) implements it.
 pub trait Fleet {
     /// The minions that are known to match a target.
     fn matching(

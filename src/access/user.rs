@@ -1,7 +1,26 @@
 use super::{Denied, Fleet, Rules};
 use crate::jobs::Job;
 
-/// Somebody who has proved who they are, with what they may run.
+/// An authenticated user, with the [`Rules`] that say which jobs they may run.
+///
+/// ```
+/// # use saltstack_sdk::access::{Denied, Rules, User};
+/// # use saltstack_sdk::{Job, Master, Target, config::MasterConfig};
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), saltstack_sdk::Failure> {
+/// # let mut config = MasterConfig::new();
+/// # config.interface = [127, 0, 0, 1].into();
+/// # (config.ret_port, config.publish_port) = (0, 0);
+/// # let master = Master::builder(config).start().await?;
+/// let ada = User::new("ada", Rules::new(["test.*"])?);
+///
+/// let ping = Job::new(Target::glob("*"), "test.ping");
+/// assert!(ada.authorize(ping, &master).await.is_ok());
+///
+/// let reboot = Job::new(Target::glob("*"), "system.reboot");
+/// assert_eq!(ada.authorize(reboot, &master).await, Err(Denied::NoRule));
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct User {

@@ -10,13 +10,17 @@ use super::load::read;
 use super::{ClusterConfig, DEFAULT_MAX_MESSAGE_SIZE, Faults, Options, SslConfig};
 
 settings! {
-    /// A master's settings, under Salt's option names and, but for keepalive, with Salt's defaults.
+    /// A master's settings. The fields have the names of Salt's options.
+    ///
+    /// Build it with [`new`](Self::new), or read Salt's files with [`load`](Self::load). The
+    /// defaults are Salt's, except that TCP keepalive notices a dead peer sooner.
     ///
     /// ```
     /// # use saltstack_sdk::config::MasterConfig;
     /// let mut config = MasterConfig::new();
     /// config.interface = std::net::Ipv4Addr::LOCALHOST.into();
     /// config.pki_dir = Some("/var/lib/fleet/pki".into());
+    /// assert_eq!((config.publish_port, config.ret_port), (4505, 4506));
     /// ```
     #[derive(Clone, Debug)]
     #[non_exhaustive]
@@ -102,7 +106,7 @@ settings! {
         /// How long to wait for the answer to that, 10 seconds.
         pub gather_job_timeout: Duration = Duration::from_secs(10) => read::seconds,
         /// Whether there are syndics below. Every job then goes to every minion, even if no
-        /// accepted one matches. Add [`Syndics`](crate::services::Syndics) to hear their returns.
+        /// accepted one matches. Add `services::Syndics` to hear their returns.
         pub order_masters: bool => read::flag,
         /// How long to give syndics to say which of their minions a job went to, 5 seconds.
         pub syndic_wait: Duration = Duration::from_secs(5) => read::seconds,

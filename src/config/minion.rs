@@ -10,13 +10,17 @@ use super::load::read::{self, Read};
 use super::{DEFAULT_MAX_MESSAGE_SIZE, Faults, MasterAddress, Options, SslConfig};
 
 settings! {
-    /// A minion's settings, under Salt's option names and, but for `sign_pub_messages` and
-    /// keepalive, with Salt's defaults.
+    /// A minion's settings. The fields have the names of Salt's options.
+    ///
+    /// Build it with [`new`](Self::new), or read Salt's files with [`load`](Self::load). The
+    /// defaults are Salt's, except that `sign_pub_messages` is on and TCP keepalive notices a dead
+    /// peer sooner.
     ///
     /// ```
     /// # use saltstack_sdk::config::MinionConfig;
     /// let mut config = MinionConfig::new("web1".parse()?, "salt.example.org".parse()?);
     /// config.grains.insert("role", "web");
+    /// assert_eq!(config.id.as_str(), "web1");
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     #[derive(Clone)]

@@ -10,11 +10,13 @@ use super::PublishError;
 pub(crate) const PING: &str = "test.ping";
 pub(crate) const FIND_JOB: &str = "saltutil.find_job";
 
-/// A job to [publish](crate::master::Master::publish).
+/// A function call to run on the minions that match a target. Send it with
+/// [`Master::publish`](crate::master::Master::publish).
 ///
 /// ```
 /// # use saltstack_sdk::{Job, Target};
 /// let job = Job::new(Target::glob("web*"), "cmd.run").arg("uptime").kwarg("cwd", "/");
+/// assert_eq!(job.calls().fun().as_str(), Some("cmd.run"));
 /// ```
 ///
 /// Serde uses Salt's names for the target and the function, the names of the methods here for the
@@ -48,7 +50,8 @@ pub struct Job {
     pub(crate) flaw: Option<ValueError>,
 }
 
-/// Why a master shows a job to its hooks.
+/// Whether a job that is passed to a master's hooks is a whole job, one batch of it, a held job or
+/// a probe.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]

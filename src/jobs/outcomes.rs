@@ -15,8 +15,34 @@ use super::batches::Batches;
 use super::tracker::Tracker;
 use super::{BatchSize, Job, Outcome, Pinged, PublishError, Rollout, Selection, Sender};
 
-/// The outcomes of a job, as they come: one for each minion expected, and one for any other that
-/// returns meanwhile. It ends by itself.
+/// A stream of a job's results, with one [`Outcome`] for each minion that is expected to answer.
+///
+/// It also yields the return of any other minion that answers meanwhile. It ends once every
+/// expected minion has returned or the master has stopped waiting for it.
+///
+/// ```
+/// # use saltstack_sdk::config::{MasterConfig, MinionConfig};
+/// # use saltstack_sdk::{Job, Master, Minion, Target, master::Outcome};
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), saltstack_sdk::Failure> {
+/// # let mut config = MasterConfig::new();
+/// # config.interface = [127, 0, 0, 1].into();
+/// # (config.ret_port, config.publish_port, config.auto_accept) = (0, 0, true);
+/// # let master = Master::builder(config).start().await?;
+/// # let config = MinionConfig::new("web1".parse()?, master.local_addr().into());
+/// # let minion = Minion::builder(config).start().await?;
+/// # minion.connected().await;
+/// let mut outcomes = master.publish(Job::new(Target::glob("web*"), "test.ping")).await?;
+/// let mut answered = Vec::new();
+/// while let Some(outcome) = outcomes.next().await {
+///     match outcome {
+///         Outcome::Returned(returned) => answered.push(returned.minion.to_string()),
+///         Outcome::NoAnswer { minion, reason } => eprintln!("{minion}: {reason}"),
+///     }
+/// }
+/// assert_eq!(answered, ["web1"]);
+/// # Ok(()) }
+/// ```
 ///
 /// While this is being read, minions that are silent for the job's time-out are asked whether the
 /// job is still running, and waited for as long as it is. Dropping it does not stop the job, nor

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::runtime::timestamp::as_text;
 
-/// What a master knows of whether a minion is there.
+/// Whether a minion is connected to a master, or when the master last heard from it.
 ///
 /// A sign-in does not count as presence, since anyone can send one. Serde writes `"connected"`,
 /// `{"last_seen": "2026-01-31T08:00:00Z"}` or `"unknown"`.

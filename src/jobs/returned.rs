@@ -2,7 +2,7 @@ use salt_proto::MinionId;
 use salt_proto::commands::PackedReturn;
 use serde::{Deserialize, Serialize};
 
-/// A return, and who sent it.
+/// A job's result, with the id of the minion that returned it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Returned {

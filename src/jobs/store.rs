@@ -11,12 +11,39 @@ use super::{JobQuery, Returned, time_of};
 use crate::Failure;
 use crate::runtime::timestamp::as_text;
 
-/// A place to keep jobs and their returns, such as [`JobCache`](crate::services::JobCache) or the
-/// database of the example `sqlite_master`.
+/// Storage for jobs and their returns. Implement it to keep them in your own database, or use
+/// [`JobCache`](crate::services::JobCache), which writes Salt's files.
 ///
-/// A master writes as it does through [`store_jobs`](crate::master::Setup::store_jobs) and
-/// [`store_returns`](crate::master::Setup::store_returns): many calls at a time, again after a
-/// failure, and on every member of a cluster. Removing old jobs is up to the store.
+/// The master writes each job and return to its store, and [`Master::jobs`](crate::Master::jobs)
+/// reads them back:
+///
+/// ```
+/// # use saltstack_sdk::keys::{KeyRecord, KeyState};
+/// # use saltstack_sdk::master::{JobQuery, JobStore};
+/// # use saltstack_sdk::{Failure, Job, Master, Target, config::MasterConfig, services::JobCache};
+/// async fn record_a_job(config: MasterConfig, store: impl JobStore) -> Result<(), Failure> {
+///     let master = Master::builder(config).job_store(store).start().await?;
+/// #   let key = salt_crypto::PrivateKey::generate(2048)?.public_key().clone();
+/// #   master.keys().put(KeyRecord::new("web1".parse()?, KeyState::Accepted, key)).await?;
+///     let outcomes = master.publish(Job::new(Target::glob("web*"), "test.ping")).await?;
+///
+///     let page = master.jobs().list(JobQuery::new().function("test.*")).await?;
+///     assert_eq!(&page.jobs[0].job.jid, outcomes.jid());
+///     Ok(())
+/// }
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), saltstack_sdk::Failure> {
+/// # let folder = tempfile::tempdir()?;
+/// # let mut config = MasterConfig::new();
+/// # config.interface = [127, 0, 0, 1].into();
+/// # (config.ret_port, config.publish_port) = (0, 0);
+/// # record_a_job(config, JobCache::new(folder.path())).await }
+/// ```
+///
+/// The master calls a store as it calls the hooks [`store_jobs`](crate::master::Setup::store_jobs)
+/// and [`store_returns`](crate::master::Setup::store_returns): many calls at a time, again after a
+/// failure, and on every member of a cluster. Removing old jobs is up to the store. The package's
+/// example `sqlite_master` implements this trait on SQLite.
 pub trait JobStore: Send + Sync + 'static {
     /// Stores a job before it goes out. A failure stops it.
     ///

@@ -11,7 +11,7 @@ use super::store::AnyKeyStore;
 use super::view::KeyChange;
 use super::{KeyError, KeyRecord, KeyState, KeyStore};
 
-/// Minion keys, and what `salt-key` does with them. Cheap to clone.
+/// Lists, accepts, rejects and deletes minion keys, as `salt-key` does. Clones are cheap.
 ///
 /// Reads come from memory. A change is written to the store first, and is in force when its call
 /// returns. If its future is dropped, the change is either not begun or completes in the background.

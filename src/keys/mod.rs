@@ -1,8 +1,12 @@
-//! Minion keys: where they are kept, and which of them a master trusts.
+//! RSA keys and their fingerprints, and a master's store of minion keys.
 //!
-//! [`Keys`] lists, accepts, rejects and deletes keys in a [`KeyStore`]: Salt's folders
-//! ([`DirectoryKeyStore`]), memory ([`MemoryKeyStore`]) or a store of your own.
-//! [`sign_master_key`] lets minions verify a master whose key they have not seen.
+#![cfg_attr(
+    feature = "master",
+    doc = "
+[`Keys`] lists, accepts, rejects and deletes keys in a [`KeyStore`]: Salt's folders
+([`DirectoryKeyStore`]), memory ([`MemoryKeyStore`]) or a store of your own.
+[`sign_master_key`] lets minions verify a master whose key they have not seen."
+)]
 
 #[cfg(feature = "master")]
 mod admission;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use salt_crypto::PublicKey;
 use salt_proto::{Excerpt, MinionId};
 
-/// Where a minion's key stands with the master.
+/// Whether a minion's key is accepted, pending, rejected or denied.
 ///
 /// An id has at most one key that is pending, accepted or rejected, and at most one denied key
 /// beside it.

@@ -13,7 +13,8 @@ use crate::runtime::tasks::catch_panic;
 /// How long an outside change can go unnoticed in a store that does not report changes.
 const DEFAULT_REREAD: Duration = Duration::from_secs(30);
 
-/// A place to keep minion keys.
+/// Storage for minion keys. Implement it to keep them in your own database, and pass it to
+/// [`MasterBuilder::key_store`](crate::master::MasterBuilder::key_store).
 ///
 /// Think of one table with the columns `id`, `state` and `pem`, whose primary key is the id
 /// together with [`KeyState::is_denied`](super::KeyState::is_denied). Below, that pair is a

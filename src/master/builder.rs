@@ -27,13 +27,7 @@ fn set_up(register: impl FnOnce(&mut Setup) -> &mut Setup + Send + 'static) -> S
     })
 }
 
-/// Puts a [`Master`] together.
-///
-/// With nothing added, it signs minions in, gives them an empty pillar, and takes their returns and
-/// events. Any other request fails in a way that is safe for stock minions.
-///
-/// Handlers are async closures. Their captures are cloned for each call, so share large ones with
-/// an `Arc`. They run concurrently, and one that fails or panics fails only its own request.
+/// Collects a master's handlers, services and stores, and then starts the [`Master`].
 ///
 /// ```
 /// # use saltstack_sdk::{Map, Master, Request, commands::PillarRequest, config::MasterConfig};
@@ -44,6 +38,12 @@ fn set_up(register: impl FnOnce(&mut Setup) -> &mut Setup + Send + 'static) -> S
 ///         next.run(request).await
 ///     });
 /// ```
+///
+/// With nothing added, a master signs minions in, gives them an empty pillar, and takes their
+/// returns and events. Any other request fails in a way that is safe for stock minions.
+///
+/// Handlers are async closures. Their captures are cloned for each call, so share large ones with
+/// an `Arc`. They run concurrently, and one that fails or panics fails only its own request.
 #[must_use]
 pub struct MasterBuilder {
     pub(super) config: MasterConfig,

@@ -22,7 +22,10 @@ use crate::keys::Keys;
 use crate::runtime::hook;
 use crate::{Events, Failure, Pool};
 
-/// A running master. Clones are cheap, and dropping the last one stops it at once.
+/// A handle to a running master, which publishes jobs, manages keys and reports events.
+///
+/// Start one with [`Master::builder`]. Clones are cheap, and dropping the last one stops the master
+/// at once.
 ///
 /// ```no_run
 /// use saltstack_sdk::config::MasterConfig;

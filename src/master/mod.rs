@@ -1,4 +1,4 @@
-//! The server side: signing minions in, answering their requests, and sending them jobs.
+//! The master, which signs minions in, answers their requests and sends them jobs.
 //!
 //! Start at [`Master`].
 

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use crate::Events;
 use crate::runtime::events::Bus;
 
-/// An event of [`Master::arrivals`](super::Master::arrivals).
+/// A notice that a minion is ready for jobs, from [`Master::arrivals`](super::Master::arrivals).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Arrival {

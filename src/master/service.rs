@@ -15,7 +15,8 @@ use crate::master::requests::{Route, Router};
 use crate::runtime::failure::BoxFuture;
 use crate::runtime::hook::hook;
 
-/// A set of handlers and tasks that is added to a master as one.
+/// A plug-in for a master: a group of request handlers, hooks and background tasks. Add one with
+/// [`MasterBuilder::service`](super::MasterBuilder::service).
 ///
 /// ```
 /// use saltstack_sdk::Failure;
@@ -39,7 +40,8 @@ pub trait Service: Send + 'static {
     fn start(self, setup: &mut Setup) -> impl Future<Output = Result<(), Failure>> + Send;
 }
 
-/// What a [`Service`] registers its parts with.
+/// The argument of [`Service::start`], with which a service registers its handlers, hooks and
+/// tasks.
 ///
 /// Handlers are async closures, whose captures are cloned for each call. A route replaces that of
 /// an earlier service, and those given to the builder replace any service's.

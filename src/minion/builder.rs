@@ -29,7 +29,7 @@ use crate::runtime::hook::hook;
 use crate::runtime::tasks::Tasks;
 use crate::{Events, Failure, Pool};
 
-/// Sets up a [`Minion`].
+/// Collects a minion's functions, grains and key, and then starts the [`Minion`].
 ///
 /// ```
 /// # use saltstack_sdk::{Map, Minion, config::MinionConfig, minion::Context};
@@ -90,8 +90,9 @@ impl MinionBuilder {
     }
 
     /// Offers the functions that operators expect of every minion, with Salt's arguments and
-    /// results: those of `test`, `sys`, `grains`, `pillar`, `config`, `match`, `mine`, `event` and
-    /// `cp` that `docs/functions.md` lists.
+    /// results. They are the common ones of `test`, `sys`, `grains`, `pillar`, `config`, `match`,
+    /// `mine` and `event`, with `cp.get_file` and `saltutil.refresh_grains`. The job
+    /// `sys.list_functions` lists them on a running minion.
     ///
     /// They run no commands. But `cp.get_file` writes any file that the process may write, and
     /// `config.get` reads any option.
@@ -173,7 +174,7 @@ impl MinionBuilder {
     ///
     /// The link's next publication waits until `relay` returns. The start event is a syndic's, and
     /// so is the topic under `zmq_filtering`. Send results up with [`Minion::send`]. A job's
-    /// `auth_list` is not checked: [`Syndic`](crate::proxy::Syndic) does that.
+    /// `auth_list` is not checked: `proxy::Syndic` does that.
     pub fn relay<F, Fut>(mut self, relay: F) -> Self
     where
         F: FnOnce(Session, Publication) -> Fut + Clone + Send + Sync + 'static,

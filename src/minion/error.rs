@@ -135,7 +135,7 @@ impl Error for SignInError {
     }
 }
 
-/// A request that has no result.
+/// Why a request to a master failed.
 #[derive(Clone, Debug)]
 pub struct CallError {
     pub(super) master: MasterAddress,

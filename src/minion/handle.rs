@@ -14,7 +14,8 @@ use super::{CallError, CallErrorKind, MinionEvent, Receipt, Session};
 use crate::Events;
 use crate::config::{ConfigError, MinionConfig};
 
-/// A running minion: it stays linked to its masters, runs their jobs and delivers the returns.
+/// A running minion, which stays connected to its masters, runs their jobs and sends back the
+/// returns.
 ///
 /// Clones are handles to the same minion. Dropping the last one stops it at once.
 ///

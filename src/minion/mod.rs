@@ -1,4 +1,6 @@
-//! The minion's side: [`Session`] makes requests of one master, and [`Minion`] runs jobs.
+//! The minion, which runs a master's jobs and makes requests of it.
+//!
+//! Start at [`Minion`]. If you only make requests and run no jobs, a [`Session`] is enough.
 
 mod background;
 mod blackout;

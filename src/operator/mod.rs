@@ -1,4 +1,6 @@
-//! A client of a running master on this machine, stock or ours: what the `salt` command is.
+//! A client that runs jobs and reads events on this machine's master, as the `salt` command does.
+//!
+//! The master can be a stock `salt-master` or one built with this library.
 //!
 //! Start at [`Operator`].
 
@@ -19,9 +21,10 @@ use crate::services::{JobCache, MinionCache};
 use crate::{Events, Failure, Job, Map, MinionId};
 use publish::Client;
 
-/// Runs jobs on a master and reads its events, through its request port and its local sockets.
-/// Clones are cheap, and the last one disconnects once its batches have ended and its jobs'
-/// outcomes are dropped too.
+/// A client that runs jobs and reads events on this machine's master, as the `salt` command does.
+///
+/// It uses the master's request port and its local event sockets. Clones are cheap. It disconnects
+/// once every clone and every [`Outcomes`] from it is dropped, and its batched jobs have ended.
 ///
 /// ```no_run
 /// use saltstack_sdk::config::MasterConfig;

@@ -1,10 +1,14 @@
-//! What stands between a master and its minions.
+//! Brokers, syndics and proxy minions, which connect a master to machines that it does not serve
+//! directly.
 //!
 //! | Type | Is |
 //! |---|---|
-//! | [`Broker`] | A site relay that holds no keys |
-//! | [`Syndic`] | A master toward its own minions, and a minion toward a higher master |
 //! | [`DeviceHost`] | Many minions in one process, for devices that cannot run one |
+#![cfg_attr(
+    feature = "master",
+    doc = "| [`Broker`] | A relay for a site's minions, which holds no keys |",
+    doc = "| [`Syndic`] | A master that passes a higher master's jobs on to its own minions |"
+)]
 
 #[cfg(feature = "master")]
 mod broker;

@@ -28,7 +28,7 @@ const MIN_EVENT_BYTES: usize = 1 << 10;
 /// A stream of the events of a master, a minion or an operator, which ends when that stops.
 ///
 /// A reader that falls too far behind loses the oldest events, and gets a `Missed` event in their
-/// place. [`Master::subscribe`](crate::Master::subscribe) gives one that is waited for instead.
+/// place. To make a master wait for the reader instead, use `Master::subscribe`.
 pub struct Events<E>(Arc<Mutex<Queue<E>>>);
 
 /// Says whether a reader wants an event, given whether it happened on another cluster member.

@@ -9,7 +9,8 @@ pub(crate) type BoxError = Box<dyn Error + Send + Sync>;
 /// A user's future with its type erased.
 pub(crate) type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
-/// Whatever went wrong in your code: any error, or a plain message.
+/// The error type of your handlers and functions. It converts from any error, or from a plain
+/// message.
 ///
 /// `?` converts into it from every error type, `anyhow::Error` included. For that reason it cannot
 /// implement [`Error`] itself, but `?` also converts it into `anyhow::Error` and `Box<dyn Error>`.

@@ -21,7 +21,7 @@ const TIME_SLICE: Duration = Duration::from_micros(400);
 ///
 /// Computing takes at most one thread for each core, and waiting for files at most eight more.
 /// Each kind of work has its own queue and the queues are served in rotation, so a storm of one
-/// kind does not starve another. A master's pool is [`Master::pool`](crate::Master::pool).
+/// kind does not starve another. `Master::pool` returns a master's pool.
 ///
 /// Work must not wait for other work in the pool, nor for a minion. If a call's future is dropped,
 /// work that has begun completes, and work that has not begun never does.

@@ -1,4 +1,4 @@
-//! The usual handlers of a master, as optional parts.
+//! Optional parts of a master, such as the file server, pillar, the mine and the job cache.
 //!
 //! Each is built on the public API, so that you can replace it, or one of its routes, with your own.
 //! [`MasterBuilder::standard_services`](crate::master::MasterBuilder::standard_services) adds all

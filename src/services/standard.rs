@@ -7,7 +7,10 @@ use crate::Failure;
 use crate::config::{ConfigError, MasterConfig};
 use crate::master::{MasterBuilder, Service, Setup};
 
-/// The services that [`MasterBuilder::standard_services`] adds, for when you want to change one first.
+/// The services of a stock master in one value: files, pillar, the mine, the job cache and more.
+///
+/// [`MasterBuilder::standard_services`] adds them as configured. Build this type yourself to change
+/// one of them first:
 ///
 /// ```no_run
 /// # use saltstack_sdk::{Master, config::MasterConfig};

@@ -1,4 +1,4 @@
-//! A master and minions in memory, for the tests of your own handlers, functions and services.
+//! A master and minions that run in memory, for testing your own handlers, functions and services.
 //!
 //! They speak the real protocol, but open no port, touch no file and make no key. They work under
 //! tokio's paused clock, and stop when the last handle to each is dropped.

@@ -12,6 +12,17 @@ use crate::{EncryptionAlgorithm, Secret, SigningAlgorithm, SymmetricKey};
 
 /// An RSA key pair. Clones share it, and it is zeroed when the last one is dropped.
 ///
+/// ```
+/// # use salt_crypto::{PrivateKey, SigningAlgorithm};
+/// let key = PrivateKey::generate(2048)?;
+/// let algorithm = SigningAlgorithm::default();
+///
+/// let signature = key.sign(algorithm, b"hello")?;
+/// assert!(key.public_key().verify(algorithm, b"hello", &signature).is_ok());
+/// assert!(key.public_key().verify(algorithm, b"goodbye", &signature).is_err());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
 /// Each operation takes from a fraction of a millisecond to several, so a busy async caller should
 /// run them off its runtime.
 #[derive(Clone)]

@@ -4,7 +4,7 @@ use super::Error;
 use crate::identity::decode_signature;
 use crate::{Fingerprint, FingerprintForm, PublicKey, SigningAlgorithm, wire};
 
-/// Which key a minion believes to be one master's.
+/// A minion's policy for deciding whether to trust the public key that a master presents.
 ///
 /// | Set | A presented key passes when |
 /// |---|---|

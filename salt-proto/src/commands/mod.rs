@@ -1,4 +1,5 @@
-//! The requests that stock minions make.
+//! The requests that stock minions make of a master, each as a type that implements
+//! [`Command`](crate::Command).
 //!
 //! None names its sender: a request's `id` is added, and checked, where it is sealed.
 

@@ -1,4 +1,5 @@
-//! Frame codecs: where one message ends in a stream, and how its reply finds the way back.
+//! Codecs that split a byte stream into messages, for ZeroMQ, Salt's TCP transport and the event
+//! bus.
 //!
 //! Decoders consume from a buffer that the caller fills. They report a message's size as soon as
 //! its header gives it away, so the caller can decide whether to buffer it.

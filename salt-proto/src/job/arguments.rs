@@ -10,6 +10,22 @@ const RAW: &str = "$salt::Arguments";
 
 /// The arguments of a function call.
 ///
+/// ```
+/// # use salt_proto::Arguments;
+/// #[derive(serde::Deserialize)]
+/// struct Copy {
+///     from: String,
+///     #[serde(default)]
+///     force: bool,
+/// }
+///
+/// let mut arguments = Arguments::default();
+/// arguments.push(1234)?.set("force", true)?;
+/// let copy: Copy = arguments.decode()?;
+/// assert_eq!((copy.from.as_str(), copy.force), ("1234", true));
+/// # Ok::<(), salt_proto::ValueError>(())
+/// ```
+///
 /// [`decode`](Self::decode) binds them to a Rust type as Python would to a signature:
 ///
 /// | Type | Takes |
@@ -28,22 +44,6 @@ const RAW: &str = "$salt::Arguments";
 ///
 /// A struct with a `flatten` field takes keywords only. Serde lists an `alias` as one more field,
 /// so pass that field and those after it by keyword.
-///
-/// ```
-/// # use salt_proto::Arguments;
-/// #[derive(serde::Deserialize)]
-/// struct Copy {
-///     from: String,
-///     #[serde(default)]
-///     force: bool,
-/// }
-///
-/// let mut arguments = Arguments::default();
-/// arguments.push(1234)?.set("force", true)?;
-/// let copy: Copy = arguments.decode()?;
-/// assert_eq!((copy.from.as_str(), copy.force), ("1234", true));
-/// # Ok::<(), salt_proto::ValueError>(())
-/// ```
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Arguments {
     /// The arguments without a name, in order.

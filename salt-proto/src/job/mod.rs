@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use crate::target::TargetError;
 use crate::{InvalidId, Jid, Map, Target, Value};
 
-/// The load of a publish.
+/// A job as a master publishes it to minions: its id, its target and the functions to call.
 ///
 /// ```
 /// # use salt_proto::{Arguments, Call, Calls, Publication, Target};

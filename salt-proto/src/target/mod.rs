@@ -1,4 +1,4 @@
-//! Which minions a job is for, decided as a stock minion decides it.
+//! Target expressions, which select the minions that a job is for. They match as on a stock minion.
 //!
 //! A [`Target`] is what travels. [`Target::compile`] makes a [`Matcher`] of it, to run on any
 //! number of minions.

@@ -9,7 +9,7 @@ use serde_json::ser::Formatter;
 use super::Value;
 
 impl Value {
-    /// One line of JSON, with control characters escaped.
+    /// One line of JSON, with control characters escaped. It needs the feature `json`.
     ///
     /// What JSON lacks is approximated: bytes and keys become text, and numbers that are not finite
     /// become `null`. `serde_json`, [`From`] and [`decode`](Self::decode) give the same JSON, though a

@@ -6,18 +6,18 @@ use super::key::{Key, drop_repeated_keys};
 
 /// A Python dictionary: ordered, with keys of any type.
 ///
+/// ```
+/// # use salt_proto::{Map, Value};
+/// let grains = Map::new().with("role", "web").with("ports", vec![80, 443]);
+/// assert_eq!(grains.get("role").and_then(Value::as_str), Some("web"));
+/// ```
+///
 /// Look-ups scan the entries, which beats hashing for the small maps that Salt sends. To build a
 /// large map, collect or [`extend`](Extend::extend) it, which takes linear time.
 ///
 /// As in Python, a key that is given twice keeps its first position and its last value, and `1`,
 /// `1.0` and `true` are the same key. Python allows no list or map as a key; here each such key
 /// is an entry of its own.
-///
-/// ```
-/// # use salt_proto::{Map, Value};
-/// let grains = Map::new().with("role", "web").with("ports", vec![80, 443]);
-/// assert_eq!(grains.get("role").and_then(Value::as_str), Some("web"));
-/// ```
 #[derive(Clone, Default)]
 pub struct Map(Vec<(Value, Value)>);
 

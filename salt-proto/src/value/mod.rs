@@ -15,14 +15,13 @@ use serde::de::DeserializeOwned;
 
 pub use map::{Entries, IntoEntries, Map};
 
-/// Any value that Salt can send.
+/// A dynamically typed value in a Salt message, such as a grain, an argument or a job's result.
 ///
 /// Salt does not tell text from bytes on the wire: whatever is valid UTF-8 arrives as
 /// [`String`](Value::String), the rest as [`Bytes`](Value::Bytes).
 ///
 /// ```
 /// # use salt_proto::{Map, Value};
-///
 /// let grains = Value::from(Map::new().with("role", "web").with("ports", vec![80, 443]));
 /// assert_eq!(grains["role"].as_str(), Some("web"));
 /// assert_eq!(grains.lookup("ports:0"), Some(&80.into()));

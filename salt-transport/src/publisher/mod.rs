@@ -42,7 +42,28 @@ const HELLO_GRACE: Duration = Duration::from_secs(1);
 
 type Identify = dyn Fn(Bytes, SocketAddr) -> Option<SubscriberIdentity> + Send + Sync;
 
-/// The master's end of the publish channel.
+/// The master's end of the publish channel, which sends packed jobs to the connected subscribers.
+///
+/// ```
+/// # use salt_proto::{Envelope, Load, Map, Transport};
+/// # use salt_transport::*;
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let listener = Listener::bind(Transport::ZeroMq, "127.0.0.1:0".parse()?)?;
+/// # let port = listener.local_addr().port();
+/// let (options, capacity, zmq_filtering) = (LinkOptions::default(), Capacity::default(), false);
+/// // Only TCP subscribers send a hello, so on ZeroMQ there is nobody to identify.
+/// let publisher = Publisher::start(listener, options, capacity, zmq_filtering, |_, _| None);
+/// # let endpoint = Endpoint::new(Transport::ZeroMq, "127.0.0.1", port);
+/// # let mut subscriber =
+/// #     Subscriber::start(endpoint, LinkOptions::default(), Topics::all(), Backoff::default());
+/// # while !matches!(subscriber.next().await, SubscriberEvent::Connected(_)) {}
+///
+/// let job = Envelope::new(Load::Clear(Map::new().with("fun", "test.ping"))).pack()?;
+/// publisher.reserve(job.clone()).await?.send(Audience::Everyone);
+/// assert!(matches!(subscriber.next().await, SubscriberEvent::Publish(got) if got == job));
+/// # Ok(()) }
+/// ```
 ///
 /// All subscribers share one copy of each publish. A subscriber either gets every publish that
 /// is meant for it, in order, or is disconnected. A TCP subscriber gets nothing before its hello,

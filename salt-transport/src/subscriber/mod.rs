@@ -22,7 +22,36 @@ const READ_AHEAD: usize = 4;
 /// A master sends the copies of a publish one after another; this allows for some interleaving.
 const REMEMBERED_PUBLISHES: usize = 64;
 
-/// The minion's end of the publish channel. It reconnects until it is dropped.
+/// The minion's end of the publish channel, which receives a master's packed jobs. It reconnects
+/// until it is dropped.
+///
+/// ```
+/// # use salt_proto::{Envelope, Load, Map, Transport};
+/// # use salt_transport::*;
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let listener = Listener::bind(Transport::ZeroMq, "127.0.0.1:0".parse()?)?;
+/// # let port = listener.local_addr().port();
+/// # let (options, capacity, zmq_filtering) = (LinkOptions::default(), Capacity::default(), false);
+/// # // Only TCP subscribers send a hello, so on ZeroMQ there is nobody to identify.
+/// # let publisher = Publisher::start(listener, options, capacity, zmq_filtering, |_, _| None);
+/// # let job = Envelope::new(Load::Clear(Map::new().with("fun", "test.ping"))).pack()?;
+/// let endpoint = Endpoint::new(Transport::ZeroMq, "127.0.0.1", port);
+/// let mut subscriber =
+///     Subscriber::start(endpoint, LinkOptions::default(), Topics::all(), Backoff::default());
+/// let received = loop {
+///     match subscriber.next().await {
+///         SubscriberEvent::Publish(envelope) => break envelope,
+/// #       SubscriberEvent::Connected(_) => {
+/// #           publisher.reserve(job.clone()).await?.send(Audience::Everyone);
+/// #       }
+///         SubscriberEvent::Disconnected(cause) => eprintln!("reconnecting: {cause}"),
+///         _ => {}
+///     }
+/// };
+/// assert_eq!(Envelope::unpack(&received)?, Envelope::unpack(&job)?);
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 pub struct Subscriber {
     events: mpsc::Receiver<SubscriberEvent>,

@@ -20,7 +20,7 @@ const DEFAULTED: [&str; 7] = [
 const INHERITED: [&str; 5] = ["transport", "ipv6", "zmq_filtering", "keysize", "max_message_size"];
 
 impl MinionConfig {
-    /// Loads the minion side of a [`Syndic`](crate::proxy::Syndic): `dir/minion` if there is one,
+    /// Loads the minion side of a `proxy::Syndic`: `dir/minion` if there is one,
     /// pointed at the `syndic_master`, `syndic_master_port` and `syndic_finger` of `dir/master`.
     /// Blocks.
     pub fn load_for_syndic(dir: impl AsRef<Path>) -> Result<Self, ConfigError> {

@@ -12,7 +12,7 @@ use crate::jobs::narrow;
 use crate::runtime::tasks::{FOREVER, after};
 use crate::runtime::timestamp::{Timestamp, as_text};
 
-/// A job that is [held](crate::Job::hold_for) for minions that are away.
+/// A job that the master [holds](crate::Job::hold_for) until its offline minions reconnect.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct HeldJob {

@@ -8,7 +8,8 @@ use salt_proto::{Map, MinionId, PackedMap};
 use crate::master::Master;
 use crate::master::minions::MinionEntry;
 
-/// A request whose sender has been authenticated. It dereferences to the command.
+/// An authenticated request from a minion, as a master's handler receives it. It dereferences to
+/// the command `C`.
 ///
 /// ```
 /// # use saltstack_sdk::{Failure, Map, Request, commands::PillarRequest};

@@ -35,7 +35,8 @@ pub(super) trait Dispatch: Send + Sync {
     fn has_salt(&self) -> bool;
 }
 
-/// What a function knows of the job that called it. Clones are cheap.
+/// The first argument of a minion's function. It gives access to the job, the minion's grains and
+/// pillar, and the master that sent the job. Clones are cheap.
 ///
 /// ```
 /// # use saltstack_sdk::{Failure, minion::Context};

@@ -39,8 +39,8 @@ pub(super) struct Outbox {
     waiting: Mutex<()>,
 }
 
-/// Tells when a request that [`Minion::enqueue`](crate::Minion::enqueue) took is safe. Dropping it
-/// does not affect the request.
+/// Lets you wait until a request that was queued with [`Minion::enqueue`](crate::Minion::enqueue)
+/// is synced to disk or has left the queue. Dropping it does not affect the request.
 #[derive(Clone, Debug)]
 pub struct Receipt {
     is_durable: Shared<oneshot::Receiver<()>>,

@@ -26,14 +26,8 @@ use super::{CallError, CallErrorKind, MinionEvent, SignInError, StartError};
 use crate::config::{MasterAddress, MinionConfig};
 use crate::runtime::events::Bus;
 
-/// A minion's typed client of one master. Clones share its sign-in and its connections.
-///
-/// It signs in again when the master asks for that, and tries each request up to
-/// `request_channel_tries` times. A retry repeats the same bytes, so this library's master answers
-/// it without running the handler again. A stock master runs the handler again.
-///
-/// Dropping a request's future gives the request up. It may still be carried out, and its reply
-/// reaches no other caller.
+/// A client that signs in to one master as a minion and makes requests, such as for pillar or
+/// files. Clones share its sign-in and its connections.
 ///
 /// ```no_run
 /// # use saltstack_sdk::{Failure, Map, Session, config::MinionConfig};
@@ -43,6 +37,13 @@ use crate::runtime::events::Bus;
 /// session.fire_event("myco/deploy/done", &pillar.get("release")).await?;
 /// # Ok(()) }
 /// ```
+///
+/// It signs in again when the master asks for that, and tries each request up to
+/// `request_channel_tries` times. A retry repeats the same bytes, so this library's master answers
+/// it without running the handler again. A stock master runs the handler again.
+///
+/// Dropping a request's future gives the request up. It may still be carried out, and its reply
+/// reaches no other caller.
 #[derive(Clone)]
 pub struct Session {
     channel: Arc<Channel>,

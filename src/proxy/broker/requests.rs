@@ -40,7 +40,8 @@ pub(super) const MAX_UNREAD_BYTES: usize = 256 << 20;
 /// Smaller replies are bounded by each link, and still pass when that limit is reached.
 const SMALL_REPLY_BYTES: usize = 4 << 10;
 
-/// A sign-in on its way up. Nothing in it is proved: only the master can check a minion's key.
+/// A minion's sign-in that a broker is about to forward. Nothing in it is authenticated, since only
+/// the master can check a minion's key.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct SignInAttempt {

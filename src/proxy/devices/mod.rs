@@ -13,7 +13,7 @@ use crate::Minion;
 use crate::config::MinionConfig;
 use crate::minion::{MinionBuilder, SharedLinks, StartError};
 
-/// Runs a minion for each of many devices that cannot run one: what Salt calls proxy minions.
+/// Runs Salt's proxy minions: one minion in this process for each device that cannot run its own.
 ///
 /// Each has its own id, key, grains, pillar and functions, and all [share links](SharedLinks).
 /// Clones are handles to the same host. A device runs until it is removed, or until both the host

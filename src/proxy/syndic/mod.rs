@@ -23,7 +23,8 @@ use crate::{Master, Minion};
 /// Salt's default for `syndic_event_forward_timeout`.
 const DEFAULT_BATCH_TIME: Duration = Duration::from_millis(500);
 
-/// A master toward its own minions, and a minion toward a higher master that has `order_masters`.
+/// Salt's syndic: a master that also takes jobs from a higher master and passes them on to its own
+/// minions. The higher master must have `order_masters` on.
 ///
 /// Jobs from above go down under the same jid. Returns and events go up in batches, through the
 /// minion's outbox, and a return is acknowledged only once it is safe there. Clones share one

@@ -35,7 +35,8 @@ const AUTHENTICATOR_TIMEOUT: Duration = Duration::from_secs(30);
 /// A refusal takes at least this long, as in Salt. That slows guessing, and hides why it failed.
 const REFUSAL_TIME: Duration = Duration::from_secs(1);
 
-/// Users who sign in with a password or a token, and the rules that say what each may run.
+/// Salt's `external_auth`: authenticates users by password or token, and finds the rules that say
+/// what each may run.
 ///
 /// [`SaltTools`](super::SaltTools) uses one for `salt -a` and `salt -T`, and so can a service of your
 /// own. Clones share their tokens. Dropping one of its futures changes nothing, except that a token

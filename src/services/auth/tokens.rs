@@ -27,7 +27,7 @@ const SWEEP_INTERVAL: Duration = Duration::from_mins(10);
 /// The hexadecimal digits of Salt's shortest and longest `hash_type`.
 const SECRET_LENGTHS: std::ops::RangeInclusive<usize> = 32..=128;
 
-/// Stands for a user's password until it expires.
+/// A login token, which a user can present instead of a password until it expires.
 ///
 /// Serde writes it as Salt does, with the secret under `token`.
 #[derive(Clone, Serialize, Deserialize)]

@@ -19,7 +19,8 @@ use crate::{Failure, Request};
 /// More constructs than a real tree has. Further ones are not logged.
 const MAX_LOGGED: usize = 1000;
 
-/// How many pillars each path has compiled. Clones count together.
+/// Counts how many pillars were compiled in Rust, and how many by Salt's Python. Clones share the
+/// counters.
 #[derive(Clone, Debug, Default)]
 pub struct PillarCounts {
     native: Arc<AtomicU64>,

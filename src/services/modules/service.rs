@@ -22,9 +22,11 @@ use crate::services::standard::both;
 use crate::services::{Runners, SaltRelease, StandardServices, release};
 use crate::{Failure, Master, Pool};
 
-/// The [standard services](StandardServices), with the plug-ins of this host's Salt behind them:
-/// external pillar and every renderer, gitfs, `master_tops`, reactors, engines, the schedule,
-/// returners, runners, wheel functions and the back ends of `external_auth`.
+/// A service that adds the Python plug-ins of the installed Salt to the
+/// [standard services](StandardServices).
+///
+/// The plug-ins are external pillar, every renderer, gitfs, `master_tops`, reactors, engines, the
+/// schedule, returners, runners, wheel functions and the back ends of `external_auth`.
 ///
 /// The plug-ins run in helper processes, which start only when something needs them. Keys,
 /// cryptography and access rules stay in the master. It needs the feature `python`, and Unix.

@@ -17,9 +17,11 @@ use crate::keys::MasterPki;
 use crate::services::MinionCache;
 use crate::{Failure, Pool};
 
-/// What a master with [`SaltModules`] would make of a configuration folder. It opens no port and
-/// writes no file, so a stock master can be running. The options that the master would ignore are
-/// logged as warnings.
+/// Checks whether a master with [`SaltModules`] could run on a configuration folder, without
+/// starting one.
+///
+/// It opens no port and writes no file, so a stock master can be running. The options that the
+/// master would ignore are logged as warnings.
 ///
 /// ```no_run
 /// # use saltstack_sdk::services::SiteCheck;
