@@ -2,13 +2,22 @@
 //!
 //! | To | Start at |
 //! |---|---|
-//! | Serve minions and send them jobs | [`Master`], then [`services`] and [`keys`] |
-//! | Extend a master | [`master::Service`], [`master::JobStore`], [`services::FileSource`] |
-//! | Authorise users | [`access`], [`services::ExternalAuth`] |
-//! | Run jobs as a minion | [`Minion`] |
-//! | Only make requests of a master | [`Session`] |
-//! | Run jobs and read events on a running master | [`operator`] |
-//! | Stand between masters and minions | [`proxy`] |
+#![cfg_attr(
+    feature = "master",
+    doc = "| Serve minions and send them jobs | [`Master`], then [`services`] and [`keys`] |",
+    doc = "| Extend a master | [`master::Service`], [`master::JobStore`], [`services::FileSource`] |",
+    doc = "| Authorise users | [`access`], [`services::ExternalAuth`] |"
+)]
+#![cfg_attr(
+    all(unix, feature = "master"),
+    doc = "| Run jobs and read events on a running master | [`operator`] |"
+)]
+#![cfg_attr(
+    feature = "minion",
+    doc = "| Run jobs as a minion | [`Minion`] |",
+    doc = "| Only make requests of a master | [`Session`] |",
+    doc = "| Stand between masters and minions | [`proxy`] |"
+)]
 //! | Read Salt's configuration | [`config`] |
 //! | Test your own handlers and functions | `testing::Pair` and `testing::Fleet`, with the feature `testing` |
 //!
