@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use salt_proto::{Excerpt, Map, Value};
 use tokio_util::sync::{CancellationToken, DropGuard};
-use tracing::{Instrument, warn};
+use tracing::{Instrument, info, warn};
 
 use crate::Failure;
 use crate::runtime::failure::BoxFuture;
@@ -44,6 +44,9 @@ impl Entries {
                 (entry, stop.drop_guard())
             });
             self.0.insert(name, running);
+        }
+        for name in before.keys() {
+            info!(entry = %Excerpt::of(name), "stopped an entry of the schedule, the beacons or the mine");
         }
     }
 }

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use jiff::civil::DateTime;
-use salt_proto::{Arguments, Call, Jid, Map, Value};
+use salt_proto::{Arguments, Call, Excerpt, Jid, Map, Value};
 use serde::Deserialize;
 use tracing::warn;
 
@@ -13,6 +13,12 @@ use super::trigger::Trigger;
 use super::window::{Range, Windows};
 use crate::Failure;
 use crate::config::{is_set, one_or_more};
+
+/// Those of [`Written`], and then those that Salt knows and that have no effect here.
+const KEYS: &str = "name function func fun args kwargs seconds minutes hours days cron when once \
+    once_fmt run_explicit skip_explicit range skip_during_range run_after_skip_range skip_function \
+    after until splay maxrunning jid_include run_on_start metadata return_job returner \
+    return_config return_kwargs persist offline saved";
 
 pub(super) struct Entry {
     pub(super) name: String,
@@ -73,6 +79,7 @@ struct Explicit {
 impl Entry {
     /// A time may be a name from the `whens` of one of the `sources`.
     pub(super) fn parse(name: &str, written: &Value, sources: &[&Map]) -> Result<Self, Failure> {
+        warn_of_unknown_keys(name, written);
         let written: Written = written.clone().decode()?;
         let mut triggers = vec![written.trigger(sources)?];
         let explicit = times(written.run_explicit)?;
@@ -158,6 +165,17 @@ impl Written {
     }
 }
 
+/// A misspelt key would otherwise change the job in silence.
+fn warn_of_unknown_keys(name: &str, written: &Value) {
+    for (key, _) in written.as_map().into_iter().flatten() {
+        let key = key.to_python_text();
+        // Salt keeps its own notes under names that start with an underscore.
+        if !key.starts_with('_') && !KEYS.split_whitespace().any(|known| known == key) {
+            warn!(entry = %Excerpt::of(name), "ignored the schedule's unknown key {}", Excerpt::of(&*key));
+        }
+    }
+}
+
 /// As Python's `int` reads it.
 fn number(value: &Value, name: &str) -> Result<Option<u32>, Failure> {
     let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok());
@@ -206,6 +224,15 @@ mod tests {
         assert_eq!(Vec::from_iter(drawn), [10, 11, 12]);
         assert_eq!(parse("days: 1, splay: 30").unwrap().splay, 1..=30);
         assert_eq!(parse("when: [tea time, Monday 8:00am]").unwrap().splay, 0..=0);
+    }
+
+    #[test]
+    fn a_misspelt_key_is_named_and_salts_own_notes_are_not() {
+        let log = crate::test_support::Log::capture();
+        parse("seconds: 5, kwargs: {a: 1}, _next_fire_time: 1, return_config: x").unwrap();
+        assert_eq!(log.text(), "");
+        parse("seconds: 5, kwarg: {a: 1}").unwrap();
+        assert!(log.has(r#"unknown key "kwarg""#));
     }
 
     #[test]

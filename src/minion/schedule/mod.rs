@@ -14,7 +14,7 @@ use futures_util::future::join_all;
 use jiff::ZonedDateTime;
 use salt_proto::{Call, Calls, Excerpt, Map, Publication, Target, Value};
 use tokio::time::sleep;
-use tracing::info;
+use tracing::{info, warn_span};
 
 use self::entry::Entry;
 use self::trigger::Trigger;
@@ -41,7 +41,8 @@ pub(super) fn entries(mut section: Map) -> Map {
         let is_wanted = are_on && !name.to_python_text().starts_with("__");
         let mut entry: Map =
             defaults.clone().into_iter().chain(entry.into_map().unwrap_or_default()).collect();
-        (is_wanted && is_on(&mut entry)).then_some((name, entry))
+        let is_dry_run = entry.remove("dry_run").is_some_and(|it| is_set(&it));
+        (is_wanted && is_on(&mut entry) && !is_dry_run).then_some((name, entry))
     });
     enabled.collect()
 }
@@ -67,6 +68,7 @@ pub(super) fn start(
         )
         .into());
     }
+    info!(entry = %Excerpt::of(name), function = %Excerpt::of(&entry.call.function), "scheduled");
     let is_interval = matches!(entry.triggers.first(), Some(Trigger::Every(_)));
     let runs_now =
         entry.run_on_start.unwrap_or(is_interval && !SaltVersion::of(&grains).is_before_3008());
@@ -108,6 +110,7 @@ fn run(core: &Core, entry: &Entry, call: Call) {
     if core.jobs.count(is_same) >= entry.max_running {
         return info!(entry = %Excerpt::of(&entry.name), "skipped a scheduled job: it has reached its maxrunning");
     }
+    let _span = warn_span!("schedule", entry = %Excerpt::of(&entry.name)).entered();
     let mut job = publication(core, call);
     job.fields.insert("schedule", entry.name.as_str());
     job.fields.extend(entry.metadata.clone().map(|metadata| ("metadata", with_times(metadata))));

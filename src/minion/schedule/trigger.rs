@@ -6,6 +6,7 @@ use croner::Cron;
 use croner::parser::CronParser;
 use jiff::ZonedDateTime;
 use jiff::civil::DateTime;
+use salt_proto::Excerpt;
 use tokio::time::sleep;
 
 use super::moment::Moment;
@@ -35,7 +36,10 @@ impl Trigger {
             fields.rotate_right(1);
         }
         let cron = CronParser::builder().sloppy_ranges(true).build().parse(&fields.join(" "));
-        Ok(Self::Cron(cron.map_err(|error| format!("invalid `cron`: {error}"))?.into()))
+        Ok(Self::Cron(
+            cron.map_err(|error| format!("invalid `cron` {}: {error}", Excerpt::of(expression)))?
+                .into(),
+        ))
     }
 
     /// Waits until the job is next due, and gives that local time. `None` if it never is.

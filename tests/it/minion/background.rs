@@ -140,6 +140,7 @@ mod schedule {
         let entries = "daily: {function: count, days: 1},
             late: {function: count, days: 1, run_on_start: false},
             off: {function: count, days: 1, enabled: false},
+            dry: {function: count, days: 1, dry_run: true},
             __mine_interval: {function: count, days: 1},
             silent: {function: echo, args: [1], days: 1, return_job: false},
             absent: {function: state.apply, days: 1},
