@@ -19,6 +19,8 @@ mod files;
 #[cfg(feature = "master")]
 mod handle;
 #[cfg(feature = "master")]
+mod key_cache;
+#[cfg(feature = "master")]
 mod ledger;
 #[cfg(feature = "master")]
 mod memory;
@@ -45,6 +47,8 @@ pub(crate) use dropfile::DropFile;
 pub use error::KeyError;
 #[cfg(feature = "master")]
 pub use handle::Keys;
+#[cfg(feature = "master")]
+pub(crate) use key_cache::remove_key_cache;
 #[cfg(feature = "master")]
 pub use memory::MemoryKeyStore;
 pub(crate) use own::MinionPki;

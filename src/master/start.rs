@@ -14,6 +14,7 @@ use super::sign_in::{ProofVerifier, SignIns};
 use super::{Master, MasterBuilder, MasterEvent, Ports, Setup, StartError};
 use super::{arrivals, backplane, holding, namesakes, ports};
 use crate::config::Part;
+use crate::keys::remove_key_cache;
 use crate::runtime::tasks::catch_panic;
 use crate::{Failure, Pool};
 
@@ -31,6 +32,7 @@ impl MasterBuilder {
         // The ports are opened before the services start, so that a second master fails without
         // touching the first one's files.
         let listeners = ports::listen(&config, self.listeners).await?;
+        remove_key_cache(&config, &pool).await;
         let master_id = config.options.get("master_id")?;
         let context = Context::new(config, listeners.iter().map(|it| it.0).collect(), events, pool);
         let node = Arc::new(Node::new(context, keys, secrets)?);

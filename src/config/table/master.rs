@@ -40,8 +40,6 @@ pub(super) const ROWS: &[Row] = &[
     warning(Master, "enable_ssh_minions", Set, "jobs do not go to the hosts of `salt-ssh`"),
     warning(Master, "cache pillar.cache_driver", Not(&["localfs"]),
         "minions' data is kept only in `cachedir`, so `salt-run` finds none or old data"),
-    warning(Master, "key_cache", Set,
-        "the list of keys in `.key_cache` is not renewed, and Salt's commands believe it; delete that file"),
     warning(Master, "range_server", Not(&["range:80"]), "range targets are not expanded"),
     warning(Master, "unique_jid", Set, "a job's id never ends in a process id"),
     warning(Master, "metrics tracing", Enabled, NO_TELEMETRY),

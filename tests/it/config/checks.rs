@@ -63,7 +63,7 @@ fn lost_features_are_warnings_and_defaults_are_silent() {
 #[test]
 fn an_option_that_changes_what_salt_does_is_named_and_one_without_bearing_is_not() {
     for (text, part) in [
-        ("key_cache: sched", Part::Master),
+        ("unique_jid: true", Part::Master),
         ("tracing: {enabled: true}", Part::Master),
         ("minimum_auth_version: '2'", Part::Master),
         ("max_event_size: 4096", Part::Tools),

@@ -15,7 +15,8 @@ use super::*;
 testkit::versions!(
     salt_key_works_beside_us,
     we_take_over_a_stock_master,
-    stock_takes_over_our_master
+    stock_takes_over_our_master,
+    a_stock_key_cache_hides_no_new_minion
 );
 
 fn new_key() -> PublicKey {
@@ -41,7 +42,7 @@ async fn salt_key_works_beside_us(version: Version) {
     let dir = MasterDir::new(Transport::ZeroMq).with(json!({"auto_accept": false}));
     let (tools, master, key) =
         (dir.tools(version), builder(&dir).start().await.unwrap(), new_key());
-    let (keys, mut events) = (master.keys(), master.events());
+    let keys = master.keys();
     for (name, state) in [("a", Pending), ("b", Pending), ("c", Pending), ("c", Denied)] {
         let key = if state == Denied { new_key() } else { key.clone() };
         keys.put(KeyRecord::new(name.parse().unwrap(), state, key)).await.unwrap();
@@ -66,8 +67,10 @@ async fn salt_key_works_beside_us(version: Version) {
         (["--yes", "--delete", "b"], None),
     ];
     for (args, left) in removals {
+        let mut events = master.events();
         tools.run("salt-key", &[&["--yes"], &args[..]].concat()).await.success();
         eventually("the removal", async || state(args[2]) == left).await;
+        eventually("the request to rotate", async || !dir.cachedir().join(".dfn").exists()).await;
         master.publish(ping("c")).await.unwrap();
         let rotation =
             async { while !matches!(events.next().await, Some(MasterEvent::PublishKeyRotated)) {} };
@@ -95,6 +98,7 @@ async fn we_take_over_a_stock_master(version: Version) {
     assert_eq!(key_in(&minion_dir.pki_dir(), "minion_master.pub"), first);
     master.replace_key_pair(None).await.unwrap();
     let second = master.public_key();
+    assert_ne!(second, first);
     master.shutdown(Duration::from_secs(5)).await;
     assert_eq!(names(&dir.pki_dir()), before);
 
@@ -143,4 +147,15 @@ async fn stock_takes_over_our_master(version: Version) {
     assert_eq!(master.keys().get("web1").unwrap().key(), Some(&minion_key));
     sign_in(&minion_dir).await;
     assert_eq!(modes(), [0o700, 0o400, 0o755, 0o755]);
+}
+
+async fn a_stock_key_cache_hides_no_new_minion(version: Version) {
+    let dir = MasterDir::new(Transport::ZeroMq).with(json!({"key_cache": "sched"}));
+    let listed = saltstack_sdk::proto::msgpack::pack(&vec!["gone"].into()).unwrap();
+    dir.write(dir.pki_dir().join("minions/.key_cache"), listed);
+    let _master = builder(&dir).standard_services().start().await.unwrap();
+    sign_in(&dir.minion("web1")).await;
+
+    let grains = dir.tools(version).run("salt-run", &["--out=json", "cache.grains", "*"]).await;
+    assert_eq!(grains.success().json()["web1"]["id"], "web1");
 }
