@@ -123,6 +123,31 @@ impl<S: Subscriber> Layer<S> for Warnings {
                 name => write!(text, " ({name}: {value:?})"),
             };
         });
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).push(file + &text);
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .push(file + &without_traceback(&text));
+    }
+}
+
+/// Keeps the messages of a Python traceback, whose line ends arrive escaped, and drops its frames.
+fn without_traceback(text: &str) -> String {
+    if !text.contains("Traceback (most recent call last)") {
+        return text.to_owned();
+    }
+    let noise = [" ", "Traceback (", "During handling of", "The above exception"];
+    let is_message = |line: &&str| !line.is_empty() && !noise.iter().any(|it| line.starts_with(it));
+    text.split("\\n").filter(is_message).collect::<Vec<_>>().join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_traceback_is_cut_down_to_its_messages() {
+        let text = r#"Salt: Rendering failed\nTraceback (most recent call last):\n  File "a.py", line 3\n    f()\nValueError: no\n"#;
+        assert_eq!(without_traceback(text), "Salt: Rendering failed ValueError: no");
+        assert_eq!(without_traceback(r"one\n  two"), r"one\n  two");
     }
 }

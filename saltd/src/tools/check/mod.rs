@@ -35,10 +35,16 @@ pub(crate) fn run(common: &Common, flags: &CheckFlags) -> Result<(), Exit> {
     for (role, name) in [(CheckedRole::Master, "master"), (CheckedRole::Minion, "minion")] {
         let has_included =
             dir.join(format!("{name}.d")).read_dir().is_ok_and(|mut files| files.next().is_some());
-        if !flags.role.map_or(dir.join(name).exists() || has_included, |only| only == role) {
+        let has_files = dir.join(name).exists() || has_included;
+        if !flags.role.map_or(has_files, |only| only == role) {
             continue;
         }
         findings.begin(name);
+        if !has_files {
+            let text =
+                format!("{} has no file of a {name}, so this checks the defaults", dir.display());
+            findings.add(Kind::Warning, text);
+        }
         let checked = match role {
             CheckedRole::Master => runtime.block_on(master(dir, flags.run_python, &mut findings)),
             CheckedRole::Minion => minion(dir, &mut findings),
@@ -110,20 +116,20 @@ async fn master(dir: &Path, runs_python: bool, findings: &mut Findings) -> Resul
     }
 
     let minions = check.minions();
-    let bar = render::progress(minions.len(), "pillars");
+    let total = minions.len();
+    let bar = render::progress(total, "pillars");
     let compile = |minion| async move { Some((check.pillar(&minion).await?, minion)) };
     let mut verdicts =
         stream::iter(minions).map(compile).buffered(CONCURRENCY).inspect(|_| bar.inc(1));
     let mut by_cause = BTreeMap::<_, Vec<_>>::new();
+    let mut untried = 0;
     while let Some(verdict) = verdicts.next().await {
         let Some((verdict, minion)) = verdict else { continue };
         let (kind, causes) = match verdict {
             PillarVerdict::Python(reasons) => {
-                let what = if runs_python {
-                    "pillar compiles"
-                } else {
-                    "pillar (not tried without --run-python)"
-                };
+                untried += usize::from(!runs_python);
+                let what =
+                    if runs_python { "pillar compiles in Python" } else { "pillar needs Python" };
                 (Kind::Python, reasons.iter().map(|reason| format!("{what}: {reason}")).collect())
             }
             PillarVerdict::Failed(errors) => {
@@ -134,6 +140,11 @@ async fn master(dir: &Path, runs_python: bool, findings: &mut Findings) -> Resul
         causes
             .into_iter()
             .for_each(|cause| by_cause.entry((kind, cause)).or_default().push(minion.clone()));
+    }
+    if untried > 0 {
+        let text =
+            format!("add --run-python to try the pillars that need Python ({untried} of {total})");
+        findings.add(Kind::Warning, text);
     }
     if by_cause.is_empty() {
         findings
