@@ -25,8 +25,7 @@ impl JobStore for Database {
     async fn store_job(&self, stored: StoredJob) -> Result<(), Failure> {
         self.with(move |db| {
             let StoredJob { job, minions, time, unprompted, .. } = stored;
-            let functions =
-                Value::from_iter(job.calls.as_slice().iter().map(|call| &call.function));
+            let functions = Value::from_iter(job.calls.iter().map(|call| &call.function));
             let (jid, load) = (job.jid.as_str(), msgpack::pack(&job.to_load().into())?);
             let row = params![jid, micros(time), job.user(), functions.to_json(), unprompted, load];
             let all = db.transaction()?;

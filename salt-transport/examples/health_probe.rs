@@ -35,10 +35,10 @@ struct Flags {
     /// The master's request port
     #[arg(long, default_value_t = 4506)]
     port: u16,
-    /// The master's transport
+    /// The master's transport: zeromq, tcp, or with the Cargo feature `ws` also ws
     #[arg(long, default_value = "zeromq")]
     transport: Transport,
-    /// The minion id to sign in with
+    /// The id to sign in with. A real minion's would lose its grains in the master's cache
     #[arg(long, default_value = "health-probe")]
     id: MinionId,
     /// The fingerprint of the master's key. Without it, any master is believed

@@ -46,7 +46,7 @@ impl Blacklist {
 
     /// Whether any of the functions is listed under `modules`.
     pub fn forbids(&self, calls: &Calls) -> bool {
-        calls.as_slice().iter().any(|call| self.functions.matches(&call.function) != Some(false))
+        calls.iter().any(|call| self.functions.matches(&call.function) != Some(false))
     }
 
     /// Whether the user is listed under `users`.

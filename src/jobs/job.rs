@@ -214,7 +214,7 @@ impl Job {
     ///
     /// A batched job is held after its last batch, and only if nothing halted it. Its limits do not
     /// apply to the minions that come back. Nothing is held for resources, or for minions below a
-    /// syndic: a job that lists one is refused, and any other target leaves resources out.
+    /// syndic. A job without batches is refused if it lists one, and any other job leaves them out.
     pub fn hold_for(self, time: Duration) -> Self {
         Self { hold_for: Some(time), ..self }
     }

@@ -13,7 +13,7 @@ use crate::runtime::timestamp::as_text;
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Presence {
-    /// It has a publish connection on which it proved its id. Every minion does that on TCP. On
+    /// It has a publish connection on which it gave its id. Every minion does that on TCP. On
     /// ZeroMQ and WebSocket, only this library's minions do.
     Connected,
     /// Its last request came, or its link ended, at this time.

@@ -47,7 +47,8 @@ use crate::runtime::timestamp::as_text;
 pub trait JobStore: Send + Sync + 'static {
     /// Stores a job before it goes out. A failure stops it.
     ///
-    /// A jid comes again with each batch. Keep the job that was stored first, and add the minions.
+    /// A jid comes again with each batch. Keep the job that was stored first, and add the minions,
+    /// as [`StoredJob::merge`] does.
     fn store_job(&self, job: StoredJob) -> impl Future<Output = Result<(), Failure>> + Send;
 
     /// Stores a return durably. The minion keeps it until this succeeds.
@@ -104,6 +105,13 @@ impl StoredJob {
         minions.dedup();
         let time = time_of(&job.jid).unwrap_or_else(SystemTime::now);
         Self { job, minions, time, unprompted: false }
+    }
+
+    /// Adds the minions of a later batch of the same job, and keeps everything else.
+    pub fn merge(&mut self, later: Self) {
+        self.minions.extend(later.minions);
+        self.minions.sort_unstable();
+        self.minions.dedup();
     }
 
     /// Whether it meets every condition of a query. This is for stores that cannot search by

@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
-use tracing::{Instrument, info_span};
+use tracing::{Instrument, warn_span};
 
 use super::background::{self, Beacons, Startup};
 use super::core::Core;
@@ -305,7 +305,7 @@ impl MinionBuilder {
         });
         for uplink in core.uplinks.iter().cloned() {
             let session = &uplink.session;
-            let span = info_span!("outbox", minion = %session.id(), master = %session.master());
+            let span = warn_span!("outbox", minion = %session.id(), master = %session.master());
             core.outboxes
                 .spawn(Box::pin(async move { uplink.outbox.run().await }.instrument(span)));
         }

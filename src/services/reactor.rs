@@ -7,7 +7,7 @@ use salt_proto::target::Glob;
 use salt_proto::{Excerpt, Map, MinionId, PackedMap};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
-use tracing::{Instrument, error, info_span, warn};
+use tracing::{Instrument, error, warn, warn_span};
 
 use super::SaltRelease;
 use super::events::{Sink, Translator};
@@ -95,7 +95,7 @@ impl Service for Reactor {
             let (glob, handler) = (Glob::new(&pattern), Arc::new(handler));
             let (under_way, budget) = (JoinSet::new(), Arc::new(Semaphore::new(MAX_BYTES)));
             let calls = Calls { glob, handler, master, minion: None, under_way, budget };
-            setup.spawn(calls.follow(events).instrument(info_span!("reaction", pattern)));
+            setup.spawn(calls.follow(events).instrument(warn_span!("reaction", pattern)));
         }
         Ok(())
     }

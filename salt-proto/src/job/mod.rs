@@ -133,6 +133,11 @@ impl Calls {
         }
     }
 
+    /// Each call, in order.
+    pub fn iter(&self) -> std::slice::Iter<'_, Call> {
+        self.as_slice().iter()
+    }
+
     /// Salt's `fun`.
     pub fn fun(&self) -> Value {
         self.wire(|call| call.function.as_str().into())

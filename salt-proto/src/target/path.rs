@@ -2,8 +2,10 @@
 
 use std::borrow::Cow;
 
+use serde::de::DeserializeOwned;
+
 use super::{DEFAULT_DELIMITER, python};
-use crate::{Map, Value};
+use crate::{Map, Value, ValueError};
 
 impl Value {
     /// Follows a path such as `disks:0:size`, as Salt's `grains.get` and `pillar.get` do.
@@ -32,6 +34,20 @@ impl Map {
     /// Follows a path, as [`Value::lookup`] does.
     pub fn lookup(&self, path: &str) -> Option<&Value> {
         self.lookup_with(path, DEFAULT_DELIMITER)
+    }
+
+    /// The value at a path, as your own type. It is `None` if the path leads nowhere, or to nil.
+    ///
+    /// ```
+    /// # use salt_proto::Map;
+    /// let pillar = Map::new().with("db", Map::new().with("port", 5432));
+    /// assert_eq!(pillar.decode_at::<u16>("db:port")?, Some(5432));
+    /// assert_eq!(pillar.decode_at::<String>("db:host")?, None);
+    /// assert!(pillar.decode_at::<bool>("db:port").unwrap_err().to_string().contains("db:port"));
+    /// # Ok::<(), salt_proto::ValueError>(())
+    /// ```
+    pub fn decode_at<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, ValueError> {
+        self.lookup(path).cloned().unwrap_or_default().decode().map_err(|error| error.within(path))
     }
 
     /// Follows a path whose steps are separated by `delimiter`.

@@ -66,7 +66,7 @@ impl ValueError {
         Self { path: String::new(), message: message.to_string() }
     }
 
-    fn within(mut self, step: impl std::fmt::Display) -> Self {
+    pub(crate) fn within(mut self, step: impl std::fmt::Display) -> Self {
         let dot = if self.path.is_empty() { "" } else { "." };
         self.path = format!("{step}{dot}{}", self.path);
         self

@@ -11,7 +11,7 @@ use salt_crypto::request::{bad_load, plain_error};
 use salt_proto::commands::{JobReturn, PillarRequest};
 use salt_proto::{Command, Envelope, Excerpt, Jid, Load, Value};
 use salt_transport::{Incoming, Responder};
-use tracing::{Instrument, debug, field, info_span, warn};
+use tracing::{Instrument, debug, field, warn, warn_span};
 
 use super::anonymous::Anonymous;
 use super::reply::{self, REFUSED};
@@ -118,7 +118,7 @@ impl Dispatcher {
             }
         };
         link.authenticate();
-        let span = info_span!("request", minion = %entry.id, command = %Excerpt::of(&opened.cmd), jid = jid_of(&opened));
+        let span = warn_span!("request", minion = %entry.id, command = %Excerpt::of(&opened.cmd), jid = jid_of(&opened));
         let origin = Origin { master: master.clone(), entry: Arc::clone(&entry), peer };
         let (command, stopwatch) = (self.label(&opened.cmd), Stopwatch::start());
         let permit = entry.begin_request();

@@ -9,7 +9,7 @@ use salt_crypto::sign_in::{Refusal, Request};
 use salt_proto::{Envelope, Map};
 use salt_transport::Responder;
 use tokio::time::Instant;
-use tracing::{Instrument, debug, info, info_span, warn};
+use tracing::{Instrument, debug, info, warn, warn_span};
 
 use crate::keys::{AcceptHook, Admission, Gate};
 use crate::master::core::Core;
@@ -53,7 +53,7 @@ impl SignIns {
                 });
             }
         };
-        let span = info_span!("sign_in", minion = %request.claimed_id());
+        let span = warn_span!("sign_in", minion = %request.claimed_id());
         Some(self.decide(request, peer, publish_port).instrument(span).await)
     }
 

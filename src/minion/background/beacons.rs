@@ -102,7 +102,7 @@ impl Beacon {
     async fn send(&self, event: Value) -> Result<(), Failure> {
         let Self { core, name, pauses_for_states } = self;
         let is_state_run = |job: &salt_proto::Publication| {
-            job.calls.as_slice().iter().any(|it| it.function.starts_with("state."))
+            job.calls.iter().any(|it| it.function.starts_with("state."))
         };
         if *pauses_for_states && core.jobs.count(is_state_run) > 0 {
             return Ok(());

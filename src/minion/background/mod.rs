@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use salt_proto::{Map, Value};
 use tokio::time::sleep;
-use tracing::{Instrument, debug, info_span, warn};
+use tracing::{Instrument, debug, warn, warn_span};
 
 pub(super) use self::beacons::Beacons;
 use self::entries::Entries;
@@ -23,7 +23,7 @@ use super::settings::{BEACONS, SCHEDULE};
 use super::uplink::Uplink;
 
 pub(super) fn start(core: &Arc<Core>, beacons: Beacons, startup: Startup) {
-    let span = info_span!("background", minion = %core.profile.config.id);
+    let span = warn_span!("background", minion = %core.profile.config.id);
     if let Some(interval) = core.profile.settings.grains_refresh_every {
         let profile = Arc::clone(&core.profile);
         let refresh = async move {

@@ -71,7 +71,7 @@ impl Job {
 
     /// Whether it calls a function whose name `is_wanted`.
     pub(super) fn calls(&self, is_wanted: impl Fn(&str) -> bool) -> bool {
-        self.publication.calls.as_slice().iter().any(|call| is_wanted(&call.function))
+        self.publication.calls.iter().any(|call| is_wanted(&call.function))
     }
 
     /// Tells the master that the job has begun, as `salt --start-event` asks.

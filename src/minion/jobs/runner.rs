@@ -13,7 +13,7 @@ use tokio::sync::{OwnedMutexGuard, Semaphore};
 use tokio::task::coop::unconstrained;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-use tracing::{Instrument, debug, info_span, warn};
+use tracing::{Instrument, debug, warn, warn_span};
 
 use super::context::{Context, Dispatch};
 use super::error::Verbatim;
@@ -67,8 +67,7 @@ impl Runner {
         uplink: &Arc<Uplink>,
         job: Publication,
     ) {
-        let mut instant =
-            job.calls.as_slice().iter().map(|call| self.functions.instant(&call.function));
+        let mut instant = job.calls.iter().map(|call| self.functions.instant(&call.function));
         let is_instant = instant.clone().all(|built_in| built_in.is_some());
         let is_probe = instant.all(|built_in| built_in.is_some_and(|it| it.is_probe()));
         if self.relay.is_some() {
@@ -134,7 +133,7 @@ impl Runner {
         publication: Publication,
         return_jid: Option<Jid>,
     ) {
-        let _span = info_span!("job", jid = %publication.jid).entered();
+        let _span = warn_span!("job", jid = %publication.jid).entered();
         let (this, job) = (Arc::clone(self), Job::new(publication, uplink, &self.cancel));
         if !self.functions.registry.insert(&job) {
             return warn!("skipped a scheduled job: the minion already has {MAX_JOBS} jobs");
@@ -203,7 +202,7 @@ impl Runner {
         is_instant: bool,
         is_probe: bool,
     ) {
-        let _span = info_span!("job", jid = %publication.jid).entered();
+        let _span = warn_span!("job", jid = %publication.jid).entered();
         let (this, job) = (Arc::clone(self), Job::new(publication, uplink, &self.cancel));
         if is_instant {
             self.tasks.spawn(this.run_instant(job, is_probe).in_current_span());

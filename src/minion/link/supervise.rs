@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
-use tracing::{Instrument, Span, debug, info_span, warn};
+use tracing::{Instrument, Span, debug, warn, warn_span};
 
 use super::decryptor::Decryptor;
 use super::{LinkError, Subscription};
@@ -100,7 +100,7 @@ impl Candidate {
         Self {
             uplink: Arc::clone(uplink),
             decryptor: Decryptor::new(session.clone()),
-            span: info_span!("link", minion = %session.id(), master = %session.master()),
+            span: warn_span!("link", minion = %session.id(), master = %session.master()),
             pacing: Pacing::new(&core.profile),
             next_attempt: first_attempt,
             logged: None,

@@ -9,7 +9,7 @@ use futures_util::stream::FuturesUnordered;
 use salt_proto::commands::Ack;
 use salt_proto::{Layout, Value};
 use tokio::time::{Instant, sleep_until};
-use tracing::{Instrument, Span, debug, info_span, warn};
+use tracing::{Instrument, Span, debug, warn, warn_span};
 
 use super::attempts::Attempts;
 use super::message::Message;
@@ -30,7 +30,7 @@ impl Outbox {
             while under_way.len() < WINDOW
                 && let Some((number, message, earlier)) = self.take_due()
             {
-                let span = message.jid().map_or_else(Span::none, |jid| info_span!("return", %jid));
+                let span = message.jid().map_or_else(Span::none, |jid| warn_span!("return", %jid));
                 under_way.push(Box::pin(self.attempt(number, message, earlier).instrument(span)));
             }
             let next_due = self.queue.lock().next_due().filter(|_| under_way.len() < WINDOW);

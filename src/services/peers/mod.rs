@@ -154,7 +154,7 @@ impl Peers {
             .pool()
             .sized(parse_cost(&request.words), move || calls(request.into_body()))
             .await;
-        if calls.as_slice().iter().any(|call| call.function.starts_with("publish.")) {
+        if calls.iter().any(|call| call.function.starts_with("publish.")) {
             return refuse();
         }
         if self.blacklist.forbids(&calls) {

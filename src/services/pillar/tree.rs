@@ -196,7 +196,7 @@ fn leads_out(path: &str) -> Problem {
     Problem::of_kind(
         Kind::Unreadable,
         path,
-        "a link leads out of the root; see `fileserver_followsymlinks`",
+        "a link leads out of the root; set `fileserver_followsymlinks: true` to follow it",
     )
 }
 

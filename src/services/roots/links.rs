@@ -11,7 +11,7 @@ const MAX_HOPS: usize = 255;
 /// The error for a path that exists only by way of a link out of its root.
 pub(crate) fn leads_out(path: &str) -> io::Error {
     io::Error::other(format!(
-        "a link leads out of the root, and `fileserver_followsymlinks` is not set: {}",
+        "the link {} leads out of its root; set `fileserver_followsymlinks: true` to follow it",
         Excerpt::of(path)
     ))
 }

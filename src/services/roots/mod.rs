@@ -163,7 +163,11 @@ impl Roots {
         for saltenv in self.names().filter(|name| *name != ANY_ENV) {
             if self.open(saltenv).collect::<io::Result<Vec<_>>>()?.is_empty() {
                 let folders = self.paths(saltenv);
-                tracing::warn!(saltenv, ?folders, "none of the environment's folders exists");
+                tracing::warn!(
+                    saltenv,
+                    ?folders,
+                    "none of an environment's `file_roots` or `pillar_roots` exists"
+                );
             }
         }
         for (saltenv, error) in self.listing_faults(filter) {

@@ -13,7 +13,7 @@ use hashlink::LruCache;
 use salt_proto::{BusEvent, Jid};
 use salt_transport::lock::Mutex;
 use tokio::time::timeout;
-use tracing::{Instrument, info_span, warn};
+use tracing::{Instrument, warn, warn_span};
 
 use super::batch_state::{Files, State};
 use super::callers::Callers;
@@ -127,7 +127,7 @@ impl Batches {
         }
         let (this, state) = (Arc::clone(self), Arc::new(tokio::sync::Mutex::new(state)));
         driven.insert(jid.clone(), Arc::clone(&state));
-        let span = info_span!("batches", %jid);
+        let span = warn_span!("batches", %jid);
         let task = async move {
             let driven = tokio::select! {
                 biased;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use salt_proto::commands::JobReturn;
 use salt_proto::{Arguments, Call, Excerpt, Jid, Map, MinionId, Value};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tracing::{Instrument, info_span, warn};
+use tracing::{Instrument, warn, warn_span};
 
 use super::callers::{CREDENTIALS, Callers, Proof};
 use super::replies::refusal;
@@ -92,7 +92,7 @@ impl Functions {
         if let (RunnerKind::Wheel, Some(jid)) = (kind, chosen_jid(fields, &master).await) {
             context.jid = jid;
         }
-        let (tag, span) = (tag_of(&context), info_span!("runner", jid = %context.jid, %function));
+        let (tag, span) = (tag_of(&context), warn_span!("runner", jid = %context.jid, %function));
         let reply = Map::new().with("tag", tag.as_str());
         let (jid, this) = (context.jid.clone(), Arc::clone(&self));
         let run = this.run(context, call.arguments, permit).instrument(span);

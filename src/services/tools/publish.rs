@@ -17,7 +17,6 @@ pub(super) async fn serve(request: ClearRequest, callers: &Callers, starters: &S
     let ClearRequest { command, master, peer } = request;
     let (fields, no_options) = (command.fields(), Map::new());
     let options = fields["kwargs"].as_map().unwrap_or(&no_options);
-    let failed = |error| failure(fields, error, &master);
     let Some(mut user) = callers.identify(fields, options).await else {
         if Proof::of(options) == Proof::Key {
             tracing::warn!(%peer, "refused a job: its key is not one of this master's");
@@ -25,6 +24,8 @@ pub(super) async fn serve(request: ClearRequest, callers: &Callers, starters: &S
         let message = "Authentication error occurred.";
         return announced_refusal(fields, "AuthenticationError", message, &master).await;
     };
+    let name = user.name.clone();
+    let failed = |error| failure(fields, &name, error, &master);
     // A stock syndic has the master's own key, and passes on the rules of the user above it.
     match Rules::delegated(options.get("auth_list")) {
         Ok(Some(delegated)) if user.rules.is_unlimited() => user.rules = delegated,

@@ -1,6 +1,6 @@
 //! Telling Salt's tools that a job did not go out, in a way that makes them act on it.
 
-use salt_proto::{Jid, Map, Value};
+use salt_proto::{Excerpt, Jid, Map, Value};
 
 use crate::master::PublishError;
 use crate::{Failure, Master};
@@ -48,7 +48,12 @@ fn no_match(reason: String) -> Map {
 /// `salt` prints the text of a master's error and then exits with 0. It fails only if no minion
 /// matched, or if that text is empty. So the reason travels beside it, where our operator reads it,
 /// and goes to the log and the event bus.
-pub(super) async fn failure(request: &Map, error: PublishError, master: &Master) -> Value {
+pub(super) async fn failure(
+    request: &Map,
+    user: &str,
+    error: PublishError,
+    master: &Master,
+) -> Value {
     let outcome = match error {
         PublishError::NoMatch => return no_match(error.to_string()).into(),
         PublishError::Target(_) => "invalid_target",
@@ -59,7 +64,10 @@ pub(super) async fn failure(request: &Map, error: PublishError, master: &Master)
         _ => "refused",
     };
     let reason = Failure::from(error).to_string();
-    tracing::warn!("a job of Salt's tools failed: {reason}");
+    let [function, target] =
+        ["fun", "tgt"].map(|name| Excerpt::of(&*request[name].to_python_text()));
+    let user = Excerpt::of(user);
+    tracing::warn!(%user, %function, %target, "a job from Salt's commands did not go out: {reason}");
     // Above syndics, `salt` takes an empty list of minions for a job that went out.
     let reply = if outcome == "invalid_target" && !master.config().order_masters {
         no_match(reason.clone())

@@ -137,7 +137,7 @@ async fn stock_minions_apply_states_and_lose_nothing(version: Version) {
         symlink(checkout, folder).unwrap();
     }
     assert_nothing_is_lost(&master).await;
-    assert!(log.has(r#"`fileserver_followsymlinks` is not set: "app/tree/sub""#));
+    assert!(log.has(r#""app/tree/sub" leads out of its root; set `fileserver_followsymlinks"#));
 
     // A master with no file server.
     minion.sit_out(master.shutdown(Duration::from_secs(5))).await;
