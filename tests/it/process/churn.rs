@@ -42,9 +42,12 @@ impl Usage {
         }
     }
 
+    fn is_within(self, earlier: Self) -> bool {
+        self.descriptors <= earlier.descriptors && self.tasks <= earlier.tasks
+    }
+
     async fn is_regained(self) {
-        let is_back = |now: Self| now.descriptors <= self.descriptors && now.tasks <= self.tasks;
-        eventually("descriptors and tasks to be freed", async || is_back(Self::now())).await;
+        eventually("descriptors and tasks to be freed", async || Self::now().is_within(self)).await;
     }
 }
 
@@ -101,6 +104,7 @@ async fn usage_stays_flat_under_churn() {
     for index in 0..fleet.paths.len() {
         fleet.veterans.push(fleet.join(&format!("veteran{index}"), index).await);
     }
+    fleet.settle().await;
     let before_churn = Usage::now();
     while samples.len() < 4 * FLEET || began.elapsed().as_secs() < seconds {
         fleet.churn(samples.len()).await;
@@ -109,7 +113,9 @@ async fn usage_stays_flat_under_churn() {
     }
     // The master and the veterans still run, so whatever they have leaked is still there.
     fleet.minions.clear();
-    before_churn.is_regained().await;
+    fleet.settle().await;
+    let is_back = async || !fleet.cut_request_links() && Usage::now().is_within(before_churn);
+    eventually("the usage from before the churn", is_back).await;
     fleet.veterans.clear();
     idle.is_regained().await;
 
@@ -162,6 +168,26 @@ impl Fleet {
         let is_linked = || self.master.presence(minion.id()) == Presence::Connected;
         eventually("its hello", async || ports.transport != Transport::Tcp || is_linked()).await;
         minion
+    }
+
+    /// Waits until each veteran answers, and closes the request links, whose number is up to chance.
+    async fn settle(&self) {
+        for veteran in &self.veterans {
+            let ping = Job::new(Target::list([veteran.id()]), "test.ping").deadline(SOON * 50);
+            let answers = async || {
+                let outcome = self.master.publish(ping.clone()).await.unwrap().next().await;
+                outcome.unwrap().is_success()
+            };
+            eventually("a veteran's answer", answers).await;
+        }
+        eventually("the request links to stay closed", async || !self.cut_request_links()).await;
+    }
+
+    /// Says whether there were any.
+    fn cut_request_links(&self) -> bool {
+        let had_links = self.paths.iter().any(|(_, path)| path.requests.links() > 0);
+        self.paths.iter().for_each(|(_, path)| path.requests.cut());
+        had_links
     }
 
     async fn churn(&mut self, round: usize) {
