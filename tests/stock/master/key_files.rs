@@ -150,12 +150,16 @@ async fn stock_takes_over_our_master(version: Version) {
 }
 
 async fn a_stock_key_cache_hides_no_new_minion(version: Version) {
-    let dir = MasterDir::new(Transport::ZeroMq).with(json!({"key_cache": "sched"}));
+    let dir = MasterDir::new(Transport::ZeroMq)
+        .with(json!({"key_cache": "sched", "salt_release": version.number()}));
     let listed = saltstack_sdk::proto::msgpack::pack(&vec!["gone"].into()).unwrap();
     dir.write(dir.pki_dir().join("minions/.key_cache"), listed);
     let _master = builder(&dir).standard_services().start().await.unwrap();
     sign_in(&dir.minion("web1")).await;
 
-    let grains = dir.tools(version).run("salt-run", &["--out=json", "cache.grains", "*"]).await;
-    assert_eq!(grains.success().json()["web1"]["id"], "web1");
+    let has_grains = async || {
+        let grains = dir.tools(version).run("salt-run", &["--out=json", "cache.grains", "*"]).await;
+        grains.success().json()["web1"]["id"] == "web1"
+    };
+    eventually("the new minion's grains", has_grains).await;
 }
