@@ -24,6 +24,6 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 
     if let Ok(job) = RUNTIME.block_on(User::new("ada", rules).authorize(job, master)) {
         assert!(!allows_nothing);
-        assert_eq!(serde_json::to_value(&job).unwrap()["user"], "ada");
+        assert_eq!(serde_json::to_value(&job).unwrap()["fields"]["user"], "ada");
     }
 });
