@@ -50,6 +50,14 @@ impl RunnerKind {
 }
 
 /// What one user or minion may run. The default has no rule, and allows nothing.
+///
+/// ```
+/// # use saltstack_sdk::{Arguments, Call, access::Rules};
+/// let rules = Rules::new(["test.*", "grains.items"])?;
+/// assert!(rules.allow_anywhere(&Call::new("test.ping", Arguments::default())));
+/// assert!(!rules.allow_anywhere(&Call::new("cmd.run", Arguments::default())));
+/// # Ok::<(), saltstack_sdk::Failure>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Rules {
     sets: Vec<Arc<RuleSet>>,

@@ -1,5 +1,7 @@
 //! The list of accepted minions that a stock master keeps under the option `key_cache`.
 
+use tracing::warn;
+
 use crate::Pool;
 use crate::config::MasterConfig;
 use crate::runtime::disk;
@@ -10,10 +12,12 @@ pub(crate) async fn remove_key_cache(config: &MasterConfig, pool: &Pool) {
     let Some(path) = config.pki_dir.as_ref().map(|it| it.join("minions/.key_cache")) else {
         return;
     };
-    let file = path.clone();
-    if let Err(error) =
-        pool.io(move || if file.exists() { disk::remove(&file) } else { Ok(()) }).await
-    {
-        tracing::warn!(%error, "cannot remove {path:?}, so Salt's commands may miss new minions");
-    }
+    let remove = move || {
+        if path.exists()
+            && let Err(error) = disk::remove(&path)
+        {
+            warn!(%error, "cannot remove {path:?}, so Salt's commands may miss new minions");
+        }
+    };
+    pool.io(remove).await;
 }

@@ -15,7 +15,7 @@ use crate::master::requests::{Route, Router};
 use crate::runtime::failure::BoxFuture;
 use crate::runtime::hook::hook;
 
-/// A plug-in for a master: a group of request handlers, hooks and background tasks. Add one with
+/// A part of a master: a group of request handlers, hooks and background tasks. Add one with
 /// [`MasterBuilder::service`](super::MasterBuilder::service).
 ///
 /// ```

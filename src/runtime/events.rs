@@ -29,6 +29,15 @@ const MIN_EVENT_BYTES: usize = 1 << 10;
 ///
 /// A reader that falls too far behind loses the oldest events, and gets a `Missed` event in their
 /// place. To make a master wait for the reader instead, use `Master::subscribe`.
+///
+/// ```
+/// # use saltstack_sdk::Events;
+/// async fn print_all(mut events: Events<impl std::fmt::Debug>) {
+///     while let Some(event) = events.next().await {
+///         println!("{event:?}");
+///     }
+/// }
+/// ```
 pub struct Events<E>(Arc<Mutex<Queue<E>>>);
 
 /// Says whether a reader wants an event, given whether it happened on another cluster member.

@@ -20,6 +20,40 @@ const PERMISSION_BITS: u32 = 0o7777;
 ///
 /// Fail when you cannot tell. Never answer as if files were missing, because minions delete what a
 /// listing lacks.
+///
+/// ```
+/// # use std::ops::Range;
+/// # use saltstack_sdk::Failure;
+/// # use saltstack_sdk::services::{FileInfo, FileServer, FileSource};
+/// /// Serves one file, `salt://motd`.
+/// struct Motd(Vec<u8>);
+///
+/// impl FileSource for Motd {
+///     fn name(&self) -> &str {
+///         "motd"
+///     }
+///
+///     async fn environments(&self) -> Result<Vec<String>, Failure> {
+///         Ok(vec!["base".into()])
+///     }
+///
+///     async fn files(&self, saltenv: &str, prefix: &str) -> Result<Vec<String>, Failure> {
+///         let is_listed = saltenv == "base" && "motd".starts_with(prefix);
+///         Ok(if is_listed { vec!["motd".into()] } else { Vec::new() })
+///     }
+///
+///     async fn metadata(&self, saltenv: &str, path: &str) -> Result<Option<FileInfo>, Failure> {
+///         Ok((saltenv == "base" && path == "motd").then(|| FileInfo::new(self.0.len() as u64)))
+///     }
+///
+///     async fn read(&self, _: &str, _: &str, range: Range<u64>) -> Result<Vec<u8>, Failure> {
+///         let part = self.0.get(range.start as usize..range.end as usize);
+///         Ok(part.ok_or("the range is past the end")?.to_vec())
+///     }
+/// }
+///
+/// let server = FileServer::empty().source(Motd("Welcome".into()));
+/// ```
 pub trait FileSource: Send + Sync + 'static {
     /// Its name, which minions see as the back end that has a file.
     fn name(&self) -> &str;
