@@ -209,3 +209,18 @@ async fn a_faulty_configuration_has_its_own_exit_code_and_leaves_no_pidfile() {
         assert!(!dir.path().join("pid").exists());
     }
 }
+
+#[tokio::test]
+async fn at_the_default_level_a_failed_request_names_its_minion() {
+    let dir = master_dir().with(json!({"log_level": "warning"}));
+    dir.write("formula/a", "");
+    dir.write("states/top.sls", "");
+    dir.set(json!({"file_roots": {"base": [dir.path().join("states")]}}));
+    std::os::unix::fs::symlink(dir.path().join("formula"), dir.path().join("states/out")).unwrap();
+    let master = start(&dir, &["master"]).await;
+
+    let config = saltstack_sdk::config::MinionConfig::load(dir.minion("web1").path()).unwrap();
+    let session = saltstack_sdk::Session::connect(config).await.unwrap();
+    session.files("base").list("").await.unwrap_err();
+    master.wait_for_line("request{minion=web1").await;
+}

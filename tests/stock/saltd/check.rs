@@ -9,6 +9,9 @@ async fn check(site: &Site, flags: &[&str]) -> (Option<i32>, Vec<Value>) {
     command.args(["check", "--json", "-c"]).arg(site.master.dir().path()).args(flags);
     let output = Process::spawn(&mut command).output().await;
     let mut findings = output.json()["findings"].as_array().unwrap().clone();
+    let asks_for_python =
+        findings.iter().any(|it| it["text"].to_string().contains("add --run-python"));
+    assert_eq!(asks_for_python, flags.is_empty(), "{findings:?}");
     // Salt's own log adds some, at its own pace.
     findings.retain(|it| it["kind"] != "warning");
     (output.status.code(), findings.iter().map(|it| json!([it["kind"], it["minions"]])).collect())
