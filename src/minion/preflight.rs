@@ -33,7 +33,7 @@ pub(super) fn check(
     for (name, entry) in
         super::schedule::entries(settings.section(super::settings::SCHEDULE, &no_pillar))
     {
-        match super::schedule::function_of(&entry, &config.grains) {
+        match super::schedule::function_of(&name.to_python_text(), &entry, &config.grains) {
             Ok(function) => _ = functions.insert(function),
             Err(error) => warn!("the scheduled job {name} is ignored: {error}"),
         }

@@ -86,10 +86,14 @@ async fn options_that_need_python_are_named_and_fail_if_it_cannot_run() {
 
 #[tokio::test]
 async fn a_minion_is_told_what_needs_salt_and_its_id_is_not_saved() {
-    let schedule = json!({"a": {"function": "state.apply", "hours": 1}, "b": {"function": "test.ping", "cron": "x"}});
+    let schedule = json!({"a": {"function": "state.apply", "hours": 1, "kwarg": {}}, "b": {"function": "test.ping", "cron": "x"}});
     let options = json!({"id": null, "schedule": schedule, "beacons": {"inotify": []}, "mine_functions": {"grains.items": []}});
     let dir = minion_dir(&master_dir(), "web1").with(options);
-    let warnings = [["minion warning", "invalid `cron`"], ["minion warning", "inotify"]];
+    let warnings = [
+        ["minion warning", "invalid `cron`"],
+        ["minion warning", "inotify"],
+        ["minion warning", r#""kwarg" (entry: "a")"#],
+    ];
     assert_finds(
         &check(&dir).await,
         1,

@@ -48,8 +48,8 @@ pub(super) fn entries(mut section: Map) -> Map {
 }
 
 /// The function that an entry calls, or its fault.
-pub(super) fn function_of(written: &Value, grains: &Map) -> Result<String, Failure> {
-    Ok(Entry::parse("", written, &[grains])?.call.function)
+pub(super) fn function_of(name: &str, written: &Value, grains: &Map) -> Result<String, Failure> {
+    Ok(Entry::parse(name, written, &[grains])?.call.function)
 }
 
 pub(super) fn start(
